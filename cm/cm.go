@@ -1,0 +1,102 @@
+// Package cm manages the life of connections: the handshake, private data,
+// rejection, orderly shutdown and deadlines, and for connectionless endpoints
+// which connection serves which peer.
+package cm
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+const (
+	// MaxStockData is the most private data that libfabric can take.
+	MaxStockData = wire.MaxStockData
+	// MaxData is the most private data that can pass between ringfab ends.
+	MaxData = wire.MaxData
+)
+
+// Caps is a set of capabilities beyond libfabric's connected endpoints. A
+// connection has those that both ends offer in the handshake.
+type Caps uint32
+
+const (
+	// Extended is what any two ringfab ends have: flow control, refusals that
+	// spare the connection, long private data, confirmation and a two-sided
+	// shutdown. The other capabilities need it.
+	Extended = Caps(wire.FeatureExtended)
+	// Tagged is tagged messages. Connectionless endpoints always have them.
+	Tagged = Caps(wire.FeatureTagged)
+	// Atomics is remote atomic operations.
+	Atomics = Caps(wire.FeatureAtomics)
+
+	allCaps = Extended | Tagged | Atomics
+)
+
+func (c Caps) String() string {
+	var names []string
+	for i, name := range []string{"extended", "tagged", "atomics"} {
+		if c&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	if unknown := c &^ allCaps; unknown != 0 {
+		names = append(names, fmt.Sprintf("%#x", uint32(unknown)))
+	}
+	if names == nil {
+		return "none"
+	}
+	return strings.Join(names, "|")
+}
+
+// Options govern a connection. The zero value works.
+type Options struct {
+	_ struct{}
+
+	// Require fails the handshake with [op.ErrNotOffered] unless the peer
+	// offers these capabilities.
+	Require Caps
+	// Withhold keeps capabilities from the peer. An end that withholds
+	// Extended speaks exactly as libfabric does.
+	Withhold Caps
+
+	// AwaitConfirm makes a server count as connected only once its client has
+	// confirmed. A stock client cannot, and is not waited for.
+	AwaitConfirm bool
+	// ManualConfirm makes a client confirm when its program calls Confirm,
+	// instead of as soon as it is accepted.
+	ManualConfirm bool
+
+	// ConnectTimeout bounds the handshake: 30 s by default, none if negative.
+	ConnectTimeout time.Duration
+	// ShutdownTimeout bounds an orderly shutdown, which then becomes an abort:
+	// 30 s by default, none if negative.
+	ShutdownTimeout time.Duration
+	// PeerTimeout is how soon a host that has vanished without a reset is
+	// noticed: 30 s by default, at least 3 s, never if negative. It sets TCP's
+	// keepalive. A peer that is merely slow or stopped does not time out.
+	PeerTimeout time.Duration
+
+	// SendBuffer and RecvBuffer fix the socket's buffer sizes, in bytes. By
+	// default the kernel tunes them.
+	SendBuffer, RecvBuffer int
+	// SYNRetries is how often a client repeats its SYN, at most 127. By
+	// default the system's setting holds.
+	SYNRetries int
+}
+
+// RejectedError is the error of a connection that the peer's application
+// rejected. It matches [op.ErrRejected].
+type RejectedError struct {
+	_ struct{}
+
+	Data []byte // the private data of the rejection; the caller's to keep
+}
+
+func (e *RejectedError) Error() string { return op.ErrRejected.Error() }
+
+// Unwrap returns [op.ErrRejected].
+func (e *RejectedError) Unwrap() error { return op.ErrRejected }

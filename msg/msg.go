@@ -1,0 +1,61 @@
+// Package msg describes two-sided transfers, and matches messages to receives.
+//
+// A message matches the earliest posted receive that accepts it, and a receive
+// the earliest message that it accepts. Tagged and untagged transfers never
+// match each other.
+package msg
+
+import "github.com/ringfab/ringfab/op"
+
+const (
+	// MaxInject is the largest payload that can be injected.
+	MaxInject = 4096
+	// DefaultMinFree is the default for [Recv.MinFree].
+	DefaultMinFree = 16 << 10
+)
+
+// Send is the general form of a send.
+type Send struct {
+	_ struct{}
+
+	// Bufs, at most [op.MaxSegments], are joined into one message. The library
+	// owns their bytes until the send completes; the outer slice is not kept.
+	Bufs  [][]byte
+	ID    uint64
+	Level op.Level // Local by default
+
+	Tag    uint64
+	Data   uint64 // appears in the receiver's completion, if HasData
+	Tagged bool   // must be set for Tag to be used
+
+	HasData bool
+	// Silent drops the completion of a post that succeeds. The buffers are back
+	// once a later post of the same level to the same peer has completed.
+	Silent bool
+	// Inject copies the payload, at most [MaxInject] bytes, so that the
+	// buffers are back as soon as the post returns.
+	Inject bool
+}
+
+// Recv is the general form of a receive.
+type Recv struct {
+	_ struct{}
+
+	// Bufs, at most [op.MaxSegments], are filled in order. The library owns
+	// their bytes until the receive completes; the outer slice is not kept.
+	Bufs [][]byte
+	ID   uint64
+	From op.Peer // the one peer to receive from; any by default
+
+	// A tagged receive accepts the messages whose tag equals Tag in every bit
+	// that is not set in Ignore.
+	Tag    uint64
+	Ignore uint64
+	Tagged bool // must be set for Tag and Ignore to be used
+
+	// Multi packs many untagged messages into one buffer, each with its own
+	// completion. The buffer comes back in an [op.Release] completion, once
+	// fewer than MinFree bytes are left or the next message does not fit.
+	Multi   bool
+	MinFree int // [DefaultMinFree] by default
+}

@@ -1,0 +1,72 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Why a call was refused. A refused call keeps none of its buffers.
+var (
+	// ErrQueueFull is the one passing error: read completions, then post again.
+	ErrQueueFull = errors.New("queue full")
+	// ErrInvalid reports a bad argument or configuration.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrUnsupported reports what this system or this peer cannot do. It is
+	// [errors.ErrUnsupported].
+	ErrUnsupported = errors.ErrUnsupported
+	// ErrClosed reports the use of something after its Close.
+	ErrClosed = errors.New("closed")
+	// ErrUnknownPeer reports a [Peer] that is not in the address table.
+	ErrUnknownPeer = errors.New("unknown peer")
+)
+
+// Why one operation failed while its connection lives on.
+var (
+	// ErrCanceled ends an operation that Cancel or Close took back.
+	ErrCanceled = errors.New("canceled")
+	// ErrTruncated ends a receive that holds only the start of its message.
+	ErrTruncated = errors.New("message truncated")
+	// ErrWithdrawn ends a receive whose large message the sender gave up.
+	ErrWithdrawn = errors.New("message withdrawn by its sender")
+
+	// ErrAccess matches each of the ways in which a peer refuses an access.
+	ErrAccess = errors.New("remote access refused")
+	// ErrBadKey means that no open region has the key, for this peer.
+	ErrBadKey = fmt.Errorf("%w: no such key", ErrAccess)
+	// ErrOutOfBounds means that the range leaves its region.
+	ErrOutOfBounds = fmt.Errorf("%w: out of bounds", ErrAccess)
+	// ErrDenied means that the region, or its memory, does not allow the access.
+	ErrDenied = fmt.Errorf("%w: permission denied", ErrAccess)
+	// ErrMisaligned means that an atomic's word is not aligned to its size.
+	ErrMisaligned = fmt.Errorf("%w: misaligned word", ErrAccess)
+)
+
+// How far an outgoing operation got. One that is cut off, by a cancel, a
+// context or the end of its connection, wraps one of these beside the cause.
+var (
+	// ErrNotSent means that the peer saw nothing of the operation.
+	ErrNotSent = errors.New("not sent")
+	// ErrOutcomeUnknown means that it may take effect, or may have already.
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+)
+
+// Why a connection failed or ended. These are final for that connection.
+var (
+	// ErrShutdown is the orderly end, begun by either side.
+	ErrShutdown = errors.New("connection shut down")
+	// ErrRejected means that the peer's application said no. Its private data
+	// is in the cm.RejectedError that wraps this.
+	ErrRejected = errors.New("connection rejected")
+	// ErrNoListener means that nobody listens at the address.
+	ErrNoListener = errors.New("nobody is listening")
+	// ErrUnreachable means that there is no route to the address.
+	ErrUnreachable = errors.New("peer unreachable")
+	// ErrTimedOut means that the peer fell silent for longer than configured.
+	ErrTimedOut = errors.New("peer timed out")
+	// ErrReset means that the peer died, or closed without a shutdown.
+	ErrReset = errors.New("connection reset")
+	// ErrProtocol means that the peer sent what the wire protocol forbids.
+	ErrProtocol = errors.New("protocol error")
+	// ErrNotOffered means that the peer lacks a required capability.
+	ErrNotOffered = errors.New("capability not offered")
+)

@@ -1,0 +1,82 @@
+// Package rma describes one-sided transfers, which read and change a peer's
+// memory without its program taking part, and carries them out on both sides.
+package rma
+
+import (
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Write is the general form of a remote write.
+type Write struct {
+	_ struct{}
+
+	// Bufs, at most [op.MaxSegments], are joined and spread over Remotes. The
+	// library owns their bytes until the write completes; neither outer slice is kept.
+	Bufs [][]byte
+	// Remotes, at most [op.MaxSegments], are filled in order and may have room
+	// to spare. A write with CQ data and no bytes needs none.
+	Remotes []mr.Remote
+	ID      uint64
+	Level   op.Level // Delivered by default
+
+	// Data, if HasData, reaches the peer's receive CQ in an [op.RemoteWrite]
+	// completion once the bytes are in place.
+	Data    uint64
+	HasData bool
+	// Silent drops the completion of a post that succeeds. The buffers are back
+	// once a later post of the same level to the same peer has completed.
+	Silent bool
+	// Inject copies the payload, at most msg.MaxInject bytes, so that the
+	// buffers are back as soon as the post returns.
+	Inject bool
+}
+
+// Read is the general form of a remote read.
+type Read struct {
+	_ struct{}
+
+	// Bufs, at most [op.MaxSegments], are filled from Remotes. The library owns
+	// their bytes until the read completes; neither outer slice is kept.
+	Bufs [][]byte
+	// Remotes, at most [op.MaxSegments], are read in order until Bufs are full.
+	Remotes []mr.Remote
+	ID      uint64
+	// Silent drops the completion of a post that succeeds. The buffers are back
+	// once a later read from the same peer has completed.
+	Silent bool
+}
+
+// AtomicOp is what an [Atomic] does to its word.
+type AtomicOp uint8
+
+// The atomic operations. Their values are also their codes on the wire.
+const (
+	Add AtomicOp = iota + 1
+	And
+	Or
+	Xor
+	Min // of unsigned integers
+	Max
+	SignedMin // of two's-complement integers
+	SignedMax
+	Swap
+	CompareAndSwap // stores Operand if the word equals Compare
+)
+
+// Atomic changes one integer in a ringfab peer's memory and fetches its old
+// value. The integer is in the peer's own byte order, and the change is atomic
+// against other domains and against package sync/atomic.
+type Atomic struct {
+	_ struct{}
+
+	Op AtomicOp
+	// Remote is the word: 4 or 8 bytes, aligned to that size in the peer's
+	// memory, in a region with [mr.RemoteAtomic].
+	Remote mr.Remote
+	// For a 4-byte word only the low halves count, and the old value comes
+	// back with a zero high half.
+	Operand, Compare uint64
+	ID               uint64
+	Silent           bool // drops the completion of a post that succeeds
+}
