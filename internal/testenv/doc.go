@@ -1,0 +1,2 @@
+// Package testenv gives tests the surroundings that they need.
+package testenv
