@@ -1,0 +1,54 @@
+# docs/contributing.md says what each target needs.
+
+SOAK ?= 10m
+TESTFLAGS ?=
+
+.PHONY: build test test-allocs lint bench compare soak dist test-linux-6.1 test-big-endian \
+	cross api api-check install-check clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ringbench ./bench/ringbench
+
+test:
+	go test -race $(TESTFLAGS) ./...
+
+# The race detector allocates, so these tests count only without it.
+test-allocs:
+	go test -run Alloc $(TESTFLAGS) ./...
+
+lint:
+	go vet ./...
+	scripts/tool golangci-lint run ./...
+
+bench: build
+	bin/ringbench
+
+compare: build
+	bench/compare/compare
+
+soak:
+	go run ./test/soak -duration $(SOAK)
+
+dist:
+	scripts/dist
+
+test-linux-6.1:
+	scripts/test-linux-6.1
+
+test-big-endian:
+	CGO_ENABLED=0 GOARCH=s390x go test -exec qemu-s390x ./internal/wire ./internal/bswap ./mr
+
+cross:
+	scripts/cross
+
+api:
+	scripts/api record
+
+api-check:
+	scripts/api check
+
+install-check:
+	scripts/install-check
+
+clean:
+	rm -rf bin dist

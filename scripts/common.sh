@@ -1,0 +1,19 @@
+# Sourced by every script: strict mode, the checkout as working directory, and shared names.
+# shellcheck shell=bash disable=SC2034
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+module=github.com/ringfab/ringfab
+public_packages=(cm fabric mr msg netconn op ring rma)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringfab
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+# Sets $scratch to a folder that is removed when the script ends.
+make_scratch() {
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+}
