@@ -1,0 +1,158 @@
+// Package engine is how streams reach the kernel: one interface, over io_uring
+// or over epoll.
+//
+// Data moves only inside Run, so the kernel never holds a buffer between calls.
+// That is what makes cancelling an operation or closing a region immediate. The
+// one exception is a zero-copy send, which says so.
+package engine
+
+import (
+	"net/netip"
+	"os"
+	"time"
+)
+
+// Engine moves bytes and reports readiness. Calls must not overlap, except
+// that Sleep runs beside any other.
+type Engine interface {
+	Sockets
+
+	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Accepted.
+	// It takes effect in the next Run.
+	Arm(s *Socket, kind Kind)
+	// Run tries each transfer once, without blocking, and returns what else has
+	// happened. The result is valid until the next Run.
+	Run(transfers []Transfer) []Event
+	// Pending reports whether Run has work even with no transfers.
+	Pending() bool
+
+	// PrepareSleep precedes Sleep, which returns once Run has events, after a
+	// Wake, or for no reason.
+	PrepareSleep()
+	Sleep()
+	Wake()
+
+	// Staging returns the memory for outgoing and incoming bytes.
+	Staging() (out, in []byte)
+	// Pin registers memory with the kernel, if it can, until unpin is called.
+	Pin(p []byte) (unpin func())
+	// CanLend reports whether p can be sent without a copy.
+	CanLend(p []byte) bool
+
+	Features() []Feature
+	Syscalls() uint64
+	// Close frees the engine, after all of its sockets are closed.
+	Close() error
+}
+
+// Sockets makes and ends sockets. Errors wrap the sentinels of package op.
+type Sockets interface {
+	// Dial starts to connect. A Connected event follows. The source may be zero.
+	Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error)
+	Listen(addr netip.AddrPort, t Tuning) (*Socket, error)
+	// ListenFile and File duplicate a listening socket's descriptor.
+	ListenFile(f *os.File) (*Socket, error)
+	File(s *Socket) (*os.File, error)
+	// Adopt takes an accepted or a detached descriptor.
+	Adopt(fd int) *Socket
+	// Detach gives up a socket, and returns its descriptor for another Adopt.
+	Detach(s *Socket) (fd int)
+	Tune(s *Socket, t Tuning) error
+	// ProbeEvery bounds how far TCP backs off when the peer does not answer.
+	ProbeEvery(s *Socket, interval time.Duration)
+
+	Addrs(s *Socket) (local, peer netip.AddrPort)
+	Health(s *Socket) Health
+	CloseWrite(s *Socket)
+	// CloseSocket ends s, and no event for it follows. If a zero-copy send is
+	// outstanding, it resets the connection so that the kernel lets go.
+	CloseSocket(s *Socket)
+}
+
+// Socket is an engine's handle on one descriptor.
+type Socket struct {
+	FD    int
+	Owner Owner // nil once the socket is closed or detached
+
+	slot     int32
+	wanted   uint8  // kinds to arm, as bits
+	armed    uint8  // kinds that the kernel will report
+	lent     int    // zero-copy sends not yet released
+	shared   bool   // another descriptor may listen on it too
+	sockaddr []byte // of a connect in flight
+}
+
+// Owner handles a socket's events.
+type Owner interface{ Handle(Event) }
+
+// Kind is what an Event reports.
+type Kind uint8
+
+// The kinds of event. Readiness may be spurious.
+const (
+	Readable Kind = iota
+	Writable
+	HungUp    // the peer has closed, or the connection has failed
+	Connected // or Err
+	Accepted  // FD, or Err
+	Released  // the oldest zero-copy send is over
+)
+
+func (k Kind) bit() uint8 { return 1 << k }
+
+// Event is news about a socket.
+type Event struct {
+	Socket *Socket
+	Kind   Kind
+	Copied bool // Released: the kernel copied after all
+	FD     int
+	Err    error
+}
+
+// Transfer is one attempt to send or receive. An engine may attempt only a
+// prefix of Bufs.
+type Transfer struct {
+	Socket   *Socket
+	Bufs     [][]byte // none is empty
+	Send     bool
+	ZeroCopy bool // of the one buffer, which CanLend allows
+
+	N    int   // bytes moved
+	Full bool  // all that was attempted moved, so more might
+	Lent bool  // a Released event follows
+	Err  error // io.EOF at the end of the stream; nil if it would block
+}
+
+// Tuning holds socket options. A zero field leaves the system's default.
+type Tuning struct {
+	SendBuffer, RecvBuffer, SYNRetries int
+	PeerTimeout                        time.Duration
+}
+
+// Health is TCP's view of a connection.
+type Health struct {
+	Unread     int           // bytes that have arrived and wait to be read
+	Unacked    bool          // bytes wait for the peer's host
+	Unanswered time.Duration // how long retries have gone without an answer
+}
+
+// Feature is something optional that the system has or lacks.
+type Feature struct {
+	Name    string
+	Present bool
+	Remedy  string
+}
+
+// Options configure an engine.
+type Options struct {
+	BusyPoll time.Duration
+}
+
+const (
+	// MaxBatch is the most transfers in one Run.
+	MaxBatch = 128
+	// MaxBufs is the most buffers in one Transfer.
+	MaxBufs = 64
+
+	stagingSize = 512 << 10 // in each direction
+)

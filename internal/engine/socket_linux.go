@@ -1,0 +1,244 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ringfab/ringfab/op"
+)
+
+const (
+	socketFlags   = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	listenBacklog = 1 << 16 // the kernel lowers it to net.core.somaxconn
+	tcpRTOMaxMS   = 44      // Linux 6.15
+)
+
+// classify adds to an errno the sentinel that it stands for.
+func classify(errno unix.Errno) error {
+	var sentinel error
+	switch errno {
+	case unix.ECONNREFUSED:
+		sentinel = op.ErrNoListener
+	case unix.ENETUNREACH, unix.EHOSTUNREACH, unix.ENETDOWN, unix.EHOSTDOWN, unix.EACCES, unix.EPERM:
+		sentinel = op.ErrUnreachable
+	case unix.ETIMEDOUT:
+		sentinel = op.ErrTimedOut
+	case unix.ECONNRESET, unix.EPIPE, unix.ECONNABORTED, unix.ENOTCONN:
+		sentinel = op.ErrReset
+	default:
+		return errno
+	}
+	return fmt.Errorf("%w: %w", sentinel, errno)
+}
+
+// settle records a transfer's result: a count or a negated errno.
+func (t *Transfer) settle(result, attempted int) {
+	switch errno := unix.Errno(-result); {
+	case result > 0:
+		t.N, t.Full = result, result == attempted
+	case result == 0 && !t.Send:
+		t.Err = io.EOF
+	case result < 0 && errno != unix.EAGAIN && errno != unix.EINTR:
+		t.Err = classify(errno)
+	}
+}
+
+// kernelSockets are the socket calls that both engines make in the same way.
+type kernelSockets struct{}
+
+func openSocket(addr unix.Sockaddr, t Tuning) (int, error) {
+	family := unix.AF_INET6
+	if _, is4 := addr.(*unix.SockaddrInet4); is4 {
+		family = unix.AF_INET
+	}
+	fd, err := unix.Socket(family, unix.SOCK_STREAM|socketFlags, unix.IPPROTO_TCP)
+	if err != nil {
+		return -1, os.NewSyscallError("socket", err)
+	}
+	if err := tune(fd, t); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+func tune(fd int, t Tuning) error {
+	// Three probes, begun a third of the way in, give up with time to spare.
+	seconds := int(min(t.PeerTimeout/time.Second, 1<<15))
+	for _, option := range []struct {
+		name                 string
+		level, option, value int
+	}{
+		{"TCP_NODELAY", unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+		{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, t.SendBuffer},
+		{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, t.RecvBuffer},
+		{"TCP_SYNCNT", unix.IPPROTO_TCP, unix.TCP_SYNCNT, t.SYNRetries},
+		{"TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds / 3},
+		{"TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, max(seconds/6, min(seconds, 1))},
+		{"TCP_KEEPCNT", unix.IPPROTO_TCP, unix.TCP_KEEPCNT, min(seconds/2, 3)},
+		{"SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, min(seconds, 1)},
+	} {
+		if option.value == 0 {
+			continue
+		}
+		if err := unix.SetsockoptInt(fd, option.level, option.option, option.value); err != nil {
+			return fmt.Errorf("set %s to %d: %w", option.name, option.value, err)
+		}
+	}
+	return nil
+}
+
+func (kernelSockets) Tune(s *Socket, t Tuning) error { return tune(s.FD, t) }
+
+// ProbeEvery keeps the probes of a full window from backing off for minutes. It
+// would cut a connect's patience short too, so it waits for the first send.
+// Older kernels lack the option, and notice a vanished reader later.
+func (kernelSockets) ProbeEvery(s *Socket, interval time.Duration) {
+	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, tcpRTOMaxMS, int(min(max(interval, time.Second), 2*time.Minute).Milliseconds()))
+}
+
+func bind(fd int, addr netip.AddrPort) error {
+	sa, err := toSockaddr(addr)
+	if err != nil {
+		return err
+	}
+
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+		return os.NewSyscallError("setsockopt", err)
+	}
+	return os.NewSyscallError("bind", unix.Bind(fd, sa))
+}
+
+// openDialer returns a socket that is ready to connect to the returned address.
+func openDialer(peer, source netip.AddrPort, t Tuning) (int, unix.Sockaddr, error) {
+	sa, err := toSockaddr(peer)
+	if err != nil {
+		return -1, nil, err
+	}
+	fd, err := openSocket(sa, t)
+	if err != nil || !source.IsValid() {
+		return fd, sa, err
+	}
+	// Leaving the port to connect lets one port serve many peers. It is only a saving.
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	if err := bind(fd, source); err != nil {
+		return -1, nil, errors.Join(fmt.Errorf("source %v: %w", source, err), unix.Close(fd))
+	}
+	return fd, sa, nil
+}
+
+func openListener(addr netip.AddrPort, t Tuning) (int, error) {
+	sa, err := toSockaddr(addr)
+	if err != nil {
+		return -1, err
+	}
+	fd, err := openSocket(sa, Tuning{SendBuffer: t.SendBuffer, RecvBuffer: t.RecvBuffer})
+	if err != nil {
+		return -1, err
+	}
+	if err = bind(fd, addr); err == nil {
+		err = os.NewSyscallError("listen", unix.Listen(fd, listenBacklog))
+	}
+	if err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+func duplicateListener(f *os.File) (fd int, err error) {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, err)
+	}
+	closed := raw.Control(func(original uintptr) {
+		listening, _ := unix.GetsockoptInt(int(original), unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
+		protocol, _ := unix.GetsockoptInt(int(original), unix.SOL_SOCKET, unix.SO_PROTOCOL)
+		if listening == 0 || protocol != unix.IPPROTO_TCP {
+			err = fmt.Errorf("%w: %q is not a listening TCP socket", op.ErrInvalid, f.Name())
+		} else if err = unix.SetNonblock(int(original), true); err == nil {
+			fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0)
+		}
+	})
+	if closed != nil {
+		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, closed)
+	}
+	return fd, err
+}
+
+func (kernelSockets) File(s *Socket) (*os.File, error) {
+	fd, err := unix.FcntlInt(uintptr(s.FD), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	s.shared = true
+	return os.NewFile(uintptr(fd), "ringfab listener"), nil
+}
+
+func (kernelSockets) Addrs(s *Socket) (local, peer netip.AddrPort) {
+	// A socket that is not connected has no peer, which leaves that address zero.
+	ours, _ := unix.Getsockname(s.FD)
+	theirs, _ := unix.Getpeername(s.FD)
+	return fromSockaddr(ours), fromSockaddr(theirs)
+}
+
+func (kernelSockets) Health(s *Socket) (h Health) {
+	h.Unread, _ = unix.IoctlGetInt(s.FD, unix.SIOCINQ) // a failed socket has none
+	info, err := unix.GetsockoptTCPInfo(s.FD, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return h
+	}
+	h.Unacked = info.Unacked > 0 || info.Notsent_bytes > 0
+	// One probe may just be in flight; a second means that the first was lost.
+	if info.Retransmits > 0 || info.Probes > 1 {
+		h.Unanswered = time.Duration(info.Last_ack_recv) * time.Millisecond
+	}
+	return h
+}
+
+// CloseWrite has no error of its own: the next receive reports a broken connection.
+func (kernelSockets) CloseWrite(s *Socket) { _ = unix.Shutdown(s.FD, unix.SHUT_WR) }
+
+// closeSocket shuts down first. That ends the requests that the kernel still
+// has for the socket, and frees the port even while a forked child has a copy.
+// Nothing useful can be done about an error here.
+func closeSocket(s *Socket) {
+	if s.lent > 0 {
+		_ = unix.SetsockoptLinger(s.FD, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+	}
+	if !s.shared {
+		_ = unix.Shutdown(s.FD, unix.SHUT_RDWR)
+	}
+	_ = unix.Close(s.FD)
+}
+
+// vectors holds the message headers of one batch, where the collector sees them.
+type vectors struct {
+	headers [MaxBatch]unix.Msghdr
+	iovecs  [MaxBatch][]unix.Iovec
+}
+
+// message describes bufs for transfer i, and returns their total length.
+func (v *vectors) message(i int, bufs [][]byte) (*unix.Msghdr, int) {
+	iovecs, total := v.iovecs[i][:0], 0
+	for _, p := range bufs {
+		iov := unix.Iovec{Base: &p[0]}
+		iov.SetLen(len(p))
+		iovecs, total = append(iovecs, iov), total+len(p)
+	}
+	v.iovecs[i] = iovecs
+	header := &v.headers[i]
+	*header = unix.Msghdr{Iov: &iovecs[0]}
+	header.SetIovlen(len(iovecs))
+	return header, total
+}
+
+// forget drops transfer i's pointers, which would keep its buffers alive.
+func (v *vectors) forget(i int) {
+	clear(v.iovecs[i])
+	v.iovecs[i] = v.iovecs[i][:0]
+}

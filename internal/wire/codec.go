@@ -1,0 +1,166 @@
+package wire
+
+import (
+	"encoding/binary"
+	"math"
+
+	"github.com/ringfab/ringfab/internal/bswap"
+	"github.com/ringfab/ringfab/op"
+)
+
+// words walks the optional part of a header.
+type words []byte
+
+func (w words) put(v uint64) words {
+	binary.NativeEndian.PutUint64(w, v)
+	return w[wordSize:]
+}
+
+func (w words) get(v *uint64) words {
+	*v = binary.NativeEndian.Uint64(w)
+	return w[wordSize:]
+}
+
+// Encode fills b, whose length must be h.Size(). The id counts the frames of
+// one direction, which debug builds of libfabric check.
+func (h *Header) Encode(b []byte, id uint8, swap bool) {
+	_ = b[MinHeader-1]
+	b[0], b[1] = version, byte(h.Op)
+	binary.NativeEndian.PutUint16(b[2:], uint16(h.Flags))
+	b[4], b[5], b[6], b[7] = h.Code, 0, byte(len(b)), id
+	binary.NativeEndian.PutUint64(b[8:], uint64(len(b)+h.Payload))
+	if h.Op == Ack {
+		b[1], b[4] = byte(Msg), ackMark
+	}
+	if len(b) > MinHeader {
+		h.encodeWords(b)
+	}
+	if swap {
+		bswap.Header(b)
+	}
+}
+
+func (h *Header) encodeWords(b []byte) {
+	w := words(b[MinHeader:])
+	if h.HasData() {
+		w = w.put(h.Data)
+	}
+	if layouts[h.Op].iovs {
+		b[5] = byte(len(h.IOVs))
+		for _, iov := range h.IOVs {
+			w = w.put(iov.Addr).put(iov.Len).put(iov.Key)
+		}
+	}
+	switch h.Op {
+	case Tag:
+		w.put(h.Tag)
+	case Announce:
+		w.put(h.Tag).put(h.Count)
+	case Atomic:
+		w.put(h.Value).put(h.Compare)
+	case Answer:
+		w.put(h.Value)
+	case Refuse:
+		w.put(h.Value).put(h.Count)
+	case Credit:
+		w.put(h.Count)
+	}
+}
+
+// Decode reads a header from the start of b and returns its length, or 0 if b
+// holds only part of one. A whole header is swapped in place if swap is set.
+func (h *Header) Decode(b []byte, swap bool) (int, error) {
+	if len(b) < MinHeader {
+		return 0, nil
+	}
+	headerSize := int(b[6])
+	if headerSize < MinHeader || headerSize > MaxHeader {
+		return 0, malformed("frame header of %d bytes, want %d to %d", headerSize, MinHeader, MaxHeader)
+	}
+	if len(b) < headerSize {
+		return 0, nil
+	}
+	b = b[:headerSize]
+	if swap {
+		bswap.Header(b)
+	}
+	h.Op, h.Code, h.Flags = Op(b[1]), b[4], Flags(binary.NativeEndian.Uint16(b[2:]))
+	if h.Op >= Ack {
+		return 0, malformed("unknown frame op %d", h.Op)
+	}
+	if h.Op == Msg && h.Code == ackMark {
+		h.Op = Ack
+	}
+	size := binary.NativeEndian.Uint64(b[8:])
+	if size < uint64(headerSize) || size > math.MaxInt || (size > uint64(headerSize) && !layouts[h.Op].payload) {
+		return 0, malformed("frame of op %d has %d bytes, with a header of %d", b[1], size, headerSize)
+	}
+	h.Payload = int(size) - headerSize
+	if h.Op == Msg && h.Flags&FlagData == 0 {
+		return headerSize, nil
+	}
+	return headerSize, h.decodeWords(b)
+}
+
+func (h *Header) decodeWords(b []byte) error {
+	hasIOVs := layouts[h.Op].iovs
+	if hasIOVs {
+		if b[5] > op.MaxSegments {
+			return malformed("frame with %d ranges, at most %d allowed", b[5], op.MaxSegments)
+		}
+		if cap(h.IOVs) < op.MaxSegments {
+			h.IOVs = make([]IOV, op.MaxSegments)
+		}
+		h.IOVs = h.IOVs[:b[5]]
+	}
+	if len(b) < h.Size() {
+		return malformed("frame of op %d needs a header of %d bytes, has %d", h.Op, h.Size(), len(b))
+	}
+	w := words(b[MinHeader:])
+	if h.HasData() {
+		w = w.get(&h.Data)
+	}
+	switch {
+	case hasIOVs:
+		for i := range h.IOVs {
+			iov := &h.IOVs[i]
+			w = w.get(&iov.Addr).get(&iov.Len).get(&iov.Key)
+		}
+		if h.Op == Atomic {
+			w.get(&h.Value).get(&h.Compare)
+		}
+		return h.checkRanges()
+	case h.Op == Tag:
+		w.get(&h.Tag)
+	case h.Op == Announce:
+		w.get(&h.Tag).get(&h.Count)
+		if h.Count > math.MaxInt-MaxHeader {
+			return malformed("announced message of %d bytes", h.Count)
+		}
+	case h.Op == Answer:
+		w.get(&h.Value)
+	case h.Op == Refuse:
+		w.get(&h.Value).get(&h.Count)
+	case h.Op == Credit:
+		w.get(&h.Count)
+	}
+	return nil
+}
+
+func (h *Header) checkRanges() error {
+	const most = math.MaxInt - MaxHeader
+	var total uint64
+	for _, iov := range h.IOVs {
+		if iov.Len > most-total {
+			return malformed("ranges of more than %d bytes in one frame", most)
+		}
+		total += iov.Len
+	}
+	if h.Op == Write && total != uint64(h.Payload) {
+		return malformed("write of %d bytes to ranges of %d", h.Payload, total)
+	}
+	if h.Op == Atomic && (len(h.IOVs) != 1 || (total != 4 && total != 8)) {
+		return malformed("atomic on %d bytes in %d ranges", total, len(h.IOVs))
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package wire
+
+import "github.com/ringfab/ringfab/op"
+
+const (
+	// MinHeader is the length of the part that every frame header has.
+	MinHeader = 16
+	// MaxHeader is the longest frame header.
+	MaxHeader = 120
+	// TrailerSize is the length of the status that FlagTrailer announces.
+	TrailerSize = 1
+
+	wordSize = 8
+	iovSize  = 24
+	ackMark  = 2 // the op_data that turns a Msg into an Ack
+)
+
+// Op is the kind of a frame.
+type Op uint8
+
+// libfabric's frames, then ringfab's.
+const (
+	Msg Op = iota
+	Tag
+	ReadRequest
+	ReadResponse
+	Write
+	Announce // tag_rts: a message waits at its sender
+	Clear    // cts: send the announced message
+	Body     // data: the announced message
+
+	Atomic
+	Answer // to an Atomic, or to a refused ReadRequest
+	Refuse // a Write; in place of its Ack if FlagAck is set
+	Credit
+	Goodbye
+	Confirm
+	Withdraw // an Announce
+
+	// Ack has no number of its own: on the wire it is a marked Msg.
+	Ack
+)
+
+// Extension reports whether only ringfab ends may send o.
+func (o Op) Extension() bool { return o >= Atomic && o <= Withdraw }
+
+// Flags modify a frame.
+type Flags uint16
+
+// libfabric's flags, then ringfab's.
+const (
+	FlagData   Flags = 0x01 // CQ data is present
+	FlagAck    Flags = 0x04
+	FlagCommit Flags = 0x08 // to us, another way to ask for an Ack
+
+	FlagUntagged Flags = 0x100 // on Announce
+	FlagTrailer  Flags = 0x200 // on ReadResponse: the payload ends in a Status
+)
+
+// Status is a target's verdict on an access.
+type Status uint8
+
+// The verdicts.
+const (
+	OK Status = iota
+	BadKey
+	OutOfBounds
+	Denied
+	Misaligned
+	BadAtomic
+)
+
+// Err returns the error that an initiator reports for s.
+func (s Status) Err() error {
+	switch s {
+	case OK:
+		return nil
+	case BadKey:
+		return op.ErrBadKey
+	case OutOfBounds:
+		return op.ErrOutOfBounds
+	case Denied:
+		return op.ErrDenied
+	case Misaligned:
+		return op.ErrMisaligned
+	case BadAtomic:
+		return op.ErrUnsupported
+	}
+	return op.ErrAccess
+}
+
+// IOV is a range of the target's memory.
+type IOV struct{ Addr, Len, Key uint64 }
+
+// Header is a frame's header. Fields that its Op does not have are ignored by
+// Encode, and left as they were by Decode.
+type Header struct {
+	Op    Op
+	Code  uint8 // op_data: a rendezvous index, a Status or an atomic's operation
+	Flags Flags
+
+	Payload int    // bytes that follow the header
+	Data    uint64 // CQ data
+	Tag     uint64
+	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes.
+	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key.
+	Compare uint64
+	IOVs    []IOV
+}
+
+// WantsAck reports whether the frame's sender waits for an Ack.
+func (h *Header) WantsAck() bool { return h.Flags&(FlagAck|FlagCommit) != 0 }
+
+// HasData reports whether the header carries CQ data. Other frames may repeat
+// the flag without the word.
+func (h *Header) HasData() bool { return h.Flags&FlagData != 0 && layouts[h.Op].data }
+
+// layout says what follows the first 16 bytes of a frame, in this order.
+type layout struct {
+	data    bool  // CQ data, if flagged
+	iovs    bool  // as many as the header counts
+	fixed   uint8 // bytes of words that are always there
+	payload bool
+}
+
+var layouts = [256]layout{
+	Msg:          {data: true, payload: true},
+	Tag:          {data: true, fixed: wordSize, payload: true},
+	ReadRequest:  {iovs: true},
+	ReadResponse: {payload: true},
+	Write:        {data: true, iovs: true, payload: true},
+	Announce:     {data: true, fixed: 2 * wordSize},
+	Body:         {payload: true},
+	Atomic:       {iovs: true, fixed: 2 * wordSize},
+	Answer:       {fixed: wordSize},
+	Refuse:       {fixed: 2 * wordSize},
+	Credit:       {fixed: wordSize},
+}
+
+// Size returns the length of h's encoding.
+func (h *Header) Size() int {
+	l := layouts[h.Op]
+	size := MinHeader + int(l.fixed)
+	if h.HasData() {
+		size += wordSize
+	}
+	if l.iovs {
+		size += iovSize * len(h.IOVs)
+	}
+	return size
+}

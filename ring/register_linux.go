@@ -1,0 +1,64 @@
+package ring
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func (r *Ring) register(what string, opcode uintptr, arg unsafe.Pointer, count uintptr) error {
+	for {
+		_, _, errno := unix.Syscall6(unix.SYS_IO_URING_REGISTER, uintptr(r.fd), opcode, uintptr(arg), count, 0, 0)
+		switch errno {
+		case 0:
+			return nil
+		case unix.EINTR:
+		case unix.ENOMEM:
+			return fmt.Errorf("io_uring: %s: %w (%s)", what, errno, remedyMemlock)
+		default:
+			return fmt.Errorf("io_uring: %s: %w", what, errno)
+		}
+	}
+}
+
+// Supports asks the kernel whether it has all of the opcodes.
+func (r *Ring) Supports(opcodes ...Opcode) bool {
+	var p probe
+	if r.register("probe", registerProbe, unsafe.Pointer(&p), uintptr(len(p.ops))) != nil {
+		return false
+	}
+	for _, opcode := range opcodes {
+		if p.ops[opcode].flags&probeOpSupported == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// RegisterBuffers makes a table of empty slots for [Ring.UpdateBuffer].
+func (r *Ring) RegisterBuffers(slots uint16) error {
+	table := rsrcRegister{nr: uint32(slots), flags: rsrcRegisterSparse}
+	return r.register("make the buffer table", registerBuffers2, unsafe.Pointer(&table), unsafe.Sizeof(table))
+}
+
+// UpdateBuffer pins p's pages in a slot, or empties the slot if p is nil. Keep
+// p referenced until the slot is empty and no request uses it.
+func (r *Ring) UpdateBuffer(slot uint16, p []byte) error {
+	iov := &unix.Iovec{Base: unsafe.SliceData(p)}
+	iov.SetLen(len(p))
+	var pinner runtime.Pinner // the kernel finds iov through a plain integer
+	pinner.Pin(iov)
+	defer pinner.Unpin()
+	update := rsrcUpdate{offset: uint32(slot), data: uint64(uintptr(unsafe.Pointer(iov))), nr: 1}
+	return r.register("register a buffer", registerBuffersUpdate, unsafe.Pointer(&update), unsafe.Sizeof(update))
+}
+
+// RegisterNAPI makes Wait poll the network card's queues for up to timeout
+// before it sleeps.
+func (r *Ring) RegisterNAPI(timeout time.Duration) error {
+	settings := napi{busyPollMicros: uint32(max(timeout.Microseconds(), 1)), preferBusyPoll: 1}
+	return r.register("turn on NAPI busy polling", registerNAPI, unsafe.Pointer(&settings), 1)
+}
