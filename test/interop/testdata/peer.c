@@ -124,6 +124,8 @@ static bool poll_eq(void)
 	check("fi_eq_read", n);
 	if (event == FI_CONNREQ)
 		request = entry->info;
+	else if (request)
+		n = sizeof *entry; // on the accepting side, 2.6 appends bytes that nobody sent
 	print_event(event == FI_CONNREQ ? "request" : event == FI_CONNECTED ? "connected" : "shutdown",
 		    entry->data, (size_t)n - sizeof *entry);
 	return true;
