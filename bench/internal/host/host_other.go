@@ -1,0 +1,29 @@
+//go:build !linux
+
+package host
+
+import (
+	"errors"
+	"syscall"
+	"time"
+)
+
+// CPUTime is not measured on this system.
+func CPUTime() time.Duration { return 0 }
+
+// CurrentLimits knows of none on this system.
+func CurrentLimits() Limits {
+	return Limits{Memory: Unlimited, LockedMemory: Unlimited, Descriptors: Unlimited}
+}
+
+// Sysctl reads nothing on this system.
+func Sysctl(string) string { return "" }
+
+// PinProcess is not supported on this system.
+func PinProcess(int) error { return errors.ErrUnsupported }
+
+// PinGoroutine is not supported on this system.
+func PinGoroutine(int) error { return errors.ErrUnsupported }
+
+// OwnProcessGroup asks for nothing on this system.
+func OwnProcessGroup() *syscall.SysProcAttr { return nil }

@@ -1,0 +1,128 @@
+package netload
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+
+	"github.com/ringfab/ringfab/bench/internal/meter"
+	"github.com/ringfab/ringfab/bench/internal/plan"
+)
+
+// Client is the driving side of one run.
+type Client struct {
+	conns
+	plan    plan.Plan
+	callers [][]caller // by connection
+}
+
+// caller is one goroutine's buffers.
+type caller struct {
+	request, reply []byte
+	sequence       uint32
+	replied        chan error
+}
+
+// Dial opens the run's connections.
+func Dial(ctx context.Context, address string, p plan.Plan, token uint64) (*Client, error) {
+	client := &Client{plan: p}
+	requestSize, replySize, _ := payloadSizes(p)
+	for index := range p.Conns {
+		socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		if err == nil {
+			client.conns = append(client.conns, newConn(socket, index, p.Verify))
+			_, err = socket.Write(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, token), uint32(index)))
+		}
+		if err != nil {
+			client.Close()
+			return nil, err
+		}
+		callers := make([]caller, 1)
+		if p.Test.Verb == plan.Call {
+			callers = make([]caller, p.Window)
+		}
+		for i := range callers {
+			callers[i] = caller{request: newFrame(requestSize), reply: newFrame(replySize)[headerSize:], replied: make(chan error, 1)}
+		}
+		client.callers = append(client.callers, callers)
+	}
+	return client, nil
+}
+
+// Drive runs one phase, and returns once the server has confirmed its last byte.
+func (cl *Client) Drive(ctx context.Context, phase *meter.Phase) error {
+	switch test := cl.plan.Test; {
+	case test.Verb == plan.Call:
+		return cl.each(ctx, func(c *conn) error { return multiplex(c, cl.callers[c.index], phase) })
+	case test.Streams && test.Verb == plan.Read:
+		return cl.each(ctx, func(c *conn) error { return cl.fetch(c, phase) })
+	case test.Streams:
+		return cl.each(ctx, func(c *conn) error { return cl.stream(c, phase) })
+	}
+	if err := cl.exchange(ctx, phase); err != nil {
+		return err
+	}
+	return cl.each(ctx, fence)
+}
+
+func fence(c *conn) error {
+	if err := c.writeFence(); err != nil {
+		return err
+	}
+	return c.readReply(nil, fenceCaller, 0)
+}
+
+// exchange times one round trip at a time, on each connection in turn.
+func (cl *Client) exchange(ctx context.Context, phase *meter.Phase) error {
+	defer context.AfterFunc(ctx, cl.Close)()
+	for turn := 0; phase.Claim(); turn++ {
+		c := cl.conns[turn%len(cl.conns)]
+		me := &cl.callers[c.index][0]
+		me.sequence++
+		start := phase.Now()
+		if _, err := c.Write(c.stamp(me.request, 0, me.sequence)); err != nil {
+			return err
+		}
+		if err := c.readReply(me.reply, 0, me.sequence); err != nil {
+			return err
+		}
+		latency := phase.Now() - start
+		if cl.plan.Test.PingPongs() {
+			latency /= 2
+		}
+		phase.Record(latency)
+	}
+	return nil
+}
+
+func (cl *Client) stream(c *conn, phase *meter.Phase) error {
+	for me := &cl.callers[c.index][0]; phase.Claim(); me.sequence++ {
+		if _, err := c.Write(c.stamp(me.request, 0, me.sequence)); err != nil {
+			return err
+		}
+		phase.Count(1)
+	}
+	return fence(c)
+}
+
+// fetch keeps a window of requests in flight, as a stream of RMA reads does.
+func (cl *Client) fetch(c *conn, phase *meter.Phase) error {
+	// Unread requests must fit the socket's buffers, or both sides could block in a write.
+	const maxRequestBytes = 8 << 10
+	window := uint32(min(cl.plan.Window, maxRequestBytes/headerSize))
+	me := &cl.callers[c.index][0]
+	for asked := me.sequence; ; me.sequence++ {
+		for ; asked-me.sequence < window && phase.Claim(); asked++ {
+			if _, err := c.Write(c.stamp(me.request, 0, asked)); err != nil {
+				return err
+			}
+		}
+		if asked == me.sequence {
+			return fence(c)
+		}
+		if err := c.readReply(me.reply, 0, me.sequence); err != nil {
+			return err
+		}
+		phase.Count(1)
+	}
+}

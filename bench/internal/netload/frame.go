@@ -1,0 +1,139 @@
+// Package netload does each test's work over Go's net package, as a baseline.
+//
+// It is written as a plain Go program would be: one write per message or
+// request, buffered reads, and replies flushed once no request is waiting.
+package netload
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ringfab/ringfab/bench/internal/pattern"
+	"github.com/ringfab/ringfab/bench/internal/plan"
+)
+
+const (
+	// A frame is a caller, a sequence number, and a payload whose size the plan gives.
+	headerSize = 8
+	// fenceCaller marks the empty frame that ends a phase, and its answer.
+	fenceCaller = 1<<32 - 1
+	bufferSize  = 64 << 10
+)
+
+// payloadSizes returns the payload of the client's frames and of the server's,
+// and whether the server replies at all.
+func payloadSizes(p plan.Plan) (request, reply int64, replies bool) {
+	switch {
+	case p.Test.Verb == plan.Call:
+		return plan.RequestSize - headerSize, p.Size, true
+	case p.Test.Verb == plan.Read:
+		return 0, p.Size, true
+	case p.Test.Streams:
+		return p.Size, 0, false
+	}
+	return p.Size, p.Size, true
+}
+
+// conn is one connection of either side.
+type conn struct {
+	net.Conn
+	index  int
+	verify bool
+	in     *bufio.Reader
+	header [headerSize]byte
+}
+
+func newConn(socket net.Conn, index int, verify bool) *conn {
+	return &conn{Conn: socket, index: index, verify: verify, in: bufio.NewReaderSize(socket, bufferSize)}
+}
+
+func (c *conn) key(caller, sequence uint32) pattern.Key {
+	return pattern.Key{Conn: c.index, Caller: int(caller), Sequence: uint64(sequence)}
+}
+
+// stamp completes a frame and returns it.
+func (c *conn) stamp(frame []byte, caller, sequence uint32) []byte {
+	binary.BigEndian.PutUint32(frame, caller)
+	binary.BigEndian.PutUint32(frame[4:], sequence)
+	if c.verify {
+		c.key(caller, sequence).Fill(frame[headerSize:])
+	}
+	return frame
+}
+
+func (c *conn) readHeader() (caller, sequence uint32, err error) {
+	_, err = io.ReadFull(c.in, c.header[:])
+	return binary.BigEndian.Uint32(c.header[:]), binary.BigEndian.Uint32(c.header[4:]), err
+}
+
+func (c *conn) readPayload(p []byte, caller, sequence uint32) error {
+	if _, err := io.ReadFull(c.in, p); err != nil || !c.verify {
+		return err
+	}
+	return c.key(caller, sequence).Check(p)
+}
+
+// readReply reads the next frame, which must be the caller's.
+func (c *conn) readReply(p []byte, caller, sequence uint32) error {
+	gotCaller, gotSequence, err := c.readHeader()
+	if err != nil {
+		return err
+	}
+	if gotCaller != caller || gotSequence != sequence {
+		return fmt.Errorf("got reply %d for caller %d, want reply %d for caller %d", gotSequence, gotCaller, sequence, caller)
+	}
+	return c.readPayload(p, caller, sequence)
+}
+
+func (c *conn) writeFence() error {
+	_, err := c.Write(c.stamp(make([]byte, headerSize), fenceCaller, 0))
+	return err
+}
+
+// conns is the connections of one side.
+type conns []*conn
+
+// Close closes every connection.
+func (cs conns) Close() {
+	for _, c := range cs {
+		if c != nil {
+			_ = c.Close() // nothing is left to lose
+		}
+	}
+}
+
+// each runs work on all connections at once. The first failure, or the end of
+// ctx, closes them all, which is what ends a blocked read or write.
+func (cs conns) each(ctx context.Context, work func(*conn) error) error {
+	defer context.AfterFunc(ctx, cs.Close)()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var group errgroup.Group
+	for _, c := range cs {
+		group.Go(func() error {
+			err := work(c)
+			if err != nil && ctx.Err() == nil {
+				fail(err)
+				cs.Close()
+			}
+			return err
+		})
+	}
+	if group.Wait() != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// newFrame returns a frame whose pages are already mapped.
+func newFrame(payload int64) []byte {
+	frame := make([]byte, headerSize+payload)
+	pattern.Key{}.Fill(frame)
+	return frame
+}

@@ -1,0 +1,169 @@
+// Package plan says what one measurement is: its test and its settings, which
+// client and server share.
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ringfab/ringfab/bench/internal/parse"
+)
+
+// The values of the settings that are choices.
+const (
+	AnyEngine, IOUring, Epoll, Net = "any", "io_uring", "epoll", "net"
+	Connected, Connectionless      = "msg", "rdm"
+	Local, Delivered               = "local", "delivered"
+	Spin, Sleep                    = "spin", "sleep"
+)
+
+// Choices lists, by flag, the values of each setting that is a choice. The
+// first is the default.
+func Choices() map[string][]string {
+	return map[string][]string{
+		"engine":   {AnyEngine, IOUring, Epoll, Net},
+		"endpoint": {Connected, Connectionless},
+		"level":    {Local, Delivered},
+		"wait":     {Spin, Sleep},
+	}
+}
+
+const (
+	maxWindow   = 1 << 14
+	maxConns    = 1 << 16
+	maxRDMConns = 1 << 10 // each has a listening port of its own
+	maxInFlight = 1 << 19
+)
+
+// Plan is one measurement.
+type Plan struct {
+	Test     Test   `json:"test"`
+	Size     int64  `json:"size"`
+	Window   int    `json:"window"` // operations in flight on each connection
+	Conns    int    `json:"conns"`
+	Idle     int    `json:"idle"`
+	Engine   string `json:"engine"`
+	Endpoint string `json:"endpoint"`
+	Level    string `json:"level"`
+	Wait     string `json:"wait"`
+	Both     bool   `json:"both"`
+	Verify   bool   `json:"verify"`
+	Pin      bool   `json:"pin"`
+}
+
+// WithDefaults fills in the settings that are zero, other than the size.
+func (p Plan) WithDefaults() Plan {
+	choices := Choices()
+	p.Engine = cmp.Or(p.Engine, choices["engine"][0])
+	p.Endpoint = cmp.Or(p.Endpoint, choices["endpoint"][0])
+	p.Level = cmp.Or(p.Level, choices["level"][0])
+	p.Wait = cmp.Or(p.Wait, choices["wait"][0])
+	p.Conns = cmp.Or(p.Conns, 1)
+	switch {
+	case p.Test.Streams:
+		p.Window = cmp.Or(p.Window, p.streamWindow())
+	case p.Test.Verb == Call:
+		p.Window = cmp.Or(p.Window, 1)
+	default:
+		p.Window = 1
+	}
+	return p
+}
+
+// streamWindow is wide enough to fill a connection, and narrower where that
+// would take much memory.
+func (p Plan) streamWindow() int {
+	const inFlight, inFlightBytes = 1 << 17, 64 << 20
+	window := int64(16)
+	if p.Size <= 4<<10 {
+		window = 128
+	} else if p.Size <= 64<<10 {
+		window = 64
+	}
+	total := min(inFlight, inFlightBytes/max(1, p.Size))
+	return int(max(1, min(window, total/int64(max(1, p.Conns)))))
+}
+
+// Check reports the first setting that is out of range or at odds with another.
+func (p Plan) Check() error {
+	return cmp.Or(
+		CheckChoice("engine", p.Engine), CheckChoice("endpoint", p.Endpoint),
+		CheckChoice("level", p.Level), CheckChoice("wait", p.Wait),
+		CheckRange("size", p.Size, 0, parse.MaxSize), CheckRange("window", int64(p.Window), 1, maxWindow),
+		CheckRange("conns", int64(p.Conns), 1, maxConns), CheckRange("idle", int64(p.Idle), 0, maxConns),
+		p.checkCombination())
+}
+
+func (p Plan) checkCombination() error {
+	switch {
+	case p.Test.Name == "":
+		return errors.New("no test is named")
+	case p.InFlight() > maxInFlight:
+		return fmt.Errorf(`--conns "%d" times --window "%d" is over %d operations in flight`, p.Conns, p.Window, maxInFlight)
+	case p.Test.Verb == Atomic && p.Size != 4 && p.Size != 8:
+		return fmt.Errorf("--size %q: an atomic word has 4 or 8 bytes", parse.FormatSize(p.Size))
+	case p.Both && !p.Test.Streams:
+		return fmt.Errorf("--both needs a bandwidth test, not %q", p.Test.Name)
+	case p.Endpoint == Connectionless && p.Conns > maxRDMConns:
+		return fmt.Errorf(`--conns "%d": --endpoint rdm takes at most %d`, p.Conns, maxRDMConns)
+	case p.Engine == Net && (p.Both || p.Pin || p.Idle > 0 || p.Endpoint != Connected || p.Level != Local):
+		return errors.New(`--engine "net" has no --both, --idle, --pin, --endpoint rdm or --level delivered`)
+	}
+	return nil
+}
+
+// CheckChoice reports a value that is not among the flag's [Choices].
+func CheckChoice(flag, value string) error {
+	if choices := Choices()[flag]; !slices.Contains(choices, value) {
+		return fmt.Errorf("--%s %q is not one of %s", flag, value, strings.Join(choices, ", "))
+	}
+	return nil
+}
+
+// CheckRange reports a flag's value that is not from least to most.
+func CheckRange(flag string, value, least, most int64) error {
+	if value < least || value > most {
+		return fmt.Errorf(`--%s "%d" is not from %d to %d`, flag, value, least, most)
+	}
+	return nil
+}
+
+// InFlight is the number of operations in flight in one direction.
+func (p Plan) InFlight() int { return p.Conns * p.Window }
+
+// Buffers is the number of buffers for each direction. Operations share one
+// unless their contents matter or they belong to different goroutines.
+func (p Plan) Buffers() int {
+	if p.Verify || p.Test.Verb == Call || p.Engine == Net {
+		return p.InFlight()
+	}
+	return 1
+}
+
+// Memory estimates the bytes that each side needs, for a plan that passes Check.
+func (p Plan) Memory() int64 {
+	const perDomain, perConn, perNetConn, perOperation, perGoroutine = 16 << 20, 4 << 10, 160 << 10, 1 << 10, 16 << 10
+	bytes := perDomain + 2*p.Size*int64(p.Buffers()) + int64(p.Conns+p.Idle)*perConn + int64(p.InFlight())*perOperation
+	if p.Engine == Net {
+		bytes += int64(p.Conns) * perNetConn
+	}
+	if p.Test.Verb == Call {
+		bytes += int64(p.InFlight()) * perGoroutine
+	}
+	return bytes
+}
+
+// Descriptors estimates the open files that each side needs.
+func (p Plan) Descriptors() int64 {
+	const perDomain = 8
+	if p.Endpoint == Connectionless {
+		return int64(perDomain + 2*p.Conns + p.Idle)
+	}
+	return int64(perDomain + p.Conns + p.Idle)
+}
+
+// String names the plan in a log or an error.
+func (p Plan) String() string { return p.Test.Name + " " + parse.FormatSize(p.Size) }

@@ -1,0 +1,78 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Verb is the operation that a test measures.
+type Verb uint8
+
+// The verbs.
+const (
+	Send Verb = iota
+	Tag
+	Write
+	Read
+	Atomic
+	Call
+)
+
+// Test is one kind of measurement.
+type Test struct {
+	Name    string
+	Summary string
+	Verb    Verb
+	// Streams is set if the test keeps a window of operations in flight and
+	// times the whole run, instead of each operation.
+	Streams     bool
+	DefaultSize int64
+}
+
+// RequestSize is the length of a request in the rpc test.
+const RequestSize = 64
+
+// Tests lists every test.
+func Tests() []Test {
+	return []Test{
+		{"send-lat", "ping-pong of messages; half the round trip", Send, false, 64},
+		{"send-bw", "stream of messages", Send, true, 64 << 10},
+		{"tag-lat", "ping-pong of tagged messages; half the round trip", Tag, false, 64},
+		{"tag-bw", "stream of tagged messages", Tag, true, 64 << 10},
+		{"write-lat", "ping-pong of RMA writes with CQ data; half the round trip", Write, false, 64},
+		{"write-bw", "stream of RMA writes", Write, true, 64 << 10},
+		{"read-lat", "one RMA read at a time; the whole round trip", Read, false, 64},
+		{"read-bw", "stream of RMA reads", Read, true, 64 << 10},
+		{"atomic-lat", "one fetch-and-add at a time; the whole round trip", Atomic, false, 8},
+		{"rpc", "blocking calls with a 64 B request and a reply of --size", Call, false, 4 << 10},
+	}
+}
+
+// Find returns the test of that name.
+func Find(name string) (Test, error) {
+	var names []string
+	for _, test := range Tests() {
+		if test.Name == name {
+			return test, nil
+		}
+		names = append(names, test.Name)
+	}
+	return Test{}, fmt.Errorf("unknown test %q; the tests are %s", name, strings.Join(names, ", "))
+}
+
+// MarshalText returns the test's name.
+func (t Test) MarshalText() ([]byte, error) { return []byte(t.Name), nil }
+
+// UnmarshalText looks a test up by name.
+func (t *Test) UnmarshalText(name []byte) (err error) {
+	*t, err = Find(string(name))
+	return err
+}
+
+// PingPongs reports whether the server answers each operation with one like it.
+func (t Test) PingPongs() bool {
+	return !t.Streams && (t.Verb == Send || t.Verb == Tag || t.Verb == Write)
+}
+
+// HasLevel reports whether the completion level bears on the test.
+func (t Test) HasLevel() bool { return t.Verb != Read && t.Verb != Atomic }

@@ -1,0 +1,96 @@
+// Package result defines ringbench's result files, and writes and reads them.
+package result
+
+import (
+	"reflect"
+	"strings"
+)
+
+// Format is the version of the result files. Keys may be added within a
+// version; it rises only when one is removed or changes its meaning.
+const Format = 1
+
+// The values of [Result.RoundTrip].
+const (
+	Half  = "half"
+	Whole = "whole"
+)
+
+// Result is one measurement. A figure that does not apply is nil. The JSON
+// keys are also the CSV columns, in this order; new ones go last.
+type Result struct {
+	Format   int64  `json:"format"`
+	Test     string `json:"test"`
+	Size     int64  `json:"size"`
+	Engine   string `json:"engine"`
+	Endpoint string `json:"endpoint,omitempty"`
+	Level    string `json:"level,omitempty"`
+	Wait     string `json:"wait"`
+	Window   int64  `json:"window"`
+	Conns    int64  `json:"conns"`
+	Idle     int64  `json:"idle"`
+	Both     bool   `json:"both"`
+	Pin      bool   `json:"pin"`
+	Verify   bool   `json:"verify"`
+	Partial  bool   `json:"partial"`
+
+	Ops     int64   `json:"ops"`
+	Seconds float64 `json:"seconds"`
+
+	RoundTrip string   `json:"round_trip,omitempty"`
+	MinUS     *float64 `json:"min_us,omitempty"`
+	MeanUS    *float64 `json:"mean_us,omitempty"`
+	P50US     *float64 `json:"p50_us,omitempty"`
+	P99US     *float64 `json:"p99_us,omitempty"`
+	P999US    *float64 `json:"p999_us,omitempty"`
+	MaxUS     *float64 `json:"max_us,omitempty"`
+
+	MsgsPerS  *float64 `json:"msgs_per_s,omitempty"`
+	BytesPerS *float64 `json:"bytes_per_s,omitempty"`
+
+	AllocsPerOp         *float64 `json:"allocs_per_op,omitempty"`
+	CPUUSPerOp          *float64 `json:"cpu_us_per_op,omitempty"`
+	SyscallsPerOp       *float64 `json:"syscalls_per_op,omitempty"`
+	ServerAllocsPerOp   *float64 `json:"server_allocs_per_op,omitempty"`
+	ServerCPUUSPerOp    *float64 `json:"server_cpu_us_per_op,omitempty"`
+	ServerSyscallsPerOp *float64 `json:"server_syscalls_per_op,omitempty"`
+	BytesPerIdleConn    *float64 `json:"bytes_per_idle_conn,omitempty"`
+
+	ServerEngine string `json:"server_engine,omitempty"`
+}
+
+// column is one key of a result, and a pointer to its field.
+type column struct {
+	name  string
+	field any
+}
+
+func (r *Result) columns() []column {
+	var columns []column
+	for field, value := range reflect.ValueOf(r).Elem().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		columns = append(columns, column{name, value.Addr().Interface()})
+	}
+	return columns
+}
+
+// Metrics lists the keys that hold measured figures.
+func Metrics() []string {
+	var names []string
+	for _, column := range new(Result).columns() {
+		if _, isMetric := column.field.(**float64); isMetric {
+			names = append(names, column.name)
+		}
+	}
+	return names
+}
+
+// Metric returns the figure with that key, or nil if the result has none.
+func (r *Result) Metric(name string) *float64 {
+	for _, column := range r.columns() {
+		if figure, isMetric := column.field.(**float64); isMetric && column.name == name {
+			return *figure
+		}
+	}
+	return nil
+}

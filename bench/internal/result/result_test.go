@@ -1,0 +1,120 @@
+package result
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+func samples() []Result {
+	return []Result{
+		{
+			Format: 1, Test: "send-lat", Size: 64, Engine: "io_uring", Endpoint: "msg", Level: "local", Wait: "spin",
+			Window: 1, Conns: 1, Verify: true, Ops: 1000, Seconds: 0.5, RoundTrip: Half,
+			P50US: new(4.5), P99US: new(6.25), P999US: new(20.0), AllocsPerOp: new(0.0), ServerEngine: "io_uring",
+		},
+		{
+			Format: 1, Test: "send-bw", Engine: "net", Wait: "sleep", Window: 128, Conns: 2, Partial: true,
+			Ops: 12_000_000, Seconds: 1, MsgsPerS: new(12e6), BytesPerS: new(0.0),
+		},
+	}
+}
+
+// These two texts are format 1. They may gain keys at the end, and nothing else.
+const (
+	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine
+1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring
+1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,
+`
+	goldenJSON = `{"format":1,"test":"send-lat","size":64,"engine":"io_uring","endpoint":"msg","level":"local","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":true,"partial":false,"ops":1000,"seconds":0.5,"round_trip":"half","p50_us":4.5,"p99_us":6.25,"p999_us":20,"allocs_per_op":0,"server_engine":"io_uring"}
+{"format":1,"test":"send-bw","size":0,"engine":"net","wait":"sleep","window":128,"conns":2,"idle":0,"both":false,"pin":false,"verify":false,"partial":true,"ops":12000000,"seconds":1,"msgs_per_s":12000000,"bytes_per_s":0}
+`
+)
+
+func TestFormatIsPinned(t *testing.T) {
+	var csv, json strings.Builder
+	for _, write := range []Writer{NewCSV(&csv), NewJSON(&json)} {
+		for _, r := range samples() {
+			if err := write(&r); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	if csv.String() != goldenCSV || json.String() != goldenJSON {
+		t.Errorf("the format has changed:\n%s%s", &csv, &json)
+	}
+}
+
+func TestReadAfterOtherProgramsSavedIt(t *testing.T) {
+	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy, text string) string {
+		encoded, err := unicode.UTF16(order, mark).NewEncoder().String(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return encoded
+	}
+	replace := func(text string, pairs ...string) string { return strings.NewReplacer(pairs...).Replace(text) }
+	lines := strings.SplitAfter(goldenCSV, "\n")
+	for name, text := range map[string]string{
+		"CSV":                     goldenCSV,
+		"JSON":                    goldenJSON,
+		"CSV with BOM and CRLF":   "\ufeff" + replace(goldenCSV, "\n", "\r\n"),
+		"JSON with BOM and CRLF":  "\ufeff" + replace(goldenJSON, "\n", "\r\n"),
+		"CR alone":                replace(goldenCSV, "\n", "\r"),
+		"decimal commas":          "sep=;\n" + replace(goldenCSV, ",", ";", ".", ","),
+		"quoted decimal commas":   replace(goldenCSV, "4.5", `"4,5"`),
+		"UTF-16 with tabs":        utf16(unicode.LittleEndian, unicode.UseBOM, replace(goldenCSV, ",", "\t")),
+		"big-endian UTF-16":       utf16(unicode.BigEndian, unicode.UseBOM, goldenJSON),
+		"UTF-16 without a mark":   utf16(unicode.LittleEndian, unicode.IgnoreBOM, goldenJSON),
+		"exponents":               replace(goldenCSV, "12000000", "1.2E+07"),
+		"empty rows, new columns": "Notes," + lines[0] + ",,,\nfast," + lines[1] + "," + lines[2] + ",,,\n",
+		"joined files":            lines[0] + lines[1] + "\ufeff" + lines[0] + lines[2],
+		"indented JSON":           replace(goldenJSON, ",", ",\n  ", "{", `{"later_key":1,`),
+		"JSON array":              "[" + strings.Replace(goldenJSON, "\n", ",", 1) + "]",
+	} {
+		if got, err := Read(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, samples()) {
+			t.Errorf("%s: %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestUnreadableFilesNameTheCause(t *testing.T) {
+	const header = "format,test,size,p50_us\n"
+	for text, want := range map[string]string{
+		"":                               "no results",
+		header:                           "no results",
+		"PK\x03\x04":                     "save it as CSV",
+		"\x89PNG\x00\x00":                "not text",
+		"send-lat: engine io_uring":      "line 1 is neither",
+		header + "2,rpc,many,1":          "line 2: format 2 is newer",
+		header + "1,rpc,64,4,5":          "decimal commas",
+		header + `1,rpc,"4,000",1`:       "thousands separators",
+		header + `1,rpc,64,"1,234.5"`:    `p50_us "1,234.5"`,
+		header + "1,rpc,64,NaN":          "not a plain number",
+		header + "1,rpc,,1":              `no "size"`,
+		`{"format":2,"size":"4k"}`:       "format 2 is newer",
+		`{"name":"x"}`:                   "not a ringbench result",
+		goldenJSON + `{"format":1,"test`: "JSON object 3",
+		goldenJSON + "}":                 "unbalanced",
+	} {
+		if _, err := Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestTable(t *testing.T) {
+	for i, wants := range [][]string{{"half the round trip", "64 B", "4.50", "verified"}, {"12.0 M/s", "(partial)"}} {
+		var table strings.Builder
+		if err := NewTable(&table)(&samples()[i]); err != nil {
+			t.Fatal(err)
+		}
+		for _, want := range wants {
+			if !strings.Contains(table.String(), want) {
+				t.Errorf("no %q in\n%s", want, &table)
+			}
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package result
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ringfab/ringfab/bench/internal/parse"
+)
+
+// NewTable returns a writer of a table for people, for the sizes of one test.
+func NewTable(w io.Writer) Writer {
+	started := false
+	return func(r *Result) error {
+		var header, row strings.Builder
+		for _, cell := range r.cells() {
+			fmt.Fprintf(&header, "%*s", cell.width, cell.title)
+			fmt.Fprintf(&row, " %*s", cell.width-1, cell.text)
+		}
+		if r.Partial {
+			row.WriteString("  (partial)")
+		}
+		text := row.String()
+		if !started {
+			started, text = true, r.caption()+"\n"+header.String()+"\n"+text
+		}
+		_, err := fmt.Fprintln(w, text)
+		return err
+	}
+}
+
+func (r *Result) caption() string {
+	var parts []string
+	add := func(applies bool, text string) {
+		if applies {
+			parts = append(parts, text)
+		}
+	}
+	add(true, "engine "+r.Engine)
+	add(r.ServerEngine != r.Engine, "server's engine "+r.ServerEngine)
+	add(r.Endpoint != "", "endpoint "+r.Endpoint)
+	add(r.Level != "", "level "+r.Level)
+	add(true, "wait "+r.Wait)
+	add(r.Conns > 1, humanize.Comma(r.Conns)+" connections")
+	add(r.Idle > 0, humanize.Comma(r.Idle)+" idle connections")
+	add(r.Both, "both directions summed")
+	add(r.Pin, "pinned memory")
+	add(r.Verify, "verified")
+	caption := r.Test + ": " + strings.Join(parts, ", ") + "\n"
+	switch r.RoundTrip {
+	case Half:
+		caption += "Latencies are half the round trip, in µs. "
+	case Whole:
+		caption += "Latencies are the whole round trip, in µs. "
+	}
+	return caption + "Costs are the client's, per operation.\n"
+}
+
+type cell struct {
+	title string
+	width int
+	text  string
+}
+
+func (r *Result) cells() []cell {
+	cells := []cell{{"size", 9, parse.FormatSize(r.Size)}, {"ops", 13, humanize.Comma(r.Ops)}}
+	add := func(title string, width int, figure *float64, format func(float64) string) {
+		if figure != nil {
+			cells = append(cells, cell{title, width, format(*figure)})
+		}
+	}
+	if r.MsgsPerS != nil {
+		cells = append(cells, cell{"window", 8, strconv.FormatInt(r.Window, 10)})
+	}
+	add("rate", 11, r.MsgsPerS, Rate)
+	add("bandwidth", 12, r.BytesPerS, Bandwidth)
+	add("min", 8, r.MinUS, Round)
+	add("mean", 8, r.MeanUS, Round)
+	add("p50", 8, r.P50US, Round)
+	add("p99", 8, r.P99US, Round)
+	add("p99.9", 8, r.P999US, Round)
+	add("max", 8, r.MaxUS, Round)
+	add("CPU µs", 9, r.CPUUSPerOp, cost)
+	add("syscalls", 10, r.SyscallsPerOp, cost)
+	add("allocs", 8, r.AllocsPerOp, cost)
+	add("B/idle", 8, r.BytesPerIdleConn, Round)
+	return cells
+}
+
+// Round writes a figure with three significant digits, or its whole part.
+func Round(figure float64) string {
+	decimals := 0
+	for limit := 99.95; decimals < 2 && math.Abs(figure) < limit; limit /= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(figure, 'f', decimals, 64)
+}
+
+func cost(figure float64) string {
+	if figure < 1 {
+		return strconv.FormatFloat(figure, 'f', 3, 64)
+	}
+	return Round(figure)
+}
+
+// Rate writes operations per second.
+func Rate(perSecond float64) string { return withPrefix(perSecond, "/s") }
+
+// Bandwidth writes bytes per second, in decimal units.
+func Bandwidth(bytesPerSecond float64) string { return withPrefix(bytesPerSecond, "B/s") }
+
+func withPrefix(figure float64, unit string) string {
+	prefix := ""
+	if figure >= 1 {
+		figure, prefix = humanize.ComputeSI(figure)
+	}
+	return Round(figure) + " " + prefix + unit
+}
