@@ -1,0 +1,83 @@
+package chart
+
+import (
+	"bytes"
+	"image/png"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ringfab/ringfab/bench/internal/result"
+)
+
+func rate(engine string, size, window int64, bytesPerS float64) result.Result {
+	return result.Result{Test: "send-bw", Engine: engine, Size: size, Window: window, BytesPerS: &bytesPerS}
+}
+
+func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
+	sweep := []result.Result{rate("io_uring", 64, 128, 1), rate("io_uring", 1<<20, 16, 2)}
+	for _, tc := range []struct {
+		name  string
+		files []File
+		want  []string
+	}{
+		{"the window follows the size", []File{{"a", sweep}}, []string{"io_uring"}},
+		{"engines", []File{{"a", sweep}, {"b", []result.Result{rate("net", 64, 128, 1)}}}, []string{"io_uring", "net"}},
+		{"files alone", []File{{"a", sweep}, {"b", sweep}}, []string{"io_uring, a", "io_uring, b"}},
+		{"windows", []File{{"a", []result.Result{rate("net", 8, 1, 1), rate("net", 8, 2, 1)}}}, []string{"net, window 1", "net, window 2"}},
+	} {
+		panels, err := group(tc.files, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, s := range panels[0].series {
+			got = append(got, s.label)
+		}
+		if !slices.Equal(got, tc.want) {
+			t.Errorf("%s: %q, want %q", tc.name, got, tc.want)
+		}
+	}
+}
+
+func TestRepeatsGiveTheirMedian(t *testing.T) {
+	panels, err := group([]File{{"a", []result.Result{rate("net", 8, 1, 90), rate("net", 8, 1, 1), rate("net", 8, 1, 4)}}}, "")
+	if err != nil || !slices.Equal(panels[0].series[0].main, []point{{8, 4}}) {
+		t.Errorf("%+v, %v", panels, err)
+	}
+}
+
+func TestDraw(t *testing.T) {
+	latency := func(size int64, us float64) result.Result {
+		return result.Result{Test: "send-lat", Engine: "<epoll>", Size: size, RoundTrip: result.Half, P50US: &us, P99US: new(2 * us)}
+	}
+	files := []File{{"a", []result.Result{latency(0, 4), latency(4096, 900), rate("net", 0, 1, 0)}}}
+	var image bytes.Buffer
+	if err := Draw(&image, files, Options{Format: "svg", Title: "Title"}); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"<svg", "Title", "send-lat", "half the round trip", "4 KiB", "&lt;epoll&gt;", "send-bw, 0 B"} {
+		if !strings.Contains(image.String(), want) {
+			t.Errorf("the SVG has no %q", want)
+		}
+	}
+	image.Reset()
+	if err := Draw(&image, files, Options{Format: "png", Metric: "p99_us"}); err != nil {
+		t.Fatal(err)
+	}
+	if config, err := png.DecodeConfig(&image); err != nil || config.Width != 7*dotsPerInch {
+		t.Errorf("the PNG of one panel: %+v, %v", config, err)
+	}
+}
+
+func TestWhatCannotBeDrawn(t *testing.T) {
+	for _, tc := range []struct {
+		value        float64
+		metric, want string
+	}{{1, "speed", `"speed" is not one of`}, {1, "p50_us", "no result has"}, {-1, "", "no measured value"}, {1e308, "", "no measured value"}} {
+		err := Draw(new(bytes.Buffer), []File{{"a", []result.Result{rate("net", 1, 1, tc.value)}}}, Options{Metric: tc.metric})
+		if err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%+v: %v", tc, err)
+		}
+	}
+}
