@@ -26,8 +26,6 @@ var (
 	ErrCanceled = errors.New("canceled")
 	// ErrTruncated ends a receive that holds only the start of its message.
 	ErrTruncated = errors.New("message truncated")
-	// ErrWithdrawn ends a receive whose large message the sender gave up.
-	ErrWithdrawn = errors.New("message withdrawn by its sender")
 
 	// ErrAccess matches each of the ways in which a peer refuses an access.
 	ErrAccess = errors.New("remote access refused")
@@ -44,7 +42,7 @@ var (
 // How far an outgoing operation got. One that is cut off, by a cancel, a
 // context or the end of its connection, wraps one of these beside the cause.
 var (
-	// ErrNotSent means that the peer saw nothing of the operation.
+	// ErrNotSent means that the operation has no effect at the peer.
 	ErrNotSent = errors.New("not sent")
 	// ErrOutcomeUnknown means that it may take effect, or may have already.
 	ErrOutcomeUnknown = errors.New("outcome unknown")

@@ -21,8 +21,9 @@ const (
 	Release
 	// RemoteWrite reports a peer's write that carried CQ data. It has no ID.
 	RemoteWrite
-	// Refusal reports that the peer refused a write which had already
-	// completed at the [Local] level. It has no ID; Data is the write's key.
+	// Refusal reports that the peer refused writes which had already completed
+	// at the [Local] level. It has no ID; Len counts the writes, usually one,
+	// and Data is the first one's key.
 	Refusal
 )
 

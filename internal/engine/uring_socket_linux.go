@@ -152,14 +152,8 @@ func (u *uring) CloseSocket(s *Socket) {
 	}
 }
 
-// retire makes s deaf to events, those already reaped included.
 func (u *uring) retire(s *Socket) {
 	s.FD, s.Owner, s.wanted = -1, nil, 0
-	for _, event := range u.events {
-		if event.Socket == s && event.Kind == Accepted && event.Err == nil {
-			_ = unix.Close(event.FD) // as in complete
-		}
-	}
 	u.recycle(s)
 }
 

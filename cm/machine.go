@@ -1,0 +1,234 @@
+package cm
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+type state uint8
+
+const (
+	unborn     state = iota
+	dialing          // TCP is connecting
+	requesting       // the client waits for the answer
+	confirming       // the server waits for the client's Confirm
+	open             // the only state in which the connection counts as made
+	draining         // no new operations; those accepted are finishing
+	parting          // our Goodbye is out; we serve the peer until its own
+	closing          // our FIN is out; we wait for the peer's
+	closed
+)
+
+// transitions lists the ways forward. Every state can also become closed.
+var transitions = [closed + 1][]state{
+	unborn:     {dialing, confirming, open},
+	dialing:    {requesting},
+	requesting: {open},
+	confirming: {open, draining},
+	open:       {draining},
+	draining:   {parting, closing}, // a stock peer knows no Goodbye
+	parting:    {closing},
+}
+
+func (s state) canBecome(to state) bool {
+	return (to == closed && s != closed) || slices.Contains(transitions[s], to)
+}
+
+type machine struct {
+	*policy
+	host   life.Host
+	window uint32
+	state  state
+	data   []byte // ours, until it is sent
+	err    error  // why posts are refused
+
+	extended     bool
+	owesConfirm  bool
+	wantsConfirm bool
+	peerIsDone   bool // its Goodbye has come
+	longData     bool
+}
+
+func (p *policy) NewMachine(h life.Host, window int) life.Machine {
+	return &machine{policy: p, host: h, window: uint32(window)}
+}
+
+func (m *machine) become(to state) {
+	if !m.state.canBecome(to) {
+		panic(fmt.Sprintf("cm: state %d cannot become %d", m.state, to))
+	}
+	m.state = to
+}
+
+func (m *machine) Refusal() error { return m.err }
+func (m *machine) Draining() bool { return m.state == draining }
+
+func (m *machine) Dial(data []byte) {
+	m.become(dialing)
+	m.data, m.longData = bytes.Clone(data), len(data) > MaxStockData
+	m.host.SetTimer(m.options.ConnectTimeout)
+}
+
+func (m *machine) Connected() {
+	m.become(requesting)
+	m.host.SendControl(&wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Data: m.data})
+	m.data = nil
+}
+
+func (m *machine) Answered(answer *wire.Control) {
+	if err := m.judge(answer); err != nil {
+		m.host.Abort(err)
+		return
+	}
+	m.owesConfirm = answer.Features&wire.FeatureConfirm != 0 && m.offered != 0
+	answer.Features &= m.offered
+	m.start(answer)
+	if !m.options.ManualConfirm {
+		m.confirm()
+	}
+	m.establish()
+}
+
+// judge returns why an answer ends the attempt, if it does.
+func (m *machine) judge(answer *wire.Control) error {
+	switch missing := m.missing(answer.Features); {
+	case m.state != requesting || answer.Type == wire.Request:
+		return fmt.Errorf("%w: the server sent a request", op.ErrProtocol)
+	case answer.Type == wire.Nack && answer.Reason == wire.NotOffered:
+		return fmt.Errorf("%w: the server cannot serve a client that has %v", op.ErrNotOffered, Caps(m.offered))
+	case answer.Type == wire.Nack && answer.Reason == wire.Expired:
+		return fmt.Errorf("%w: the server's program did not answer the request", op.ErrTimedOut)
+	case answer.Type == wire.Nack:
+		return &RejectedError{Data: bytes.Clone(answer.Data)}
+	case missing != 0:
+		return fmt.Errorf("%w: the server lacks %v", op.ErrNotOffered, missing)
+	case answer.Features != 0 && answer.Window < life.MinWindow:
+		return fmt.Errorf("%w: a window of %d bytes", op.ErrProtocol, answer.Window)
+	}
+	return nil
+}
+
+func (m *machine) Accept(request *wire.Control, data []byte) {
+	terms := *request
+	terms.Features = m.Agree(request)
+	response := wire.Control{Type: wire.Response, Features: terms.Features, Window: m.window, Data: data}
+	m.wantsConfirm = m.options.AwaitConfirm && terms.Features != 0
+	if m.wantsConfirm {
+		response.Features |= wire.FeatureConfirm
+	}
+	m.host.SendControl(&response)
+	m.start(&terms)
+	if m.wantsConfirm {
+		m.become(confirming)
+		m.host.SetTimer(m.options.ConnectTimeout)
+	} else {
+		m.establish()
+	}
+}
+
+func (m *machine) start(terms *wire.Control) {
+	if m.extended = terms.Features != 0; !m.extended {
+		terms.Window = 0
+	}
+	m.host.Start(terms)
+}
+
+func (m *machine) establish() {
+	m.become(open)
+	m.host.SetTimer(0)
+	m.host.Established()
+}
+
+func (m *machine) Confirm() error {
+	if m.err == nil && m.state < confirming {
+		return fmt.Errorf("%w: Confirm before the server has accepted", op.ErrInvalid)
+	}
+	if m.err == nil {
+		m.confirm()
+	}
+	return m.err
+}
+
+func (m *machine) confirm() {
+	if m.owesConfirm {
+		m.owesConfirm = false
+		m.host.Notify(wire.Confirm)
+	}
+}
+
+func (m *machine) Notified(frame wire.Op) error {
+	switch {
+	case frame == wire.Confirm && m.wantsConfirm:
+		if m.wantsConfirm = false; m.state == confirming {
+			m.establish()
+		}
+	case frame == wire.Goodbye && !m.peerIsDone:
+		m.peerIsDone = true
+		m.Shutdown()
+		m.Progressed()
+	default:
+		return fmt.Errorf("%w: frame %d out of turn", op.ErrProtocol, frame)
+	}
+	return nil
+}
+
+func (m *machine) Shutdown() {
+	switch m.state {
+	case unborn, dialing, requesting:
+		m.host.Abort(op.ErrShutdown)
+	case confirming, open:
+		m.become(draining)
+		m.err = op.ErrShutdown
+		m.host.SetTimer(m.options.ShutdownTimeout)
+		m.Progressed()
+	case draining, parting, closing, closed:
+	}
+}
+
+func (m *machine) Progressed() {
+	settled := m.state == draining && m.host.Settled()
+	if settled && m.extended {
+		m.become(parting)
+		m.host.Notify(wire.Goodbye)
+	}
+	if (settled && !m.extended) || (m.state == parting && m.peerIsDone) {
+		m.become(closing)
+		m.host.CloseWrite()
+	}
+}
+
+func (m *machine) Expired() {
+	if m.state < open {
+		m.host.Abort(fmt.Errorf("%w: no handshake within %v", op.ErrTimedOut, m.options.ConnectTimeout))
+	} else {
+		m.host.Abort(fmt.Errorf("%w: no shutdown within %v", op.ErrTimedOut, m.options.ShutdownTimeout))
+	}
+}
+
+func (m *machine) Ended(cause error, midFrame bool) error {
+	hungUp := errors.Is(cause, io.EOF)
+	switch {
+	case m.state == requesting && m.longData && (hungUp || errors.Is(cause, op.ErrReset)):
+		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
+	case !hungUp:
+	case m.state < open:
+		cause = fmt.Errorf("%w: the peer hung up during the handshake", op.ErrReset)
+	case midFrame:
+		cause = fmt.Errorf("%w: the peer hung up in the middle of a frame", op.ErrReset)
+	case m.extended && m.state != closing:
+		cause = fmt.Errorf("%w: the peer closed without a shutdown", op.ErrReset)
+	default:
+		cause = op.ErrShutdown // libfabric's shutdown is a bare FIN
+	}
+	m.become(closed)
+	m.err = cause
+	m.host.SetTimer(0)
+	return cause
+}

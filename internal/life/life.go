@@ -1,0 +1,73 @@
+// Package life declares how package fabric and package cm talk about the life
+// of connections. It keeps these interfaces out of the public API.
+package life
+
+import (
+	"time"
+
+	"github.com/ringfab/ringfab/internal/wire"
+)
+
+// MinWindow is the least credit that an end may grant.
+const MinWindow = 16 << 10
+
+// Host does the I/O for one connection's Machine.
+type Host interface {
+	SendControl(c *wire.Control)
+	// Start lets frames flow on the agreed terms.
+	Start(terms *wire.Control)
+	// Notify sends a Confirm or a Goodbye.
+	Notify(frame wire.Op)
+	// Established says that the program may count the connection as made.
+	Established()
+	// Settled reports whether all of the program's operations are done.
+	Settled() bool
+	CloseWrite()
+	// SetTimer asks for Expired after a delay, in place of any earlier request.
+	// A delay that is not positive asks for nothing.
+	SetTimer(delay time.Duration)
+	// Abort closes the socket, and then calls Ended.
+	Abort(cause error)
+}
+
+// Machine is the state of one connection. Its methods are the things that can
+// happen to it.
+type Machine interface {
+	// Dial begins as a client. Connected and Answered follow.
+	Dial(data []byte)
+	Connected()
+	Answered(c *wire.Control)
+	// Accept begins as a server.
+	Accept(request *wire.Control, data []byte)
+
+	Confirm() error
+	Shutdown()
+	// Notified takes the peer's Confirm or Goodbye. An error is the peer's fault.
+	Notified(frame wire.Op) error
+	// Progressed follows whatever may have made the host Settled.
+	Progressed()
+	Expired()
+	// Ended takes why the socket closed, and returns why the connection ended.
+	Ended(cause error, midFrame bool) error
+
+	// Draining reports whether Progressed matters.
+	Draining() bool
+	// Refusal returns why no more operations may be posted, or nil.
+	Refusal() error
+}
+
+// Policy is a checked cm.Options, with its defaults filled in.
+type Policy interface {
+	NewMachine(h Host, window int) Machine
+	// Screen returns the Nack for a request that cannot be served, or nil.
+	Screen(request *wire.Control) *wire.Control
+	// Nack returns the refusal of a request.
+	Nack(request *wire.Control, reason wire.Reason, data []byte) *wire.Control
+	// Agree returns the features that accepting a request would give.
+	Agree(request *wire.Control) wire.Features
+	// CheckData refuses private data that is too long for a request, or with
+	// request nil for any peer.
+	CheckData(request *wire.Control, data []byte) error
+	ConnectTimeout() time.Duration
+	PeerTimeout() time.Duration
+}

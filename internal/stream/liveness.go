@@ -1,0 +1,57 @@
+package stream
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ringfab/ringfab/op"
+)
+
+// Keepalive notices a vanished host only while nothing waits to be delivered.
+// TCP_USER_TIMEOUT would cover the rest, but it also kills a live peer that is
+// slow to read. So streams that have sent are checked until all is acknowledged.
+
+const (
+	sweepInterval    = 250 * time.Millisecond
+	checksPerTimeout = 6
+)
+
+func (s *Stream) watchDelivery() {
+	if s.peerTimeout <= 0 || !s.checkDue.IsZero() {
+		return
+	}
+	m := s.mux
+	s.checkDue = time.Now().Add(s.peerTimeout / checksPerTimeout)
+	if !s.probing {
+		s.probing = true
+		m.engine.ProbeEvery(s.socket, s.peerTimeout/checksPerTimeout)
+	}
+	if m.watched = append(m.watched, s); len(m.watched) == 1 {
+		m.options.After(sweepInterval, m.sweep)
+	}
+}
+
+func (m *Mux) sweep() {
+	now := time.Now()
+	var dead []*Stream
+	m.watched = slices.DeleteFunc(m.watched, func(s *Stream) bool {
+		if s.ended || now.Before(s.checkDue) {
+			return s.ended
+		}
+		health := m.engine.Health(s.socket)
+		s.checkDue = now.Add(s.peerTimeout / checksPerTimeout)
+		if !health.Unacked {
+			s.checkDue = time.Time{}
+		} else if health.Unanswered >= s.peerTimeout*2/3 {
+			dead = append(dead, s)
+		}
+		return !health.Unacked
+	})
+	if len(m.watched) > 0 {
+		m.options.After(sweepInterval, m.sweep)
+	}
+	for _, s := range dead {
+		s.End(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))
+	}
+}

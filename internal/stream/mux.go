@@ -1,0 +1,285 @@
+package stream
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/mem"
+)
+
+const (
+	// gatherLimit is how many bytes may gather before they are sent.
+	gatherLimit = 256 << 10
+	// maxRead is the most staging memory that one stream reads into.
+	maxRead = 256 << 10
+
+	maxSends = engine.MaxBatch / 2
+	maxReads = engine.MaxBatch / 2
+
+	// maxHot is how many streams are read on the chance that they have data,
+	// which is quicker than being told. One stays hot for hotPasses without any.
+	maxHot    = 4
+	hotPasses = 512
+)
+
+// Options configure a Mux.
+type Options struct {
+	Spinning     bool // somebody may spin, so hot streams pay
+	ZeroCopyFrom int  // 0 for never
+	// After calls f, with the domain's lock held, after a delay.
+	After func(delay time.Duration, f func())
+}
+
+// Mux serves the streams of one engine. It implements progress.Work.
+type Mux struct {
+	engine  engine.Engine
+	pool    *mem.Pool
+	options Options
+
+	out, in     []byte
+	staged      int // bytes of out that are taken
+	lastToStage *Stream
+	lastStart   int // where its tail begins
+	gathered    int
+
+	posts int  // since the last pass
+	eager bool // posts have been coming one to a pass
+
+	dirty, unfinished []*Stream
+	starved           int // how many of unfinished got no staging memory
+	reading, resumed  []*Stream
+	newlyReadable     bool
+	latest            *Stream // to bring data
+	watched           []*Stream
+	passes            uint64
+
+	// One round's work, kept to spare allocations.
+	sending []*Stream
+	faults  []error
+	reads   []read
+	batch   []engine.Transfer
+	bufs    [engine.MaxBatch][][]byte
+	events  []engine.Event
+}
+
+// NewMux returns a mux that takes its heap buffers from pool.
+func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
+	m := &Mux{engine: e, pool: pool, options: options, eager: true}
+	m.out, m.in = e.Staging()
+	return m
+}
+
+// Posted follows each outgoing post, and reports whether it made a pass. A lone
+// post leaves at once; the posts of a burst gather.
+func (m *Mux) Posted() (passed bool) {
+	m.posts++
+	if m.gathered >= gatherLimit || m.staged+2*largestCopy > len(m.out) {
+		m.Pass()
+		return true
+	}
+	if m.posts == 1 && m.eager {
+		m.Flush()
+	}
+	return false
+}
+
+// Gathering reports whether bytes wait for the next pass.
+func (m *Mux) Gathering() bool { return len(m.dirty) > 0 }
+
+// Pass sends, receives and handles events, and reports whether there were any.
+func (m *Mux) Pass() bool {
+	m.passes++
+	if m.posts > 0 {
+		m.eager, m.posts = m.posts == 1, 0
+	}
+	// A stream that has just worked through its backlog is read in the next pass,
+	// after the program has had the chance to post receives.
+	read := len(m.resumed) == 0 || m.passes%2 == 0
+	busy := m.retryResumed()
+	busy = m.round(read) || busy
+	if len(m.dirty) > 0 || (read && m.newlyReadable) {
+		m.round(read && m.newlyReadable) // replies, and sockets just found ready
+		return true
+	}
+	return busy
+}
+
+// Flush sends what has gathered.
+func (m *Mux) Flush() { m.round(false) }
+
+func (m *Mux) retryResumed() bool {
+	n := len(m.resumed)
+	for i := range n {
+		m.resumed[i].retry()
+	}
+	m.resumed = slices.Delete(m.resumed, 0, n)
+	return n > 0
+}
+
+// round is one trip to the engine, or more if very many streams are dirty.
+// Handlers run only at its end, when staging memory is free again.
+func (m *Mux) round(read bool) bool {
+	m.pumpDirty()
+	unsent := m.sending
+	for ; len(unsent) > maxSends; unsent = unsent[maxSends:] {
+		m.run(unsent[:maxSends], false)
+	}
+	m.run(unsent, read)
+	m.staged, m.gathered, m.lastToStage = 0, 0, nil
+
+	busy := len(m.sending) > 0 || len(m.events) > 0
+	if len(m.sending) > 0 || len(m.unfinished) > 0 {
+		m.afterSends()
+	}
+	if len(m.reads) > 0 {
+		busy = m.afterReads(m.batch[len(unsent):]) || busy
+	}
+	if len(m.events) > 0 {
+		m.dispatch()
+	}
+	return busy
+}
+
+func (m *Mux) pumpDirty() {
+	if len(m.dirty) == 0 {
+		return
+	}
+	for i := 0; i < len(m.dirty); i++ { // a pump may wake another stream
+		if s := m.dirty[i]; s.pump() {
+			if !s.sending {
+				s.sending, m.sending = true, append(m.sending, s)
+			}
+		} else if n := len(m.unfinished); n > 0 && m.unfinished[n-1] == s {
+			m.starved++
+			m.unfinished[n-1], m.unfinished[m.starved-1] = m.unfinished[m.starved-1], s
+		}
+	}
+	clear(m.dirty)
+	m.dirty, m.starved = m.dirty[:0], 0
+	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.ended })
+}
+
+func (m *Mux) run(sending []*Stream, read bool) {
+	m.batch = m.batch[:0]
+	for i, s := range sending {
+		m.add(i, s.prepareSend(m.bufs[i][:0]))
+	}
+	if read {
+		m.prepareReads()
+	}
+	m.events = append(m.events, m.engine.Run(m.batch)...)
+	for i, s := range sending {
+		s.settleSend(&m.batch[i])
+		m.faults = append(m.faults, m.batch[i].Err)
+	}
+	for i := range m.reads {
+		m.reads[i].settle(&m.batch[len(sending)+i])
+	}
+	for i := range m.batch {
+		clear(m.bufs[i]) // callers' buffers must not be kept alive
+	}
+}
+
+func (m *Mux) add(i int, t engine.Transfer) {
+	m.bufs[i], m.batch = t.Bufs, append(m.batch, t)
+}
+
+// prepareReads shares staging memory among the streams that have waited longest.
+func (m *Mux) prepareReads() {
+	m.newlyReadable = false
+	n := min(len(m.reading), maxReads)
+	if n == 0 {
+		return
+	}
+	share := min(len(m.in)/n, maxRead)
+	for j, s := range m.reading[:n] {
+		if s.ended || s.phase == awaitingVerdict {
+			s.reading = false
+			continue
+		}
+		i := len(m.batch)
+		t, r := s.prepareRead(m.in[j*share:(j+1)*share], m.bufs[i][:0])
+		m.add(i, t)
+		m.reads = append(m.reads, r)
+	}
+	m.reading = slices.Delete(m.reading, 0, n)
+}
+
+func (m *Mux) afterSends() {
+	for _, s := range m.unfinished { // those that got no staging memory are first
+		s.Wake()
+	}
+	for i, s := range m.sending {
+		s.afterSend(m.faults[i])
+	}
+	clear(m.unfinished)
+	clear(m.sending)
+	m.unfinished, m.sending, m.faults = m.unfinished[:0], m.sending[:0], m.faults[:0]
+}
+
+func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
+	for i, r := range m.reads {
+		s, t := r.stream, &results[i]
+		if t.N > 0 || t.Err != nil {
+			busy, m.latest = true, s
+		}
+		s.afterRead(r.staged, t)
+		hot := m.options.Spinning && len(m.reading) < maxHot && (s == m.latest || m.passes-s.lastData < hotPasses)
+		switch {
+		case s.ended || s.phase == awaitingVerdict:
+			s.reading = false
+		case s.more || s.hungUp || hot:
+			m.reading = append(m.reading, s)
+		default:
+			s.cool()
+		}
+	}
+	clear(m.reads)
+	m.reads = m.reads[:0]
+	return busy
+}
+
+// cool has the engine say when s is readable.
+func (s *Stream) cool() {
+	s.reading = false
+	s.mux.engine.Arm(s.socket, engine.Readable)
+}
+
+func (m *Mux) dispatch() {
+	for _, e := range m.events {
+		if e.Socket.Owner != nil {
+			e.Socket.Owner.Handle(e)
+		} else if e.Kind == engine.Accepted && e.Err == nil {
+			m.engine.CloseSocket(m.engine.Adopt(e.FD))
+		}
+	}
+	clear(m.events)
+	m.events = m.events[:0]
+}
+
+// Pending reports work that would not end a Sleep.
+func (m *Mux) Pending() bool {
+	return len(m.dirty) > 0 || len(m.resumed) > 0 || len(m.reading) > 0 || m.engine.Pending()
+}
+
+// PrepareSleep cools the hot streams, and reports whether Sleep may follow.
+func (m *Mux) PrepareSleep() bool {
+	m.reading = slices.DeleteFunc(m.reading, func(s *Stream) bool {
+		if !s.ended && !s.more && !s.hungUp {
+			s.cool()
+		}
+		return s.ended || !s.reading
+	})
+	if (m.engine.Pending() && m.round(false)) || m.Pending() {
+		return false
+	}
+	m.engine.PrepareSleep()
+	return true
+}
+
+// Sleep waits for an event or a Wake. It is called without the lock.
+func (m *Mux) Sleep() { m.engine.Sleep() }
+
+// Wake ends a Sleep.
+func (m *Mux) Wake() { m.engine.Wake() }

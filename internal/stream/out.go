@@ -1,0 +1,275 @@
+package stream
+
+import (
+	"slices"
+
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
+)
+
+const (
+	// maxQueued is how many unsent bytes stop a stream from taking frames.
+	maxQueued = 1 << 20
+	// maxTransfer bounds the work of one send or receive, during which the
+	// domain's lock is held.
+	maxTransfer = 2 << 20
+	// maxReclaim is the most that a cancel copies to keep a connection alive.
+	maxReclaim = 64 << 20
+
+	largestCopy      = wire.MaxHeader + xfer.CopyLimit
+	segmentsPerFrame = 8
+	maxSpareRoom     = 32 << 10
+)
+
+var zeros [64 << 10]byte
+
+// segment is a run of bytes that wait to be sent.
+type segment struct {
+	bytes    []byte
+	padding  int    // zeros to send after them
+	pooled   []byte // to give back when they are sent
+	zeroCopy bool
+}
+
+func (g *segment) size() int { return len(g.bytes) + g.padding }
+
+// outbound is the sending half of a stream.
+type outbound struct {
+	segments []segment
+	tail     []byte // the open last segment, in staging memory, with room to grow
+
+	queued, sent uint64
+	loans        []uint64 // where each zero-copy send that the kernel holds began
+
+	dirty     bool // the mux will write it in the next pass
+	sending   bool // it is in this round's batch
+	blocked   bool // the socket is full
+	zeroCopy  bool
+	finishing bool // send FIN after the last byte
+	finished  bool
+}
+
+// Room reports whether one more frame may be queued.
+func (s *Stream) Room() bool {
+	return s.queued-s.sent < maxQueued && s.mux.staged+largestCopy <= len(s.mux.out) &&
+		len(s.segments) <= engine.MaxBufs-segmentsPerFrame && s.writable()
+}
+
+func (s *Stream) writable() bool { return !s.blocked && !s.hungUp && !s.finished && !s.ended }
+
+// Reserve queues n bytes of staging memory, for the caller to fill at once.
+func (s *Stream) Reserve(n int) []byte {
+	if len(s.tail)+n > cap(s.tail) {
+		s.growTail(n)
+	}
+	start := len(s.tail)
+	s.tail = s.tail[:start+n]
+	s.queued += uint64(n)
+	s.mux.gathered += n
+	return s.tail[start:]
+}
+
+// growTail takes staging memory, with spare room in proportion to what has
+// gathered, so that streams which take turns still get long segments.
+func (s *Stream) growTail(n int) {
+	m := s.mux
+	if m.lastToStage != s || s.tail == nil {
+		s.closeTail()
+		m.lastToStage, m.lastStart = s, m.staged
+		s.Wake()
+	}
+	used := m.lastStart + len(s.tail)
+	spare := 0
+	if len(s.tail) > 0 || len(s.segments) == 0 || mem.Within(s.segments[len(s.segments)-1].bytes, m.out) {
+		spare = min(int(s.queued-s.sent), maxSpareRoom)
+	}
+	m.staged = min(used+n+spare, len(m.out))
+	s.tail = m.out[m.lastStart:used:m.staged]
+}
+
+func (s *Stream) closeTail() {
+	if len(s.tail) > 0 {
+		s.segments = append(s.segments, segment{bytes: s.tail})
+	}
+	s.tail = nil
+}
+
+// Unreserve takes back the last Reserve.
+func (s *Stream) Unreserve(n int) {
+	s.tail = s.tail[:len(s.tail)-n]
+	s.queued -= uint64(n)
+}
+
+// Lend queues p itself, and reports whether it goes as a zero-copy send.
+func (s *Stream) Lend(p []byte, mayZeroCopy bool) bool {
+	zeroCopy := mayZeroCopy && s.zeroCopy && len(p) >= s.mux.options.ZeroCopyFrom && s.mux.engine.CanLend(p)
+	s.closeTail()
+	s.segments = append(s.segments, segment{bytes: p, zeroCopy: zeroCopy})
+	s.queued += uint64(len(p))
+	s.mux.gathered += len(p)
+	s.Wake()
+	return zeroCopy
+}
+
+// SendControl queues a handshake message, which leaves in one piece.
+func (s *Stream) SendControl(c *wire.Control) { s.Lend(c.Append(nil), false) }
+
+// Position returns where the last queued byte ends.
+func (s *Stream) Position() uint64 { return s.queued }
+
+// Lending reports whether the kernel holds memory from a zero-copy send.
+func (s *Stream) Lending() bool { return len(s.loans) > 0 }
+
+// Wake has the mux pump and write the stream in its next pass.
+func (s *Stream) Wake() {
+	if !s.dirty && s.writable() {
+		s.dirty = true
+		s.mux.dirty = append(s.mux.dirty, s)
+	}
+}
+
+// CloseWrite sends FIN once everything is sent.
+func (s *Stream) CloseWrite() {
+	s.finishing = true
+	s.Wake()
+}
+
+// Reclaim ends the use of what was lent between two positions.
+func (s *Stream) Reclaim(from, to uint64, keep bool) bool {
+	if keep && to > s.sent && to-max(from, s.sent) > maxReclaim {
+		return false
+	}
+	if slices.ContainsFunc(s.loans, func(start uint64) bool { return start >= from && start < to }) {
+		return false
+	}
+	position := s.sent
+	for i := range s.segments {
+		g := &s.segments[i]
+		inside := position >= from && position < to
+		position += uint64(g.size())
+		switch {
+		case !inside || g.pooled != nil:
+		case keep:
+			s.copyOut(g)
+		default:
+			*g = segment{padding: g.size()}
+		}
+	}
+	return true
+}
+
+func (s *Stream) copyOut(g *segment) {
+	g.pooled = s.mux.pool.Clone(g.bytes)
+	g.bytes, g.zeroCopy = g.pooled, false
+}
+
+// pump collects frames, and reports whether there are bytes to send.
+func (s *Stream) pump() bool {
+	more := s.framer != nil && s.writable() && s.framer.Pump()
+	s.closeTail()
+	s.dirty = false
+	if !s.writable() {
+		s.leaveStaging()
+		return false
+	}
+	if more || (s.finishing && len(s.segments) > 0) {
+		s.mux.unfinished = append(s.mux.unfinished, s)
+	} else if s.finishing {
+		s.finished = true
+		s.mux.engine.CloseWrite(s.socket)
+	}
+	return len(s.segments) > 0
+}
+
+// prepareSend describes the next send. A zero-copy segment goes alone.
+func (s *Stream) prepareSend(bufs [][]byte) engine.Transfer {
+	t := engine.Transfer{Socket: s.socket, Send: true, ZeroCopy: s.zeroCopy && s.segments[0].zeroCopy}
+	room := maxTransfer
+	for i := range min(len(s.segments), engine.MaxBufs) {
+		g := &s.segments[i]
+		if room == 0 || (i > 0 && (t.ZeroCopy || (g.zeroCopy && s.zeroCopy))) {
+			break
+		}
+		if g.padding > 0 {
+			bufs = append(bufs, zeros[:min(g.padding, len(zeros))])
+			break
+		}
+		p := g.bytes[:min(len(g.bytes), room)]
+		bufs, room = append(bufs, p), room-len(p)
+	}
+	t.Bufs = bufs
+	return t
+}
+
+// settleSend drops what was sent. It makes no calls that could queue more.
+func (s *Stream) settleSend(t *engine.Transfer) {
+	if t.Lent {
+		s.loans = append(s.loans, s.sent)
+	}
+	s.sent += uint64(t.N)
+	done := 0
+	for n := t.N; n > 0; {
+		g := &s.segments[done]
+		step := min(n, g.size())
+		n -= step
+		switch {
+		case step == g.size():
+			s.mux.pool.Put(g.pooled)
+			done++
+		case g.padding > 0:
+			g.padding -= step
+		default:
+			g.bytes = g.bytes[step:]
+		}
+	}
+	s.segments = slices.Delete(s.segments, 0, done)
+	s.sending, s.blocked = false, !t.Full
+	s.leaveStaging()
+}
+
+// leaveStaging moves unsent bytes out of staging memory, which is lent for one pass.
+func (s *Stream) leaveStaging() {
+	for i := range s.segments {
+		if g := &s.segments[i]; mem.Within(g.bytes, s.mux.out) {
+			s.copyOut(g)
+		}
+	}
+}
+
+func (s *Stream) afterSend(err error) {
+	switch {
+	case s.ended:
+		return
+	case err != nil:
+		s.hangUp(err)
+		return
+	case s.blocked:
+		s.mux.engine.Arm(s.socket, engine.Writable)
+	case len(s.segments) > 0:
+		s.Wake()
+	}
+	s.watchDelivery()
+	s.reportSent()
+}
+
+func (s *Stream) released(copied bool) {
+	s.loans = slices.Delete(s.loans, 0, 1)
+	if copied {
+		s.zeroCopy = false // on this path it is a copy with extra cost
+	}
+	s.reportSent()
+}
+
+func (s *Stream) reportSent() {
+	if s.framer == nil {
+		return
+	}
+	s.Resume() // a frame may have been paused for want of room to reply
+	if len(s.loans) > 0 {
+		s.framer.Sent(s.loans[0])
+	} else {
+		s.framer.Sent(s.sent)
+	}
+}

@@ -1,0 +1,90 @@
+package xfer
+
+import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+// NotSent adds to a cause that the operation had no effect.
+func NotSent(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrNotSent) }
+
+func outcomeUnknown(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrOutcomeUnknown) }
+
+// Cancel finishes a pending operation now, and leaves the stream well formed.
+func (l *Link) Cancel(o *Op, cause error) {
+	switch o.queue {
+	case &l.waiting:
+		l.waiting.Remove(o)
+		if o.Kind == op.Read {
+			l.waitingReads--
+		}
+		cause = NotSent(cause)
+	case &l.Announced, &l.replies:
+		if o.queue == &l.Announced {
+			l.orphan(o) // its index is in use until the peer clears it
+		} else {
+			l.replies.Remove(o)
+		}
+		l.Reply(&wire.Header{Op: wire.Withdraw, Code: o.Code})
+		cause = NotSent(cause)
+	case &l.writing:
+		l.cancelWriting(o, cause)
+		return
+	default:
+		if l.Fetching && o == l.Fetches.head {
+			l.Landing.Clear()
+		}
+		l.orphan(o)
+		cause = outcomeUnknown(cause)
+	}
+	l.Pool.Finish(o, cause)
+	l.Wake()
+}
+
+// cancelWriting lets a half-sent frame go on from a copy: it cannot be cut short.
+func (l *Link) cancelWriting(o *Op, cause error) {
+	isPush := o.Kind == op.Send || o.Kind == op.Write
+	if isPush && o.Len > CopyLimit && !l.Out.Reclaim(o.Position-uint64(o.Len), o.Position, true) {
+		l.Out.End(fmt.Errorf("a half-sent frame was taken back: %w", cause))
+		return
+	}
+	l.orphan(o)
+	if isPush && !o.Acked {
+		l.Pool.Finish(o, nil) // its buffer is free and it will be sent, which is all that Local says
+	} else {
+		l.Pool.Finish(o, outcomeUnknown(cause))
+	}
+}
+
+// orphan replaces o by a record that takes its answer.
+func (l *Link) orphan(o *Op) {
+	stand := l.Pool.Get()
+	stand.Kind, stand.Len, stand.Acked, stand.Code, stand.Position = o.Kind, o.Len, o.Acked, o.Code, o.Position
+	o.queue.Insert(stand, o)
+	o.queue.Remove(o)
+}
+
+// Fail finishes everything that is pending, once the stream has ended.
+func (l *Link) Fail(cause error) {
+	l.leaveWaitlist()
+	if l.messages != nil {
+		l.messages.Stop()
+		l.memory.Stop()
+		l.messages, l.memory = nil, nil
+	}
+	l.Landing.Reset()
+	for _, q := range l.queues() {
+		if q.head == nil {
+			continue
+		}
+		err := NotSent(cause)
+		if q == &l.acks || q == &l.Fetches || q == &l.writing {
+			err = outcomeUnknown(cause)
+		}
+		for q.head != nil {
+			l.Pool.Finish(q.Pop(), err)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+// Package xfer holds what messages and RMA share: the pooled record of an
+// operation, its queues, and the link that orders one connection's frames.
+// The domain's lock guards all of it.
+package xfer
+
+import (
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Op is a caller's operation, from its post until its completion is read. With
+// no Account it is the library's own: a reply, or the orphan that keeps a
+// cancelled operation's place.
+type Op struct {
+	op.Completion
+	state
+	Bufs   Span
+	Signal progress.Signal // raised when a blocking operation is done
+
+	rangeCount int
+	ranges     [op.MaxSegments]wire.IOV
+}
+
+// state is the part of an Op that reuse must zero.
+type state struct {
+	prev, next *Op
+	queue      *Queue
+
+	Account *Account
+	Ledger  *Ledger
+
+	// Position is where its frame ends in the stream, or for a receive its place
+	// in posting order.
+	Position uint64
+	Mask     uint64 // a receive's Ignore, or an atomic's Compare
+	owned    []byte // the pooled copy of an injected payload
+
+	MinFree int32 // not 0 for a multi-receive
+	Carved  int32 // its messages that are still arriving
+
+	Frame   wire.Op // what a reply is
+	Flags   wire.Flags
+	Code    uint8
+	Trailer [wire.TrailerSize]byte
+
+	Tagged, Acked, Silent, Inject bool
+	Blocking, Done                bool
+	unsolicited                   bool
+}
+
+// Ranges returns the remote ranges.
+func (o *Op) Ranges() []wire.IOV { return o.ranges[:o.rangeCount] }
+
+// AddRange appends a remote range.
+func (o *Op) AddRange(iov wire.IOV) {
+	o.ranges[o.rangeCount] = iov
+	o.rangeCount++
+}
+
+// maxSpareOps bounds what a burst leaves behind.
+const maxSpareOps = 1 << 15
+
+// Pool reuses a domain's operations and buffers.
+type Pool struct {
+	Bytes mem.Pool
+	spare []*Op
+}
+
+// Get returns a blank operation.
+func (p *Pool) Get() *Op {
+	last := len(p.spare) - 1
+	if last < 0 {
+		return new(Op)
+	}
+	o := p.spare[last]
+	p.spare = p.spare[:last]
+	return o
+}
+
+// Put takes back an operation that is in no queue.
+func (p *Pool) Put(o *Op) {
+	if o.owned != nil {
+		p.Bytes.Put(o.owned)
+	}
+	o.Completion, o.state, o.rangeCount = op.Completion{}, state{}, 0
+	o.Bufs.Clear()
+	if len(p.spare) < maxSpareOps {
+		p.spare = append(p.spare, o)
+	}
+}
+
+// Keep prepares o to outlive its post: an injected payload is copied.
+func (p *Pool) Keep(o *Op) {
+	if o.Inject && o.owned == nil {
+		o.owned = p.Bytes.Get(o.Len)
+		o.Bufs.CopyTo(o.owned)
+		o.Bufs.Clear()
+		o.Bufs.Add(o.owned)
+	}
+}
+
+// Finish ends an operation that is in no queue, and so gives its buffers back.
+func (p *Pool) Finish(o *Op, err error) {
+	account := o.Account
+	if account == nil {
+		p.Put(o)
+		return
+	}
+	o.Err = err
+	o.Ledger.Record(o.Kind, o.Len, err)
+	account.Pending--
+	account.Space.Raise()
+	switch {
+	case o.Blocking:
+		o.Done = true
+		o.Signal.Raise()
+	case o.Silent && err == nil:
+		account.CQ.release()
+		p.Put(o)
+	default:
+		account.CQ.push(o)
+	}
+}

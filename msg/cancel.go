@@ -1,0 +1,92 @@
+package msg
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// pending returns the receives that are wanted, in posting order.
+func (q *queue) pending(wanted func(*xfer.Op) bool) []*xfer.Op {
+	all := q.tagged.posted.appendAll(q.untagged.posted.appendAll(nil, wanted), wanted)
+	for m := q.matched.head; m != nil; m = m.next {
+		if wanted(m.recv) {
+			all = append(all, m.recv)
+		}
+	}
+	slices.SortFunc(all, func(a, b *xfer.Op) int { return cmp.Compare(a.Position, b.Position) })
+	return slices.Compact(all) // a multi-receive may have several messages
+}
+
+func (q *queue) Find(wanted func(*xfer.Op) bool) *xfer.Op {
+	if all := q.pending(wanted); len(all) > 0 {
+		return all[0]
+	}
+	return nil
+}
+
+func (q *queue) Fail(from op.Peer, cause error) {
+	for _, recv := range q.pending(func(o *xfer.Op) bool { return from == op.AnyPeer || o.Peer == from }) {
+		q.Cancel(recv, cause)
+	}
+}
+
+// Cancel takes a receive back. A message that had begun to arrive in it goes
+// to the next receive, if there is room to keep it.
+func (q *queue) Cancel(recv *xfer.Op, cause error) {
+	multi := isMulti(recv)
+	if multi {
+		recv.Carved++
+		if recv.Queue() != &q.retired {
+			q.retire(recv)
+		}
+	} else if recv.Queue() != nil {
+		q.side(recv.Tagged).posted.remove(recv)
+	}
+	for m := q.matched.tail; m != nil; {
+		if m.recv != recv {
+			m = m.prev
+			continue
+		}
+		if !q.rescue(m) {
+			cause = fmt.Errorf("%w, and a message of %d bytes is lost with it: %w", cause, m.length, op.ErrTruncated)
+		}
+		m = q.matched.tail
+	}
+	if multi {
+		recv.Err = cause
+		q.uncarve(recv)
+	} else {
+		recv.Len = 0
+		q.pool.Finish(recv, cause)
+	}
+}
+
+// rescue parts m from its receive, and reports whether m can still be received.
+func (q *queue) rescue(m *message) bool {
+	link := m.from.link
+	saved := m.stage == parked || (q.hasRoom(m.length) && (m.stage != landing || link.Landing.Arrived <= m.target.Len))
+	if saved && m.stage != parked {
+		q.store(m, m.length)
+	}
+	if m.stage == landing {
+		arrived := link.Landing.Arrived
+		if saved {
+			m.target.Bufs.CopyTo(m.body[:arrived])
+		}
+		link.Landing.Reset()
+		link.Landing.Add(m.body)
+		link.Landing.Skip(arrived)
+	}
+	q.unbind(m)
+	if saved {
+		q.hold(m, q.side(m.tagged).held.head)
+		if recv := q.find(m); recv != nil {
+			q.claim(m, recv)
+		}
+	}
+	return saved
+}

@@ -1,0 +1,142 @@
+package msg
+
+import (
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// lane holds the receives that want exactly one tag from one peer, or from any.
+type lane struct {
+	tag   uint64
+	from  op.Peer
+	recvs xfer.Queue
+	next  *lane // in its bucket, or among the spare ones
+}
+
+// posted indexes the receives of one kind, tagged or untagged, so that the cost
+// of a match grows only with the number of earlier receives that have a mask.
+// It is a hash table of its own because a lane comes and goes with nearly every
+// message, which costs a Go map several times as much.
+type posted struct {
+	buckets  []*lane
+	lanes    int
+	spare    *lane
+	directed int // receives in lanes of one peer
+	masked   xfer.Queue
+}
+
+func accepts(recv *xfer.Op, tag uint64, from op.Peer) bool {
+	return (recv.Tag^tag)&^recv.Mask == 0 && (recv.Peer == op.AnyPeer || recv.Peer == from)
+}
+
+// slot returns the link that points, or would point, to a lane.
+func (p *posted) slot(tag uint64, from op.Peer) **lane {
+	const golden = 0x9e3779b97f4a7c15
+	hash := (tag + uint64(from)*golden) * golden
+	hash = (hash ^ hash>>32) * golden
+	link := &p.buckets[int(hash>>33)&(len(p.buckets)-1)]
+	for *link != nil && ((*link).tag != tag || (*link).from != from) {
+		link = &(*link).next
+	}
+	return link
+}
+
+func (p *posted) grow() {
+	old := p.buckets
+	p.buckets = make([]*lane, max(2*len(old), 4))
+	for _, l := range old {
+		for l != nil {
+			next := l.next
+			l.next, *p.slot(l.tag, l.from) = nil, l
+			l = next
+		}
+	}
+}
+
+// queueFor returns where recv belongs.
+func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
+	if recv.Mask != 0 {
+		return &p.masked
+	}
+	if recv.Peer != op.AnyPeer {
+		p.directed++
+	}
+	if p.lanes == len(p.buckets) {
+		p.grow()
+	}
+	link := p.slot(recv.Tag, recv.Peer)
+	if *link == nil {
+		l := p.spare
+		if l == nil {
+			l = new(lane)
+		}
+		p.spare = l.next
+		l.tag, l.from, l.next, *link = recv.Tag, recv.Peer, nil, l
+		p.lanes++
+	}
+	return &(*link).recvs
+}
+
+// add takes the newest receive.
+func (p *posted) add(recv *xfer.Op) { p.queueFor(recv).Push(recv) }
+
+// restore puts an older receive back in its place.
+func (p *posted) restore(recv *xfer.Op) {
+	q := p.queueFor(recv)
+	q.Insert(recv, q.Find(func(o *xfer.Op) bool { return o.Position > recv.Position }))
+}
+
+func (p *posted) remove(recv *xfer.Op) {
+	q := recv.Queue()
+	q.Remove(recv)
+	if recv.Mask != 0 {
+		return
+	}
+	if recv.Peer != op.AnyPeer {
+		p.directed--
+	}
+	if q.Len() == 0 {
+		link := p.slot(recv.Tag, recv.Peer)
+		l := *link
+		*link, l.next, p.spare = l.next, p.spare, l
+		p.lanes--
+	}
+}
+
+// match returns the earliest receive that accepts a message, or nil.
+func (p *posted) match(tag uint64, from op.Peer) *xfer.Op {
+	var best *xfer.Op
+	if p.lanes > 0 {
+		if l := *p.slot(tag, op.AnyPeer); l != nil {
+			best = l.recvs.Head()
+		}
+	}
+	if p.directed > 0 {
+		if l := *p.slot(tag, from); l != nil && (best == nil || l.recvs.Head().Position < best.Position) {
+			best = l.recvs.Head()
+		}
+	}
+	for o := p.masked.Head(); o != nil && (best == nil || o.Position < best.Position); o = o.Next() {
+		if accepts(o, tag, from) {
+			return o
+		}
+	}
+	return best
+}
+
+// appendAll adds every receive to all, in no order.
+func (p *posted) appendAll(all []*xfer.Op, wanted func(*xfer.Op) bool) []*xfer.Op {
+	collect := func(o *xfer.Op) bool {
+		if wanted(o) {
+			all = append(all, o)
+		}
+		return false
+	}
+	p.masked.Find(collect)
+	for _, l := range p.buckets {
+		for ; l != nil; l = l.next {
+			l.recvs.Find(collect)
+		}
+	}
+	return all
+}

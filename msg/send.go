@@ -1,0 +1,71 @@
+package msg
+
+import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// announceFrom is the least size at which a tagged message that lacks credit is
+// announced instead of holding up those behind it.
+const announceFrom = 32 << 10
+
+var errNoTags = fmt.Errorf("%w: this peer takes no tagged messages", op.ErrUnsupported)
+
+func (c *channel) Start(o *xfer.Op) bool {
+	h := wire.Header{Op: wire.Msg, Payload: o.Len, Tag: o.Tag, Data: o.Data}
+	if o.HasData {
+		h.Flags |= wire.FlagData
+	}
+	if o.Acked {
+		h.Flags |= wire.FlagAck
+	}
+	switch {
+	case o.Frame == wire.Body:
+		h.Op, h.Code = wire.Body, o.Code
+		c.link.Emit(&h, o)
+		return true
+	case o.Tagged && c.link.Features&wire.FeatureTagged == 0:
+		c.link.Pool.Finish(o, xfer.NotSent(errNoTags))
+		return true
+	case o.Tagged:
+		h.Op = wire.Tag
+	case c.link.Fenced():
+		return false
+	}
+	if c.theirWindow > 0 {
+		cost := o.Len + overhead
+		if cost > c.theirWindow/2 || (cost > c.credit && o.Tagged && o.Len >= announceFrom) {
+			return c.announce(&h, o)
+		}
+		if !c.spend(cost) {
+			return false
+		}
+	}
+	c.link.Emit(&h, o)
+	return true
+}
+
+func (c *channel) spend(cost int) bool {
+	if cost <= c.credit {
+		c.credit -= cost
+		c.stalled = false
+		return true
+	}
+	if !c.stalled {
+		c.stalled = true
+		c.link.Ledger.Count(xfer.CreditStall)
+	}
+	return false
+}
+
+func (c *channel) earn(credit uint64) error {
+	if spent := c.theirWindow - c.credit; credit > uint64(spent) {
+		return violation("%d bytes of credit returned, but %d spent", credit, spent)
+	}
+	c.credit += int(credit)
+	c.link.Wake()
+	return nil
+}
