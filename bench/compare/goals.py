@@ -1,0 +1,49 @@
+"""What is compared, and the leads that ringfab is meant to keep."""
+from typing import NamedTuple
+
+from runners import Row
+
+KIB, MIB = 1 << 10, 1 << 20
+
+ROWS = [
+    Row("send-lat", 64, 1, 20_000, 20_000, "tag_lat", 1.03),
+    Row("read-lat", 4 * KIB, 1, 15_000, 15_000, "ucp_get", 1.0),
+    Row("send-bw", 64, 128, 50_000, 6_000_000, "tag_bw", 75),
+    Row("send-bw", 4 * KIB, 128, 40_000, 300_000, "tag_bw", 6),
+    Row("write-bw", 4 * KIB, 128, 40_000, 300_000, "ucp_put_bw", 6),
+    Row("read-bw", 4 * KIB, 128, 40_000, 300_000, "ucp_get", 5),
+    Row("send-bw", 64 * KIB, 64, 15_000, 20_000, "tag_bw", 1.5),
+    Row("write-bw", MIB, 16, 1_500, 1_500, "ucp_put_bw", 1.1),
+    Row("read-bw", MIB, 16, 1_500, 1_500, "ucp_get", 1.1),
+]
+
+# Over veth the goal is only to be behind by no more than the noise.
+VETH_TARGET = 0.9
+MAX_IDLE_BYTES = 4 * KIB
+# A run allocates a little as it starts and ends.
+MAX_ALLOCS_PER_OP = 0.01
+
+
+class Ratio(NamedTuple):
+    """ringbench against itself: how many times better `subject` is than `reference`."""
+    name: str
+    key: str
+    common: str
+    subject: str
+    reference: str
+    target: float
+
+
+RATIOS = [
+    Ratio("rpc, 64 goroutines, to net", "msgs_per_s", "rpc --window 64", "", "--engine net", 3),
+    Ratio("rpc, 1 goroutine, to net", "p50_us", "rpc --window 1", "", "--engine net", 2),
+    Ratio("rpc, 1 goroutine, sleeping, to net", "p50_us", "rpc --window 1", "--wait sleep", "--engine net", 1),
+    Ratio("rpc, 64 goroutines, sleeping, to net", "msgs_per_s", "rpc --window 64", "--wait sleep", "--engine net", 1),
+    Ratio("delivered to local, 4 KiB", "msgs_per_s", "send-bw --size 4k", "--level delivered", "", 0.5),
+    Ratio("tagged to plain, 64 B", "msgs_per_s", "--size 64", "tag-bw", "send-bw", 0.8),
+    Ratio("tagged to plain, 4 KiB", "msgs_per_s", "--size 4k", "tag-bw", "send-bw", 0.8),
+    Ratio("connectionless to plain, 64 B", "msgs_per_s", "send-bw --size 64", "--endpoint rdm", "", 0.8),
+    Ratio("connectionless to plain, 4 KiB", "msgs_per_s", "send-bw --size 4k", "--endpoint rdm", "", 0.8),
+    Ratio("beside 10,000 idle to alone", "p50_us", "send-lat", "--idle 10000", "", 1 / 1.1),
+    Ratio("10,000 busy to 1,000 busy, 64 B", "msgs_per_s", "send-bw --size 64 --window 8", "--conns 10000", "--conns 1000", 0.5),
+]
