@@ -1,0 +1,192 @@
+// Package load does each test's work over the fabric.
+//
+// Client and server are the same event loop. A phase ends in band: on each link
+// the client sends a fence with its count of transfers, and the server answers
+// with its own once it has seen them all.
+package load
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+// Role says which side of a run this is.
+type Role bool
+
+// The roles.
+const (
+	Client Role = true
+	Server Role = false
+)
+
+// Replies of the rpc test are tagged with their caller's slot, below these.
+const (
+	dataTag = 1<<32 + iota
+	signalTag
+)
+
+// Side is one process's part in a run. It belongs to one goroutine.
+type Side struct {
+	plan  plan.Plan
+	role  Role
+	cq    *fabric.CQ
+	links []link
+	memory
+	slots []slot // only in a verified run
+
+	spins        bool
+	seesArrivals bool
+	level        op.Level
+
+	quota       int64 // transfers that this phase may still start
+	completed   int64 // transfers that the meter has not been told of
+	unfinished  int   // links
+	signalsOut  int
+	deferred    []ticket // posts that found no room
+	completions [128]op.Completion
+
+	// The general forms of the posts, filled in once.
+	segment [1][]byte
+	remotes [1]mr.Remote
+	send    msg.Send
+	recv    msg.Recv
+	write   rma.Write
+}
+
+// New prepares a side's queue and memory. The caller closes the domain, and
+// then calls [Side.Free], also if New fails.
+func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
+	verb := p.Test.Verb
+	s := &Side{
+		plan: p, role: role, level: op.Local,
+		// Both sides of rpc block, as a program of goroutines would.
+		spins:        p.Wait == plan.Spin && verb != plan.Call,
+		seesArrivals: verb == plan.Send || verb == plan.Tag || p.Test.PingPongs() || (verb == plan.Call && role == Server),
+	}
+	if p.Level == plan.Delivered {
+		s.level = op.Delivered
+	}
+	s.send = msg.Send{Bufs: s.segment[:], Level: s.level, Tag: dataTag, Tagged: verb != plan.Send}
+	s.recv = msg.Recv{Bufs: s.segment[:], Tag: dataTag, Tagged: true}
+	s.write = rma.Write{Bufs: s.segment[:], Remotes: s.remotes[:], Level: s.level, HasData: p.Test.PingPongs()}
+	var err error
+	if s.cq, err = domain.NewCQ(fabric.CQConfig{Size: max(4096, 2*p.Conns*s.depth())}); err != nil {
+		return s, err
+	}
+	if err := s.allocate(domain, p); err != nil {
+		return s, err
+	}
+	if p.Verify {
+		s.prepareVerification()
+	}
+	return s, nil
+}
+
+// depth is the most that a link has posted in one direction.
+func (s *Side) depth() int {
+	const signals = 2
+	return s.plan.Window + signals
+}
+
+// Queues returns the queues that this side's endpoints must have.
+func (s *Side) Queues() fabric.Queues {
+	const withinDefaults = 1024
+	if s.depth() <= withinDefaults {
+		return fabric.Queues{CQ: s.cq}
+	}
+	return fabric.Queues{CQ: s.cq, SendDepth: s.depth(), RecvDepth: s.depth()}
+}
+
+// Attach gives the side its connections and the peer's memory, and posts the first receives.
+func (s *Side) Attach(paths []Path, peer mr.Remote) error {
+	if peer.Len != s.Remote().Len {
+		return fmt.Errorf("the peer offers %d bytes of memory, want %d", peer.Len, s.Remote().Len)
+	}
+	s.peer, s.links = peer, make([]link, len(paths))
+	receives := 0
+	if s.seesArrivals && s.plan.Test.Verb != plan.Write && (s.role == Server || s.plan.Both) {
+		receives = s.plan.Window
+	}
+	for i, path := range paths {
+		s.links[i].Path = path
+		err := s.post(newTicket(signalIn, i, 0))
+		for slot := 0; slot < receives && err == nil; slot++ {
+			err = s.post(newTicket(receive, i, slot))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// post makes the post that a ticket stands for, now or once there is room.
+func (s *Side) post(t ticket) error {
+	var err error
+	switch l := &s.links[t.link()]; t.purpose() {
+	case transfer:
+		if s.slots != nil {
+			err = s.postVerified(l, t)
+		} else {
+			err = s.postTransfer(l, t)
+		}
+	case receive:
+		err = s.postReceive(l, t)
+	case readBack:
+		err = l.postRead(s.source(t), s.remote(t), uint64(t))
+	case signalOut:
+		err = s.postSignal(l, t)
+	case signalIn:
+		err = l.postRecvMsg(&msg.Recv{ID: uint64(t), From: l.Peer, Tag: signalTag, Tagged: true})
+	}
+	if err == nil || !errors.Is(err, op.ErrQueueFull) {
+		return err
+	}
+	if len(s.deferred) >= 2*len(s.links)*s.depth() {
+		return errors.New("the peer has more in flight than its window")
+	}
+	s.deferred = append(s.deferred, t)
+	return nil
+}
+
+func (s *Side) postTransfer(l *link, t ticket) error {
+	switch s.plan.Test.Verb {
+	case plan.Send:
+		if s.level == op.Local {
+			return l.postSend(s.source(t), uint64(t))
+		}
+	case plan.Write:
+		// A write's completion at the target has no id, so its data names the link.
+		s.segment[0], s.remotes[0], s.write.ID, s.write.Data = s.source(t), s.remote(t), uint64(t), uint64(t.link())
+		return l.postWriteMsg(&s.write)
+	case plan.Read:
+		return l.postRead(s.source(t), s.remote(t), uint64(t))
+	case plan.Atomic:
+		return l.postAtomic(&rma.Atomic{Op: rma.Add, Remote: s.remote(t), Operand: 1, ID: uint64(t)})
+	case plan.Call:
+		s.send.Tag = uint64(t.slot())
+	case plan.Tag:
+	}
+	s.segment[0], s.send.ID = s.source(t), uint64(t)
+	return l.postSendMsg(&s.send)
+}
+
+func (s *Side) postReceive(l *link, t ticket) (err error) {
+	if s.plan.Test.Verb == plan.Tag {
+		s.segment[0], s.recv.ID = s.target(t), uint64(t)
+		err = l.postRecvMsg(&s.recv)
+	} else {
+		err = l.postRecv(s.target(t), uint64(t))
+	}
+	if s.slots != nil && err == nil {
+		s.expectNext(l, t)
+	}
+	return err
+}

@@ -1,0 +1,178 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ringfab/ringfab/bench/internal/load"
+	"github.com/ringfab/ringfab/bench/internal/meter"
+	"github.com/ringfab/ringfab/bench/internal/netload"
+	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+)
+
+// parallelDials keeps a crowd of connections within the server's listen queue.
+const parallelDials = 64
+
+// client is the client's end of one run.
+type client struct {
+	plan    plan.Plan
+	domain  *fabric.Domain
+	control *control
+	welcome message
+
+	drive   func(context.Context, *meter.Phase) error
+	release func() // runs after the domain has closed
+
+	bytesPerIdleConn float64
+}
+
+func (c *client) close() {
+	if c.control != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), grace)
+		defer cancel()
+		_ = c.control.Shutdown(ctx) // only tells the server that nothing went wrong
+	}
+	_ = c.domain.Close() // the results are already in
+	if c.release != nil {
+		c.release()
+	}
+}
+
+func (c *client) connect(ctx context.Context, address string, serverCPU *int) (err error) {
+	greeting := hello{Version: protocolVersion, Plan: &c.plan, ServerCPU: serverCPU}
+	if c.plan.Engine == plan.Net {
+		if err := c.greet(ctx, address, greeting); err != nil {
+			return err
+		}
+		return c.connectNet(ctx)
+	}
+	side, err := load.New(c.domain, c.plan, load.Client)
+	c.drive, c.release = side.Drive, side.Free
+	if err != nil {
+		return err
+	}
+	greeting.Memory = side.Remote()
+	if err := c.greet(ctx, address, greeting); err != nil {
+		return err
+	}
+	paths := make([]load.Path, c.plan.Conns)
+	err = inParallel(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+		if c.plan.Endpoint == plan.Connectionless {
+			paths[i], err = c.joinConnectionless(ctx, side.Queues(), i)
+		} else {
+			paths[i].Endpoint, err = c.join(ctx, side.Queues(), i)
+		}
+		return err
+	})
+	if err == nil && c.plan.Idle > 0 {
+		err = c.joinIdle(ctx, side.Queues())
+	}
+	if err != nil {
+		return err
+	}
+	return side.Attach(paths, c.welcome.Memory)
+}
+
+func (c *client) greet(ctx context.Context, address string, greeting hello) (err error) {
+	c.control, err = openControl(c.domain, func(config fabric.EndpointConfig) (*fabric.Endpoint, error) {
+		return c.dial(ctx, address, config, greeting)
+	})
+	if err != nil {
+		return fmt.Errorf("server %q: %w", address, err)
+	}
+	c.welcome, err = c.control.expect(ctx, kindWelcome)
+	return err
+}
+
+func (c *client) dial(ctx context.Context, address string, config fabric.EndpointConfig, greeting hello) (_ *fabric.Endpoint, err error) {
+	if config.Data, err = json.Marshal(greeting); err != nil {
+		return nil, err
+	}
+	endpoint, err := c.domain.Dial(ctx, address, config)
+	if rejected, ok := errors.AsType[*cm.RejectedError](err); ok {
+		return nil, fmt.Errorf("refused the run: %s", rejected.Data)
+	}
+	if errors.Is(err, op.ErrNoListener) {
+		return nil, fmt.Errorf("%w (connection refused); start ringbench serve there", op.ErrNoListener)
+	}
+	return endpoint, err
+}
+
+func (c *client) join(ctx context.Context, queues fabric.Queues, index int) (*fabric.Endpoint, error) {
+	greeting := hello{Version: protocolVersion, Token: c.welcome.Token, Index: index}
+	return c.dial(ctx, c.control.PeerAddr().String(), fabric.EndpointConfig{Queues: queues}, greeting)
+}
+
+func (c *client) joinIdle(ctx context.Context, queues fabric.Queues) error {
+	before := meter.LiveMemory()
+	err := inParallel(ctx, c.plan.Idle, func(ctx context.Context, i int) error {
+		_, err := c.join(ctx, queues, c.plan.Conns+i)
+		return err
+	})
+	c.bytesPerIdleConn = float64(meter.LiveMemory()-before) / float64(c.plan.Idle)
+	return err
+}
+
+// joinConnectionless sends the token, by which the server learns its peer.
+func (c *client) joinConnectionless(ctx context.Context, queues fabric.Queues, index int) (path load.Path, err error) {
+	server, err := c.serverPort(index)
+	if err != nil {
+		return path, err
+	}
+	if path.RDM, err = c.domain.OpenRDM(anyPortBeside(c.control), fabric.RDMConfig{Queues: queues}); err != nil {
+		return path, err
+	}
+	if path.Peer, err = path.RDM.Insert(server); err != nil {
+		return path, err
+	}
+	return path, path.RDM.SendMsg(ctx, path.Peer, msg.Send{Tag: c.welcome.Token, Tagged: true, Level: op.Delivered})
+}
+
+func (c *client) connectNet(ctx context.Context) error {
+	server, err := c.serverPort(0)
+	if err != nil {
+		return err
+	}
+	baseline, err := netload.Dial(ctx, server.String(), c.plan, c.welcome.Token)
+	if err != nil {
+		return err
+	}
+	c.drive, c.release = baseline.Drive, baseline.Close
+	return nil
+}
+
+func (c *client) serverPort(index int) (netip.AddrPort, error) {
+	if index >= len(c.welcome.Ports) {
+		return netip.AddrPort{}, fmt.Errorf("the server opened only %d ports", len(c.welcome.Ports))
+	}
+	return netip.AddrPortFrom(c.control.PeerAddr().Addr(), c.welcome.Ports[index]), nil
+}
+
+// anyPortBeside returns a listening address that the control connection's peer can reach.
+func anyPortBeside(c *control) string { return netip.AddrPortFrom(c.LocalAddr().Addr(), 0).String() }
+
+func inParallel(ctx context.Context, n int, connect func(context.Context, int) error) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelDials)
+	for i := 0; i < n && groupCtx.Err() == nil; i++ {
+		group.Go(func() error {
+			if err := connect(groupCtx, i); err != nil {
+				return fmt.Errorf("connection %d of %d: %w", i+1, n, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,191 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/ringfab/ringfab/bench/internal/host"
+	"github.com/ringfab/ringfab/bench/internal/load"
+	"github.com/ringfab/ringfab/bench/internal/meter"
+	"github.com/ringfab/ringfab/bench/internal/netload"
+	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+)
+
+// served is the server's end of one run.
+type served struct {
+	greeting hello
+	plan     plan.Plan
+	domain   *fabric.Domain
+	control  *control
+
+	respond func(context.Context) error
+	release func() // runs after the domain has closed
+}
+
+func (s *Server) serveRun(ctx context.Context, request *fabric.Request, greeting hello) {
+	run := &served{greeting: greeting, plan: greeting.Plan.WithDefaults(), release: func() {}}
+	unreserve, err := s.budget.reserve(ctx, run.plan)
+	if err != nil {
+		s.reject(request, err)
+		return
+	}
+	defer unreserve()
+	engine := run.plan.Engine
+	if engine == plan.AnyEngine || engine == plan.Net {
+		engine = s.config.Engine
+	}
+	if greeting.ServerCPU != nil {
+		err = host.PinGoroutine(*greeting.ServerCPU)
+	}
+	if err == nil {
+		run.domain, err = OpenDomain(engine, run.plan.Wait)
+	}
+	if err != nil {
+		s.reject(request, err)
+		return
+	}
+	log := s.config.Log.With("client", request.PeerAddr(), "run", run.plan.String(), "engine", engineOf(run.domain, run.plan))
+	run.control, err = openControl(run.domain, func(config fabric.EndpointConfig) (*fabric.Endpoint, error) {
+		return request.Accept(ctx, run.domain, config)
+	})
+	if err == nil {
+		err = run.serve(ctx, s)
+	}
+	err = errors.Join(err, run.domain.Close())
+	run.release()
+	if err != nil {
+		log.Warn("failed", "reason", err)
+	} else {
+		log.Info("served")
+	}
+}
+
+// serve runs phases until the client leaves, and tells it of any failure.
+func (r *served) serve(serverCtx context.Context, s *Server) error {
+	ctx, cancel := context.WithCancelCause(serverCtx)
+	defer cancel(nil)
+	connected := r.control.Context()
+	defer context.AfterFunc(connected, func() { cancel(context.Cause(connected)) })()
+
+	err := r.connect(ctx, s)
+	for err == nil {
+		err = r.runPhase(ctx)
+	}
+	if err = causeOf(ctx, err); errors.Is(err, op.ErrShutdown) {
+		return nil
+	}
+	farewell, done := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer done()
+	if serverCtx.Err() != nil {
+		err = errors.New("it was told to stop")
+	}
+	_ = r.control.send(farewell, message{Kind: kindFailure, Error: err.Error()}) // the client may be gone
+	return err
+}
+
+func (r *served) runPhase(ctx context.Context) error {
+	if _, err := r.control.expect(ctx, kindBegin); err != nil {
+		return err
+	}
+	before := meter.CurrentUsage(r.domain.Stats().Syscalls)
+	if err := r.control.send(ctx, message{Kind: kindReady}); err != nil {
+		return err
+	}
+	if err := r.respond(ctx); err != nil {
+		return err
+	}
+	spent := meter.CurrentUsage(r.domain.Stats().Syscalls).Since(before)
+	return r.control.send(ctx, message{Kind: kindReport, Usage: spent})
+}
+
+func (r *served) connect(ctx context.Context, s *Server) error {
+	token, joiners, stop := s.expectJoiners()
+	defer stop()
+	welcome := message{Kind: kindWelcome, Token: token, Engine: engineOf(r.domain, r.plan)}
+	if r.plan.Engine == plan.Net {
+		return r.connectNet(ctx, welcome)
+	}
+	side, err := load.New(r.domain, r.plan, load.Server)
+	r.respond, r.release = side.Respond, side.Free
+	if err != nil {
+		return err
+	}
+	welcome.Memory = side.Remote()
+	paths := make([]load.Path, r.plan.Conns+r.plan.Idle)
+	var connectionless []load.Path
+	if r.plan.Endpoint == plan.Connectionless {
+		connectionless = paths[:r.plan.Conns]
+	}
+	for i := range connectionless {
+		if paths[i].RDM, err = r.domain.OpenRDM(anyPortBeside(r.control), fabric.RDMConfig{Queues: side.Queues()}); err != nil {
+			return err
+		}
+		welcome.Ports = append(welcome.Ports, paths[i].RDM.Addr().Port())
+	}
+	if err := r.control.send(ctx, welcome); err != nil {
+		return err
+	}
+	for i := range connectionless {
+		if paths[i].Peer, err = awaitPeer(ctx, paths[i].RDM, token); err != nil {
+			return err
+		}
+	}
+	for range len(paths) - len(connectionless) {
+		if err := r.acceptJoiner(ctx, joiners, side.Queues(), paths); err != nil {
+			return err
+		}
+	}
+	return side.Attach(paths[:r.plan.Conns], r.greeting.Memory)
+}
+
+func awaitPeer(ctx context.Context, rdm *fabric.RDM, token uint64) (op.Peer, error) {
+	ctx, cancel := withPatience(ctx)
+	defer cancel()
+	first, err := rdm.RecvMsg(ctx, msg.Recv{Tag: token, Tagged: true})
+	return first.Peer, causeOf(ctx, err)
+}
+
+func (r *served) acceptJoiner(ctx context.Context, joiners <-chan joiner, queues fabric.Queues, paths []load.Path) (err error) {
+	ctx, cancel := withPatience(ctx)
+	defer cancel()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case j := <-joiners:
+		if j.index < 0 || j.index >= len(paths) || paths[j.index] != (load.Path{}) {
+			err := fmt.Errorf("connection %d is not awaited", j.index)
+			return errors.Join(err, j.request.Reject([]byte(err.Error())))
+		}
+		paths[j.index].Endpoint, err = j.request.Accept(ctx, r.domain, fabric.EndpointConfig{Queues: queues})
+		return err
+	}
+}
+
+func (r *served) connectNet(ctx context.Context, welcome message) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", anyPortBeside(r.control))
+	if err != nil {
+		return err
+	}
+	address, err := netip.ParseAddrPort(listener.Addr().String())
+	if err == nil {
+		welcome.Ports = []uint16{address.Port()}
+		err = r.control.send(ctx, welcome)
+	}
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	ctx, cancel := withPatience(ctx)
+	defer cancel()
+	baseline, err := netload.Accept(ctx, listener, r.plan, welcome.Token)
+	if err != nil {
+		return causeOf(ctx, err)
+	}
+	r.respond, r.release = baseline.Respond, baseline.Close
+	return nil
+}

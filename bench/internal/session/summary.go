@@ -1,0 +1,53 @@
+package session
+
+import (
+	"math"
+	"time"
+
+	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/bench/internal/result"
+)
+
+func (c *client) summarize(o outcome, partial bool) *result.Result {
+	p := c.plan
+	r := &result.Result{
+		Format: result.Format, Test: p.Test.Name, Size: p.Size,
+		Engine: engineOf(c.domain, p), ServerEngine: c.welcome.Engine, Wait: plan.Sleep,
+		Window: int64(p.Window), Conns: int64(p.Conns), Idle: int64(p.Idle),
+		Both: p.Both, Pin: p.Pin, Verify: p.Verify, Partial: partial,
+		Ops: o.phase.Done(), Seconds: *rounded(o.elapsed.Seconds(), 9),
+	}
+	perOp := func(total float64) *float64 { return rounded(total/float64(max(1, r.Ops)), 6) }
+	r.AllocsPerOp, r.ServerAllocsPerOp = perOp(float64(o.client.Allocs)), perOp(float64(o.server.Allocs))
+	r.CPUUSPerOp, r.ServerCPUUSPerOp = perOp(*microseconds(o.client.CPU)), perOp(*microseconds(o.server.CPU))
+	if p.Engine != plan.Net {
+		r.Endpoint, r.Wait = p.Endpoint, p.Wait
+		r.SyscallsPerOp, r.ServerSyscallsPerOp = perOp(float64(o.client.Syscalls)), perOp(float64(o.server.Syscalls))
+		if p.Test.HasLevel() {
+			r.Level = p.Level
+		}
+	}
+	if p.Idle > 0 {
+		r.BytesPerIdleConn = rounded(c.bytesPerIdleConn, 0)
+	}
+	if p.Test.Streams || p.Test.Verb == plan.Call {
+		rate := float64(r.Ops) / max(o.elapsed, 1).Seconds()
+		r.MsgsPerS, r.BytesPerS = rounded(rate, 3), rounded(rate*float64(p.Size), 0)
+	}
+	if l, ok := o.phase.Latencies(); ok {
+		r.RoundTrip = result.Whole
+		if p.Test.PingPongs() {
+			r.RoundTrip = result.Half
+		}
+		r.MinUS, r.MeanUS, r.MaxUS = microseconds(l.Min), microseconds(l.Mean), microseconds(l.Max)
+		r.P50US, r.P99US, r.P999US = microseconds(l.P50), microseconds(l.P99), microseconds(l.P999)
+	}
+	return r
+}
+
+func microseconds(d time.Duration) *float64 { return new(float64(d) / float64(time.Microsecond)) }
+
+func rounded(figure float64, decimals int) *float64 {
+	scale := math.Pow10(decimals)
+	return new(math.Round(figure*scale) / scale)
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ringfab/ringfab/bench/internal/host"
+	"github.com/ringfab/ringfab/bench/internal/plan"
+)
+
+// localServer is this program again, serving on loopback. It exits when its
+// standard input closes, so it does not outlive a client that is killed.
+type localServer struct {
+	address string
+	process *exec.Cmd
+	release context.CancelFunc
+	stderr  bytes.Buffer
+}
+
+func startLocalServer(ctx context.Context, engine string, cpu *int, profilePath string) (*localServer, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this program, to start a server: %w", err)
+	}
+	if engine == plan.Net || engine == "" {
+		engine = plan.AnyEngine
+	}
+	args := []string{"serve", "--" + childFlag, "--listen", "127.0.0.1:0", "--engine", engine, "--cpuprofile", profilePath}
+	if cpu != nil {
+		args = append(args, "--cpu", strconv.Itoa(*cpu))
+	}
+	// The server outlasts an interruption, to confirm the partial result.
+	ctx, release := context.WithCancel(context.WithoutCancel(ctx))
+	s := &localServer{process: exec.CommandContext(ctx, self, args...), release: release}
+	s.process.Stderr, s.process.SysProcAttr, s.process.WaitDelay = &s.stderr, host.OwnProcessGroup(), 5*time.Second
+	if err := s.start(); err != nil {
+		release()
+		return nil, fmt.Errorf("start the local server: %w", err)
+	}
+	if s.address == "" {
+		return nil, s.stop(nil)
+	}
+	return s, nil
+}
+
+func (s *localServer) start() error {
+	stdin, err := s.process.StdinPipe()
+	if err != nil {
+		return err
+	}
+	s.process.Cancel = stdin.Close
+	stdout, err := s.process.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := s.process.Start(); err != nil {
+		return err
+	}
+	if lines := bufio.NewScanner(stdout); lines.Scan() {
+		s.address = lines.Text()
+	}
+	return nil
+}
+
+// stop ends the server, and adds any failure of its own to the client's.
+func (s *localServer) stop(clientErr error) error {
+	s.release()
+	_ = s.process.Wait() // reports the cancellation; the state says the rest
+	if s.process.ProcessState.Success() && s.address != "" {
+		return clientErr
+	}
+	reason := strings.TrimPrefix(strings.TrimSpace(s.stderr.String()), "ringbench: ")
+	if reason == "" {
+		reason = s.process.ProcessState.String()
+	}
+	if clientErr != nil {
+		return fmt.Errorf("%w; local server: %s", clientErr, reason)
+	}
+	return fmt.Errorf("local server: %s", reason)
+}
