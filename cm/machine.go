@@ -68,7 +68,6 @@ func (m *machine) become(to state) {
 }
 
 func (m *machine) Refusal() error { return m.err }
-func (m *machine) Draining() bool { return m.state == draining }
 
 func (m *machine) Dial(data []byte) {
 	m.become(dialing)

@@ -1,7 +1,6 @@
 package fabric
 
 import (
-	"context"
 	"net/netip"
 
 	"github.com/ringfab/ringfab/internal/netif"
@@ -35,10 +34,4 @@ func routeTo(peer, source netip.AddrPort) (Route, error) {
 		return Route{}, err
 	}
 	return newRoute(outgoing, source.Port()), nil
-}
-
-// resolve returns at least one address for "host:port". An empty host gives
-// 0.0.0.0 and then ::.
-func resolve(ctx context.Context, addr string) ([]netip.AddrPort, error) {
-	return netif.Resolve(ctx, addr)
 }

@@ -28,9 +28,11 @@ func (q *queue) Find(wanted func(*xfer.Op) bool) *xfer.Op {
 	return nil
 }
 
-func (q *queue) Fail(from op.Peer, cause error) {
-	for _, recv := range q.pending(func(o *xfer.Op) bool { return from == op.AnyPeer || o.Peer == from }) {
-		q.Cancel(recv, cause)
+func (q *queue) Fail(wanted func(*xfer.Op) bool, cause error) {
+	for _, recv := range q.pending(wanted) {
+		if !recv.Done { // an earlier cancel may have passed its message on to this one
+			q.Cancel(recv, cause)
+		}
 	}
 }
 

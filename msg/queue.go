@@ -181,9 +181,7 @@ func (q *queue) uncharge(m *message) {
 	m.from.heldBytes -= m.charge
 	q.heldBytes -= m.charge
 	m.body, m.charge = nil, 0
-	if m.from.heldBytes <= m.from.ourWindow/2 {
-		m.from.link.Out.Resume()
-	}
+	m.from.link.Out.Resume()
 	q.full.Resume()
 }
 

@@ -55,6 +55,8 @@ type Sockets interface {
 	File(s *Socket) (*os.File, error)
 	// Adopt takes an accepted or a detached descriptor.
 	Adopt(fd int) *Socket
+	// Discard closes such a descriptor instead. It works after Close too.
+	Discard(fd int)
 	// Detach gives up a socket, and returns its descriptor for another Adopt.
 	Detach(s *Socket) (fd int)
 	Tune(s *Socket, t Tuning) error

@@ -203,6 +203,8 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 // CloseWrite has no error of its own: the next receive reports a broken connection.
 func (kernelSockets) CloseWrite(s *Socket) { _ = unix.Shutdown(s.FD, unix.SHUT_WR) }
 
+func (kernelSockets) Discard(fd int) { closeSocket(&Socket{FD: fd}) }
+
 // closeSocket shuts down first. That ends the requests that the kernel still
 // has for the socket, and frees the port even while a forked child has a copy.
 // Nothing useful can be done about an error here.

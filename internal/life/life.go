@@ -50,8 +50,6 @@ type Machine interface {
 	// Ended takes why the socket closed, and returns why the connection ended.
 	Ended(cause error, midFrame bool) error
 
-	// Draining reports whether Progressed matters.
-	Draining() bool
 	// Refusal returns why no more operations may be posted, or nil.
 	Refusal() error
 }

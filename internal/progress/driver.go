@@ -47,7 +47,8 @@ type Driver struct {
 	evicted bool    // it must give way to the keeper
 	woken   int     // waiters that are runnable but not yet running
 	parked  int     // urgent waiters that depend on someone else driving
-	spare   []*waiter
+
+	waiters, spare []*waiter
 
 	keeper
 }
@@ -144,7 +145,9 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 func (d *Driver) newWaiter(urgent bool) *waiter {
 	last := len(d.spare) - 1
 	if last < 0 {
-		return &waiter{driver: d, bell: make(chan struct{}, 1), urgent: urgent}
+		w := &waiter{driver: d, bell: make(chan struct{}, 1), urgent: urgent}
+		d.waiters = append(d.waiters, w)
+		return w
 	}
 	w := d.spare[last]
 	d.spare, w.urgent = d.spare[:last], urgent

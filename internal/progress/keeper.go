@@ -32,10 +32,15 @@ func (d *Driver) nudge() {
 	}
 }
 
-// Stop ends all driving. It needs the lock, lets go of it meanwhile, and returns
-// when nobody uses the Work.
+// Stop ends all driving, and makes every waiter look again. It needs the lock,
+// lets go of it meanwhile, and returns when nobody uses the Work.
 func (d *Driver) Stop() {
 	d.stopped = true
+	for _, w := range d.waiters {
+		if w.signal != nil {
+			w.signal.Raise()
+		}
+	}
 	d.rouse()
 	d.nudge()
 	d.mu.Unlock()

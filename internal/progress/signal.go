@@ -51,11 +51,12 @@ func (s *Signal) Watch(happened bool) <-chan struct{} {
 }
 
 func (s *Signal) add(w *waiter) {
-	w.raised = false
+	w.signal, w.raised = s, false
 	s.waiters = append(s.waiters, w)
 }
 
 func (s *Signal) remove(w *waiter) {
+	w.signal = nil
 	if !w.raised {
 		i := slices.Index(s.waiters, w)
 		s.waiters = slices.Delete(s.waiters, i, i+1)
@@ -65,6 +66,7 @@ func (s *Signal) remove(w *waiter) {
 // waiter is one goroutine inside Await, or the keeper.
 type waiter struct {
 	driver *Driver
+	signal *Signal // that it waits for
 	bell   chan struct{}
 	raised bool
 	parked bool

@@ -217,7 +217,7 @@ func (s *Stream) consumeControl(p []byte) int {
 		s.End(err)
 	} else if n > 0 {
 		s.phase = awaitingStart
-		s.handler.Control(&control)
+		s.handler.Handshake(&control)
 	}
 	return n
 }

@@ -28,7 +28,15 @@ func (s *Stream) watchDelivery() {
 		m.engine.ProbeEvery(s.socket, s.peerTimeout/checksPerTimeout)
 	}
 	if m.watched = append(m.watched, s); len(m.watched) == 1 {
-		m.options.After(sweepInterval, m.sweep)
+		m.cancelSweep = m.options.After(sweepInterval, m.sweep)
+	}
+}
+
+// Close stops the mux's timer, after its streams have ended.
+func (m *Mux) Close() {
+	m.Flush() // closes what was accepted too late
+	if m.cancelSweep != nil {
+		m.cancelSweep()
 	}
 }
 
@@ -49,7 +57,7 @@ func (m *Mux) sweep() {
 		return !health.Unacked
 	})
 	if len(m.watched) > 0 {
-		m.options.After(sweepInterval, m.sweep)
+		m.cancelSweep = m.options.After(sweepInterval, m.sweep)
 	}
 	for _, s := range dead {
 		s.End(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))

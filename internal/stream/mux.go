@@ -28,7 +28,7 @@ type Options struct {
 	Spinning     bool // somebody may spin, so hot streams pay
 	ZeroCopyFrom int  // 0 for never
 	// After calls f, with the domain's lock held, after a delay.
-	After func(delay time.Duration, f func())
+	After func(delay time.Duration, f func()) (cancel func())
 }
 
 // Mux serves the streams of one engine. It implements progress.Work.
@@ -52,6 +52,7 @@ type Mux struct {
 	newlyReadable     bool
 	latest            *Stream // to bring data
 	watched           []*Stream
+	cancelSweep       func()
 	passes            uint64
 
 	// One round's work, kept to spare allocations.
@@ -251,7 +252,7 @@ func (m *Mux) dispatch() {
 		if e.Socket.Owner != nil {
 			e.Socket.Owner.Handle(e)
 		} else if e.Kind == engine.Accepted && e.Err == nil {
-			m.engine.CloseSocket(m.engine.Adopt(e.FD))
+			m.engine.Discard(e.FD)
 		}
 	}
 	clear(m.events)

@@ -17,8 +17,8 @@ import (
 // Handler takes what a stream has before frames flow.
 type Handler interface {
 	Connected()
-	// Control takes the peer's handshake message, whose data is only lent.
-	Control(c *wire.Control)
+	// Handshake takes the peer's control message, whose data is only lent.
+	Handshake(c *wire.Control)
 	// Ended is the last call. The error is io.EOF if the peer closed.
 	Ended(cause error)
 }
@@ -55,7 +55,7 @@ type Stream struct {
 	probing     bool
 }
 
-// Dial starts a stream that reports Connected, then the peer's Control.
+// Dial starts a stream that reports Connected, then the peer's Handshake.
 func (m *Mux) Dial(peer, source netip.AddrPort, t engine.Tuning, h Handler) (*Stream, error) {
 	socket, err := m.engine.Dial(peer, source, t)
 	if err != nil {
@@ -64,7 +64,7 @@ func (m *Mux) Dial(peer, source netip.AddrPort, t engine.Tuning, h Handler) (*St
 	return m.newStream(socket, t, h), nil
 }
 
-// Greet starts a stream, on an accepted descriptor, that reports the peer's Control.
+// Greet starts a stream, on an accepted descriptor, that reports the peer's Handshake.
 func (m *Mux) Greet(fd int, h Handler) *Stream {
 	s := m.newStream(m.engine.Adopt(fd), engine.Tuning{}, h)
 	s.wantRead()

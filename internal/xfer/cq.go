@@ -32,10 +32,6 @@ func NewCQ(pool *Pool, size int) *CQ { return &CQ{pool: pool, size: size} }
 func (c *CQ) Len() int { return c.done.Len() }
 
 func (c *CQ) push(o *Op) {
-	if c.Closed {
-		c.drop(o)
-		return
-	}
 	c.done.Push(o)
 	c.Arrival.Raise()
 }
@@ -57,7 +53,7 @@ func (c *CQ) drop(o *Op) {
 // Admit reports whether there is room for an entry that l's peer causes. If not,
 // l resumes once there is.
 func (c *CQ) Admit(l *Link) bool {
-	if c.unsolicited < c.size || (l.HungUp && c.unsolicited < c.size+lastWords) {
+	if c.unsolicited < c.size || c.Closed || (l.HungUp && c.unsolicited < c.size+lastWords) {
 		return true
 	}
 	c.paused.Add(l)
@@ -68,7 +64,11 @@ func (c *CQ) Admit(l *Link) bool {
 func (c *CQ) Report(o *Op) {
 	o.unsolicited = true
 	c.unsolicited++
-	c.push(o)
+	if c.Closed {
+		c.drop(o)
+	} else {
+		c.push(o)
+	}
 }
 
 // Read moves entries to out and returns how many.
@@ -86,12 +86,9 @@ func (c *CQ) Read(out []op.Completion) int {
 	return n
 }
 
-// Close refuses further posts. If discard is set, it also drops the entries.
-func (c *CQ) Close(discard bool) {
+// Close refuses further posts, and further entries that peers cause.
+func (c *CQ) Close() {
 	c.Closed = true
-	for discard && c.done.Len() > 0 {
-		c.drop(c.done.Pop())
-	}
 	c.Arrival.Raise()
 	c.Space.Raise()
 	c.paused.Resume()

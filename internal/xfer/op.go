@@ -46,7 +46,7 @@ type state struct {
 	Trailer [wire.TrailerSize]byte
 
 	Tagged, Acked, Silent, Inject bool
-	Blocking, Done                bool
+	Blocking, Done, Uncounted     bool
 	unsolicited                   bool
 }
 
@@ -108,13 +108,14 @@ func (p *Pool) Finish(o *Op, err error) {
 		p.Put(o)
 		return
 	}
-	o.Err = err
-	o.Ledger.Record(o.Kind, o.Len, err)
+	o.Err, o.Done = err, true
+	if !o.Uncounted {
+		o.Ledger.Record(o.Kind, o.Len, err)
+	}
 	account.Pending--
 	account.Space.Raise()
 	switch {
 	case o.Blocking:
-		o.Done = true
 		o.Signal.Raise()
 	case o.Silent && err == nil:
 		account.CQ.release()

@@ -69,8 +69,8 @@ type RecvQueue interface {
 	// Find returns a pending receive, and Cancel finishes it.
 	Find(wanted func(*Op) bool) *Op
 	Cancel(o *Op, cause error)
-	// Fail finishes the receives directed to a peer, or all for AnyPeer.
-	Fail(from op.Peer, cause error)
+	// Fail cancels all the receives that are wanted.
+	Fail(wanted func(*Op) bool, cause error)
 	// Held measures the unmatched messages, and Discard drops them.
 	Held() (messages, bytes int)
 	Discard()

@@ -1,0 +1,67 @@
+package fabric
+
+import (
+	"context"
+
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Counter counts operations as they finish, silent ones included. It needs no Close.
+type Counter struct {
+	domain *Domain
+	counts xfer.Counter
+}
+
+// Counters bind counters to an endpoint's operations. Any may be nil, and one
+// counter may serve several kinds and several endpoints.
+type Counters struct {
+	_ struct{}
+
+	// The endpoint's own operations. A Local write that the peer refuses counts
+	// first as succeeded, and then as failed too.
+	Send, Recv, Write, Read, Atomic *Counter
+	// What peers do to this domain's regions through the endpoint. A write counts
+	// once its bytes are in place, and a read once its answer is queued.
+	RemoteWrite, RemoteRead, RemoteAtomic *Counter
+}
+
+// NewCounter returns a counter at zero.
+func (d *Domain) NewCounter() *Counter { return &Counter{domain: d} }
+
+// Value returns how many operations have succeeded, and how many have failed.
+func (c *Counter) Value() (succeeded, failed uint64) {
+	c.domain.driver.Lock()
+	defer c.domain.driver.Unlock()
+	return c.counts.Succeeded, c.counts.Failed
+}
+
+// Wait drives the domain until n operations in all have finished, well or not.
+// It fails if ctx ends or the domain closes first.
+func (c *Counter) Wait(ctx context.Context, n uint64) error {
+	d := c.domain
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	reached := func() bool { return c.counts.Succeeded+c.counts.Failed >= n }
+	err := d.driver.Await(ctx, &c.counts.Changed, true, func() bool { return reached() || d.closed })
+	if err == nil && !reached() {
+		return errDomainClosed
+	}
+	return err
+}
+
+func (c Counters) bind(d *Domain, ledger *xfer.Ledger) error {
+	for kind, counter := range [...]*Counter{
+		op.Send: c.Send, op.Recv: c.Recv, op.Write: c.Write, op.Read: c.Read, op.Atomic: c.Atomic,
+		op.RemoteWrite: c.RemoteWrite, xfer.RemoteRead: c.RemoteRead, xfer.RemoteAtomic: c.RemoteAtomic,
+	} {
+		if counter == nil {
+			continue
+		}
+		if counter.domain != d {
+			return invalid("a counter of another domain")
+		}
+		ledger.Counters[kind] = &counter.counts
+	}
+	return nil
+}

@@ -1,0 +1,205 @@
+package fabric
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/stream"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+const (
+	defaultSpin         = 50 * time.Microsecond
+	defaultZeroCopyFrom = 64 << 10
+)
+
+var errDomainClosed = fmt.Errorf("domain %w", op.ErrClosed)
+
+// Config configures a [Domain]. The zero value works.
+type Config struct {
+	_ struct{}
+
+	// Engine is by default io_uring, or epoll where the system refuses that.
+	// Naming one forbids the other.
+	Engine Engine
+
+	// ManualProgress keeps the domain's own goroutine from working unasked.
+	// Then gathered posts leave, and peers are served, only during Poll, Wait, a
+	// blocking call or [Domain.Progress].
+	ManualProgress bool
+	// Spin is how long a goroutine that waits keeps looking before it sleeps:
+	// 50 µs by default, not at all if negative.
+	Spin time.Duration
+
+	// ZeroCopyFrom is the least size at which a buffer in a pinned region is sent
+	// without a copy: 64 KiB by default, never if negative.
+	ZeroCopyFrom int
+	// BusyPoll, if positive, has the kernel poll the network card (NAPI) for that
+	// long before a goroutine sleeps.
+	BusyPoll time.Duration
+
+	// Logger hears of connections that begin and end, on a goroutine of its own.
+	// Transfers are never logged.
+	Logger *slog.Logger
+}
+
+// Domain is one ring, with the endpoints, queues and regions that use it. It
+// does its work under one lock, so to use several cores open several domains.
+type Domain struct {
+	driver *progress.Driver
+	env    conn.Env
+	pool   xfer.Pool
+	manual bool
+	info   DomainInfo
+	log    *logger
+
+	regions xfer.Regions
+	peers   life.Peers
+	tally   xfer.Tally
+	members map[member]struct{}
+	closed  bool
+}
+
+// member is something that closes with its domain.
+type member interface {
+	close()
+	// gauge adds what the member holds now.
+	gauge(s *Stats)
+}
+
+// Open returns a domain. Close it to free its ring and its goroutine.
+func Open(config Config) (*Domain, error) {
+	e, info, err := openEngine(config)
+	if err != nil {
+		return nil, fmt.Errorf("ringfab: open a domain: %w", err)
+	}
+	return newDomain(config, e, info), nil
+}
+
+func newDomain(config Config, e engine.Engine, info DomainInfo) *Domain {
+	d := &Domain{manual: config.ManualProgress, info: info, regions: mr.NewTable(), members: map[member]struct{}{}}
+	spin := cmp.Or(config.Spin, defaultSpin)
+	mux := stream.NewMux(e, &d.pool.Bytes, stream.Options{
+		Spinning:     spin > 0,
+		ZeroCopyFrom: max(cmp.Or(config.ZeroCopyFrom, defaultZeroCopyFrom), 0),
+		After:        d.after,
+	})
+	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), After: d.after}
+	d.log = newLogger(config.Logger)
+	if info.Fallback != nil {
+		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
+	}
+	d.driver = progress.Start(mux, spin, config.ManualProgress)
+	return d
+}
+
+// Close aborts everything in the domain and returns when all buffers are back.
+// Its CQs can still be read. A second Close does nothing.
+func (d *Domain) Close() error {
+	d.driver.Lock()
+	if d.closed {
+		d.driver.Unlock()
+		return nil
+	}
+	d.env.Mux.Flush()
+	d.closed = true
+	var queues []member
+	for m := range d.members {
+		if _, isCQ := m.(*CQ); isCQ {
+			queues = append(queues, m) // they close last, to take the others' completions
+		} else {
+			m.close()
+		}
+	}
+	for _, m := range queues {
+		m.close()
+	}
+	d.driver.Stop()
+	d.env.Mux.Close()
+	err := d.env.Engine.Close()
+	d.driver.Unlock()
+	d.log.close()
+	return err
+}
+
+// Progress does whatever work is ready, without blocking. Only a domain with
+// [Config.ManualProgress] needs it.
+func (d *Domain) Progress() {
+	d.driver.LockLast()
+	d.driver.Pass()
+	d.driver.Unlock()
+}
+
+// after calls f with the lock held, unless cancel, which needs the lock, comes first.
+func (d *Domain) after(delay time.Duration, f func()) (cancel func()) {
+	canceled := false
+	timer := time.AfterFunc(delay, func() {
+		d.driver.Lock()
+		defer d.driver.Unlock()
+		if !canceled && !d.closed {
+			f()
+		}
+	})
+	return func() {
+		canceled = true
+		timer.Stop()
+	}
+}
+
+// locked runs f under the lock, unless the domain is closed.
+func (d *Domain) locked(f func() error) error {
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	if d.closed {
+		return errDomainClosed
+	}
+	return f()
+}
+
+// closeMember closes m, once. What has gathered gets one chance to leave.
+func (d *Domain) closeMember(m member) {
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	if !d.closed && d.env.Mux.Gathering() {
+		d.env.Mux.Flush()
+	}
+	m.close()
+}
+
+// awaitPatiently waits for something that is not on the data path.
+func (d *Domain) awaitPatiently(ctx context.Context, signal *progress.Signal, done func() bool) error {
+	return d.driver.Await(ctx, signal, false, done)
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", op.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// join makes m close with its domain.
+func join[M member](d *Domain, m M) (joined M, err error) {
+	err = d.locked(func() error {
+		d.members[m], joined = struct{}{}, m
+		return nil
+	})
+	return joined, err
+}
+
+// watch returns a channel that gets a value once ready is true.
+func (d *Domain) watch(signal *progress.Signal, ready func() bool) <-chan struct{} {
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	if !ready() {
+		d.driver.HandOver()
+	}
+	return signal.Watch(ready())
+}

@@ -1,0 +1,145 @@
+package fabric
+
+import (
+	"context"
+
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+// PostSend posts p as one message, at the Local level. The library owns p until
+// the completion with id is read. A full queue gives [op.ErrQueueFull].
+func (e *Endpoint) PostSend(p []byte, id uint64) error { return e.postSend(e.out.peer, p, id) }
+
+// PostSendMsg is the general form of PostSend.
+func (e *Endpoint) PostSendMsg(m msg.Send) error { return e.postSendMsg(e.out.peer, &m) }
+
+// PostWrite posts a write of p to the start of a remote range, at the Delivered
+// level. The library owns p until the completion with id is read.
+func (e *Endpoint) PostWrite(p []byte, remote mr.Remote, id uint64) error {
+	return e.postWrite(e.out.peer, &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+}
+
+// PostWriteMsg is the general form of PostWrite.
+func (e *Endpoint) PostWriteMsg(w rma.Write) error { return e.postWrite(e.out.peer, &w) }
+
+// PostRead posts a read that fills p from the start of a remote range. The
+// library owns p until the completion with id is read.
+func (e *Endpoint) PostRead(p []byte, remote mr.Remote, id uint64) error {
+	return e.postRead(e.out.peer, &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+}
+
+// PostReadMsg is the general form of PostRead.
+func (e *Endpoint) PostReadMsg(r rma.Read) error { return e.postRead(e.out.peer, &r) }
+
+// PostAtomic posts an atomic operation. Its completion's Data is the old value.
+func (e *Endpoint) PostAtomic(a rma.Atomic) error { return e.postAtomic(e.out.peer, &a) }
+
+// Send sends p as one message, at the Local level. The library owns p until Send
+// returns. If ctx or the connection ends first, the error wraps [op.ErrNotSent]
+// or [op.ErrOutcomeUnknown], as it does for the other blocking calls.
+func (e *Endpoint) Send(ctx context.Context, p []byte) error {
+	return e.send(ctx, e.out.peer, &msg.Send{Bufs: [][]byte{p}})
+}
+
+// SendMsg is the general form of Send.
+func (e *Endpoint) SendMsg(ctx context.Context, m msg.Send) error { return e.send(ctx, e.out.peer, &m) }
+
+// Write writes p to the start of a remote range, and waits until it is in place.
+// The library owns p until Write returns.
+func (e *Endpoint) Write(ctx context.Context, p []byte, remote mr.Remote) error {
+	return e.write(ctx, e.out.peer, &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+}
+
+// WriteMsg is the general form of Write.
+func (e *Endpoint) WriteMsg(ctx context.Context, w rma.Write) error {
+	return e.write(ctx, e.out.peer, &w)
+}
+
+// Read fills p from the start of a remote range. The library owns p until Read
+// returns. After an error p may hold anything.
+func (e *Endpoint) Read(ctx context.Context, p []byte, remote mr.Remote) error {
+	return e.read(ctx, e.out.peer, &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+}
+
+// ReadMsg is the general form of Read.
+func (e *Endpoint) ReadMsg(ctx context.Context, r rma.Read) error { return e.read(ctx, e.out.peer, &r) }
+
+// Atomic carries out an atomic operation, and returns the word's old value.
+func (e *Endpoint) Atomic(ctx context.Context, a rma.Atomic) (old uint64, err error) {
+	return e.atomic(ctx, e.out.peer, &a)
+}
+
+// Flush waits until every earlier send and write has reached the peer's library.
+// On an endpoint with no CQ, it also reports a Local write that the peer refused.
+func (e *Endpoint) Flush(ctx context.Context) error { return e.flush(ctx, e.out.peer) }
+
+// Cancel takes back a pending post with id, a receive before any other, and
+// reports whether there was one. Its completion is ready when Cancel returns,
+// with [op.ErrCanceled]; but a Local send or write that has begun goes on from a
+// copy, and succeeds. If more than 64 MiB of a frame are unsent, or the kernel
+// holds it for a zero-copy send, the connection is aborted.
+func (e *Endpoint) Cancel(id uint64) bool {
+	e.domain.driver.Lock()
+	defer e.domain.driver.Unlock()
+	return e.cancelRecv(id) || e.out.cancelPost(e.domain, id)
+}
+
+// SendSpace returns how many more outgoing operations can be posted now.
+func (e *Endpoint) SendSpace() int { return e.sendSpace(e.out.peer) }
+
+// WaitSendSpace waits until SendSpace is not zero. If the CQ is what is full,
+// another goroutine must read it.
+func (e *Endpoint) WaitSendSpace(ctx context.Context) error { return e.waitSendSpace(ctx, e.out.peer) }
+
+func (p *port) postSend(to op.Peer, buf []byte, id uint64) error {
+	o := p.domain.begin()
+	o.Kind, o.ID, o.Len = op.Send, id, len(buf)
+	o.Bufs.Add(buf)
+	return p.post(to, o, nil)
+}
+
+func (p *port) postSendMsg(to op.Peer, m *msg.Send) error {
+	o := p.domain.begin()
+	return p.post(to, o, fillSend(o, m))
+}
+
+func (p *port) postWrite(to op.Peer, w *rma.Write) error {
+	o := p.domain.begin()
+	return p.post(to, o, fillWrite(o, w))
+}
+
+func (p *port) postRead(to op.Peer, r *rma.Read) error {
+	o := p.domain.begin()
+	return p.post(to, o, fillRead(o, r))
+}
+
+func (p *port) postAtomic(to op.Peer, a *rma.Atomic) error {
+	o := p.domain.begin()
+	return p.post(to, o, fillAtomic(o, a))
+}
+
+func (p *port) send(ctx context.Context, to op.Peer, m *msg.Send) error {
+	o := p.domain.beginBlocking()
+	_, err := p.call(ctx, to, o, fillSend(o, m))
+	return err
+}
+
+func (p *port) write(ctx context.Context, to op.Peer, w *rma.Write) error {
+	o := p.domain.beginBlocking()
+	_, err := p.call(ctx, to, o, fillWrite(o, w))
+	return err
+}
+
+func (p *port) read(ctx context.Context, to op.Peer, r *rma.Read) error {
+	o := p.domain.beginBlocking()
+	_, err := p.call(ctx, to, o, fillRead(o, r))
+	return err
+}
+
+func (p *port) atomic(ctx context.Context, to op.Peer, a *rma.Atomic) (uint64, error) {
+	o := p.domain.beginBlocking()
+	return p.call(ctx, to, o, fillAtomic(o, a))
+}

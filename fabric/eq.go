@@ -1,0 +1,137 @@
+package fabric
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/op"
+)
+
+var errEQClosed = fmt.Errorf("EQ %w", op.ErrClosed)
+
+// EventKind says what an [Event] reports. Later releases may add kinds, but only
+// for features that a program asks for.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	// EventRequest brings a client's Request, and its Data, to a Listener.
+	EventRequest EventKind = iota + 1
+	// EventConnected ends a PostDial or a PostAccept well. Data is the peer's.
+	EventConnected
+	// EventFailed ends one with Err. After a rejection, Data is the peer's.
+	EventFailed
+	// EventShutdown comes once for an Endpoint that was connected. Err is
+	// [op.ErrShutdown] after an orderly end, or else says what went wrong.
+	EventShutdown
+	// EventListenError says why a Listener cannot accept just now. It goes on trying.
+	EventListenError
+)
+
+var eventNames = [...]string{
+	EventRequest: "request", EventConnected: "connected", EventFailed: "failed",
+	EventShutdown: "shutdown", EventListenError: "listen error",
+}
+
+func (k EventKind) String() string {
+	if k == 0 || int(k) >= len(eventNames) {
+		return fmt.Sprintf("event kind %d", uint8(k))
+	}
+	return eventNames[k]
+}
+
+// Event is a turn in a connection's life. Its Kind says which fields are set.
+type Event struct {
+	_ struct{}
+
+	Kind     EventKind
+	Endpoint *Endpoint
+	Listener *Listener
+	Request  *Request
+	Data     []byte // private data; the caller's to keep
+	Err      error
+}
+
+// EQ is an event queue. It needs no size: an endpoint has at most two events,
+// and a listener's are bounded by its configuration.
+type EQ struct {
+	domain  *Domain
+	events  []Event
+	arrival progress.Signal
+	closed  bool
+}
+
+// NewEQ returns an event queue, for any number of the domain's endpoints and listeners.
+func (d *Domain) NewEQ() (*EQ, error) { return join(d, &EQ{domain: d}) }
+
+// Poll moves events to out, oldest first, and returns how many. It never blocks.
+// When it has none it drives the domain. It fails only when the EQ is closed.
+func (eq *EQ) Poll(out []Event) (int, error) {
+	driver := eq.domain.driver
+	driver.LockLast()
+	defer driver.Unlock()
+	if !eq.ready() {
+		driver.Pass()
+	}
+	return eq.read(out)
+}
+
+// Wait is Poll that waits for at least one event. If ctx ends first, it returns
+// the context's cause.
+func (eq *EQ) Wait(ctx context.Context, out []Event) (int, error) {
+	if len(out) == 0 {
+		return 0, errNoRoom
+	}
+	eq.domain.driver.Lock()
+	defer eq.domain.driver.Unlock()
+	if err := eq.domain.awaitPatiently(ctx, &eq.arrival, eq.ready); err != nil {
+		return 0, err
+	}
+	return eq.read(out)
+}
+
+// Ready is like [CQ.Ready].
+func (eq *EQ) Ready() <-chan struct{} { return eq.domain.watch(&eq.arrival, eq.ready) }
+
+// Close drops the EQ's events, present and future, and ends every Wait.
+func (eq *EQ) Close() error {
+	eq.domain.closeMember(eq)
+	return nil
+}
+
+func (eq *EQ) ready() bool { return len(eq.events) > 0 || eq.closed }
+
+func (eq *EQ) read(out []Event) (int, error) {
+	if eq.closed {
+		return 0, errEQClosed
+	}
+	n := copy(out, eq.events)
+	clear(eq.events[:n])
+	eq.events = eq.events[n:]
+	return n, nil
+}
+
+// add does nothing on a nil EQ.
+func (eq *EQ) add(e Event) {
+	if eq != nil && !eq.closed {
+		eq.events = append(eq.events, e)
+		eq.arrival.Raise()
+	}
+}
+
+// retract removes events that are no longer true. It does nothing on a nil EQ.
+func (eq *EQ) retract(stale func(Event) bool) {
+	if eq != nil {
+		eq.events = slices.DeleteFunc(eq.events, stale)
+	}
+}
+
+func (eq *EQ) close() {
+	delete(eq.domain.members, eq)
+	eq.events, eq.closed = nil, true
+	eq.arrival.Raise()
+}
+
+func (*EQ) gauge(*Stats) {}

@@ -1,0 +1,244 @@
+package fabric_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/op"
+)
+
+// patience only turns a hang into a failure. No test depends on being fast.
+const patience = 2 * time.Minute
+
+const anyAccess = mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic
+
+// asStock makes an end speak exactly as libfabric does.
+var asStock = cm.Options{Withhold: cm.Extended}
+
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m)
+}
+
+// descriptors lists the sockets, rings and event descriptors that are open.
+func descriptors(t testing.TB) []string {
+	t.Helper()
+	entries := must(os.ReadDir("/proc/self/fd"))
+	var open []string
+	for _, entry := range entries {
+		target, _ := os.Readlink("/proc/self/fd/" + entry.Name())
+		if strings.HasPrefix(target, "socket:") || strings.HasPrefix(target, "anon_inode:") {
+			open = append(open, entry.Name()+" "+target)
+		}
+	}
+	return open
+}
+
+// checkLeaks fails the test if it leaves a goroutine or a descriptor behind.
+func checkLeaks(t testing.TB) {
+	t.Helper()
+	time.Sleep(time.Nanosecond) // the runtime opens its poller for the first timer
+	goroutines, before := goleak.IgnoreCurrent(), descriptors(t)
+	t.Cleanup(func() {
+		goleak.VerifyNone(t, goroutines)
+		if left := slices.DeleteFunc(descriptors(t), func(d string) bool { return slices.Contains(before, d) }); len(left) > 0 {
+			t.Errorf("descriptors left open: %q", left)
+		}
+	})
+}
+
+// eachEngine runs a test on both engines, and checks it for leaks.
+func eachEngine(t *testing.T, test func(t *testing.T, config fabric.Config)) {
+	t.Helper()
+	for _, engine := range []fabric.Engine{fabric.IOUring, fabric.Epoll} {
+		t.Run(engine.String(), func(t *testing.T) {
+			checkLeaks(t)
+			test(t, fabric.Config{Engine: engine})
+		})
+	}
+}
+
+// must is for steps that are not what the test is about.
+func must[T any](v T, err error) T {
+	if err != nil {
+		_, file, line, _ := runtime.Caller(1)
+		panic(fmt.Sprintf("%s:%d: %v", file, line, err))
+	}
+	return v
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantErr(t testing.TB, err error, wanted ...error) {
+	t.Helper()
+	for _, want := range wanted {
+		if !errors.Is(err, want) {
+			t.Fatalf("got error %v, want one that is %q", err, want)
+		}
+	}
+}
+
+func bounded(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// eventually waits for something that happens in the background.
+func eventually(t testing.TB, what string, happened func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !happened(); time.Sleep(200 * time.Microsecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// background runs f on a goroutine, and returns a function that waits for its error.
+func background(f func() error) func() error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	return func() error { return <-done }
+}
+
+func pattern(n int, seed uint64) []byte {
+	var key [32]byte
+	key[0], key[1], key[2] = byte(seed), byte(seed>>8), byte(seed>>16)
+	p := make([]byte, n)
+	_, _ = rand.NewChaCha8(key).Read(p)
+	return p
+}
+
+func openDomain(t testing.TB, config fabric.Config) *fabric.Domain {
+	t.Helper()
+	d, err := fabric.Open(config)
+	check(t, err)
+	t.Cleanup(func() { check(t, d.Close()) })
+	return d
+}
+
+// end is one side of a test connection, on a domain of its own.
+type end struct {
+	*fabric.Endpoint
+	domain *fabric.Domain
+	cq     *fabric.CQ
+	eq     *fabric.EQ
+	config fabric.EndpointConfig
+}
+
+// newEnd prepares a side. Its config may be changed before it connects.
+func newEnd(t testing.TB, config fabric.Config) *end {
+	t.Helper()
+	e := &end{domain: openDomain(t, config)}
+	e.cq, e.eq = must(e.domain.NewCQ(fabric.CQConfig{})), must(e.domain.NewEQ())
+	e.config.CQ, e.config.EQ = e.cq, e.eq
+	return e
+}
+
+func connectEnds(t testing.TB, client, server *end) {
+	t.Helper()
+	ctx := bounded(t)
+	ln := must(server.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))
+	accepted := background(func() (err error) {
+		server.Endpoint, err = ln.Accept(ctx, server.config)
+		return err
+	})
+	client.Endpoint = must(client.domain.Dial(ctx, ln.Addr().String(), client.config))
+	check(t, accepted())
+	check(t, ln.Close())
+}
+
+// newPair returns connected ends. Each adjustment is made to both.
+func newPair(t testing.TB, config fabric.Config, adjustments ...func(*fabric.EndpointConfig)) (client, server *end) {
+	t.Helper()
+	client, server = newEnd(t, config), newEnd(t, config)
+	for _, adjust := range adjustments {
+		adjust(&client.config)
+		adjust(&server.config)
+	}
+	connectEnds(t, client, server)
+	return client, server
+}
+
+func stock(c *fabric.EndpointConfig) { c.Conn.Withhold = cm.Extended }
+
+// eachDialect runs a test between ringfab ends and between ends that speak as libfabric.
+func eachDialect(t *testing.T, test func(t *testing.T, client, server *end)) {
+	t.Helper()
+	t.Run("extended", func(t *testing.T) {
+		eachEngine(t, func(t *testing.T, config fabric.Config) {
+			client, server := newPair(t, config)
+			test(t, client, server)
+		})
+	})
+	t.Run("stock", func(t *testing.T) {
+		eachEngine(t, func(t *testing.T, config fabric.Config) {
+			client, server := newPair(t, config, stock)
+			test(t, client, server)
+		})
+	})
+}
+
+func nextCompletion(t testing.TB, cq *fabric.CQ) op.Completion {
+	t.Helper()
+	var out [1]op.Completion
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	_, err := cq.Wait(ctx, out[:])
+	check(t, err)
+	return out[0]
+}
+
+// expect reads the next completion, which must be a success of that kind and id.
+func expect(t testing.TB, cq *fabric.CQ, kind op.Kind, id uint64) op.Completion {
+	t.Helper()
+	c := nextCompletion(t, cq)
+	if c.Kind != kind || c.ID != id || c.Err != nil {
+		t.Fatalf("got %v %d with error %v, want a good %v %d", c.Kind, c.ID, c.Err, kind, id)
+	}
+	return c
+}
+
+func expectNone(t testing.TB, cq *fabric.CQ) {
+	t.Helper()
+	var out [1]op.Completion
+	if n, _ := cq.Poll(out[:]); n != 0 {
+		t.Fatalf("got %v %d with error %v, want no completion", out[0].Kind, out[0].ID, out[0].Err)
+	}
+}
+
+func expectEvent(t testing.TB, eq *fabric.EQ, kind fabric.EventKind) fabric.Event {
+	t.Helper()
+	var out [1]fabric.Event
+	_, err := eq.Wait(bounded(t), out[:])
+	check(t, err)
+	if out[0].Kind != kind {
+		t.Fatalf("got the event %v with error %v, want %v", out[0].Kind, out[0].Err, kind)
+	}
+	return out[0]
+}
+
+func expectNoEvent(t testing.TB, eq *fabric.EQ) {
+	t.Helper()
+	var out [1]fabric.Event
+	if n, _ := eq.Poll(out[:]); n != 0 {
+		t.Fatalf("got the event %v with error %v, want none", out[0].Kind, out[0].Err)
+	}
+}

@@ -1,0 +1,132 @@
+package fabric
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+// These functions check a caller's description of a transfer, and fill a blank
+// operation from it.
+
+func setBufs(o *xfer.Op, bufs [][]byte) error {
+	if len(bufs) > op.MaxSegments {
+		return invalid("%d buffers, at most %d allowed", len(bufs), op.MaxSegments)
+	}
+	for _, p := range bufs {
+		o.Bufs.Add(p)
+		o.Len += len(p)
+	}
+	return nil
+}
+
+// setPayload is for sends and writes, after their other fields are set.
+func setPayload(o *xfer.Op, bufs [][]byte, level op.Level) error {
+	o.Acked = level == op.Delivered
+	switch err := setBufs(o, bufs); {
+	case err != nil:
+		return err
+	case level > op.Delivered:
+		return invalid("%v", level)
+	case o.Inject && o.Len > msg.MaxInject:
+		return invalid("an inject of %d bytes, at most %d allowed", o.Len, msg.MaxInject)
+	case o.Data != 0 && !o.HasData:
+		return invalid("Data is set without HasData")
+	}
+	return nil
+}
+
+// setRanges takes as much of remotes as o's buffers need.
+func setRanges(o *xfer.Op, remotes []mr.Remote) error {
+	if len(remotes) > op.MaxSegments {
+		return invalid("%d remote ranges, at most %d allowed", len(remotes), op.MaxSegments)
+	}
+	needed := uint64(o.Len)
+	for i, r := range remotes {
+		if i > 0 && needed == 0 {
+			break
+		}
+		r.Len = min(r.Len, needed)
+		needed -= r.Len
+		o.AddRange(wire.IOV(r))
+	}
+	if needed > 0 {
+		return invalid("a %v of %d bytes with remote ranges of %d", o.Kind, o.Len, uint64(o.Len)-needed)
+	}
+	return nil
+}
+
+func fillSend(o *xfer.Op, m *msg.Send) error {
+	o.Kind, o.ID, o.Silent, o.Inject = op.Send, m.ID, m.Silent, m.Inject
+	o.Tag, o.Tagged, o.Data, o.HasData = m.Tag, m.Tagged, m.Data, m.HasData
+	if m.Tag != 0 && !m.Tagged {
+		return invalid("Tag is set without Tagged")
+	}
+	return setPayload(o, m.Bufs, m.Level)
+}
+
+func fillRecv(o *xfer.Op, m *msg.Recv) error {
+	o.Kind, o.ID, o.Peer = op.Recv, m.ID, m.From
+	o.Tag, o.Mask, o.Tagged = m.Tag, m.Ignore, m.Tagged
+	switch {
+	case m.Tag|m.Ignore != 0 && !m.Tagged:
+		return invalid("Tag or Ignore is set without Tagged")
+	case !m.Multi:
+		return setBufs(o, m.Bufs)
+	case m.Tagged || o.Blocking || len(m.Bufs) != 1:
+		return invalid("a multi-receive must be a post, untagged, with one buffer")
+	case m.MinFree < 0 || m.MinFree > math.MaxInt32:
+		return invalid("MinFree of %d", m.MinFree)
+	}
+	o.Kind, o.Buf, o.MinFree = op.Release, m.Bufs[0], int32(cmp.Or(m.MinFree, msg.DefaultMinFree))
+	return nil
+}
+
+func fillWrite(o *xfer.Op, w *rma.Write) error {
+	o.Kind, o.ID, o.Silent, o.Inject = op.Write, w.ID, w.Silent, w.Inject
+	o.Data, o.HasData = w.Data, w.HasData
+	if err := setPayload(o, w.Bufs, cmp.Or(w.Level, op.Delivered)); err != nil {
+		return err
+	}
+	return setRanges(o, w.Remotes)
+}
+
+func fillRead(o *xfer.Op, r *rma.Read) error {
+	o.Kind, o.ID, o.Silent = op.Read, r.ID, r.Silent
+	if err := setBufs(o, r.Bufs); err != nil {
+		return err
+	}
+	return setRanges(o, r.Remotes)
+}
+
+func fillAtomic(o *xfer.Op, a *rma.Atomic) error {
+	switch {
+	case a.Op < rma.Add || a.Op > rma.CompareAndSwap:
+		return invalid("atomic operation %d", a.Op)
+	case a.Remote.Len != 4 && a.Remote.Len != 8:
+		return invalid("an atomic on %d bytes, want 4 or 8", a.Remote.Len)
+	}
+	o.Kind, o.ID, o.Silent = op.Atomic, a.ID, a.Silent
+	o.Code, o.Data, o.Mask = uint8(a.Op), a.Operand, a.Compare
+	o.AddRange(wire.IOV(a.Remote))
+	return nil
+}
+
+// begin takes the lock, and returns a blank operation for a post.
+func (d *Domain) begin() *xfer.Op {
+	d.driver.Lock()
+	return d.pool.Get()
+}
+
+// beginBlocking is begin for a blocking call.
+func (d *Domain) beginBlocking() *xfer.Op {
+	o := d.begin()
+	o.Blocking = true
+	return o
+}

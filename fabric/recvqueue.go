@@ -1,0 +1,83 @@
+package fabric
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// peersToFill is the fewest peers that can take all of a shared queue's memory.
+const peersToFill = 4
+
+var errRecvQueueClosed = fmt.Errorf("%w: receive queue %w", op.ErrCanceled, op.ErrClosed)
+
+// RecvQueueConfig configures a [RecvQueue]. The zero value serves blocking calls.
+type RecvQueueConfig struct {
+	_ struct{}
+
+	// CQ takes the completions of its receives.
+	CQ *CQ
+	// Depth is how many receives may be posted: 16,384 by default.
+	Depth int
+	// MaxHeld bounds the unmatched messages of all peers together: 256 MiB by
+	// default, at least 64 KiB. No peer gets more than a quarter of it.
+	MaxHeld int
+}
+
+// RecvQueue is a receive queue that endpoints share. A receive posted here takes
+// a message from any of them, and its completion's Peer says which. A receive
+// posted on an [Endpoint] that shares it takes only that endpoint's messages.
+type RecvQueue struct {
+	receiver
+	maxHeld int
+}
+
+// NewRecvQueue returns a queue for [Queues.RecvQueue].
+func (d *Domain) NewRecvQueue(config RecvQueueConfig) (*RecvQueue, error) {
+	const least = peersToFill * life.MinWindow
+	q := &RecvQueue{maxHeld: cmp.Or(config.MaxHeld, defaultMaxHeld)}
+	switch {
+	case config.CQ.foreignTo(d):
+		return nil, invalid("a CQ of another domain")
+	case config.Depth < 0:
+		return nil, invalid("a Depth of %d", config.Depth)
+	case q.maxHeld < least:
+		return nil, invalid("a MaxHeld of %d bytes, want at least %d", config.MaxHeld, least)
+	}
+	q.domain, q.ledger.Total, q.inbox = d, &d.tally, d.newInbox(config.CQ, config.Depth, q.maxHeld)
+	return join(d, q)
+}
+
+// Cancel takes back the oldest receive with id that was posted here, and reports
+// whether there was one. It completes with [op.ErrCanceled].
+func (q *RecvQueue) Cancel(id uint64) bool {
+	q.domain.driver.Lock()
+	defer q.domain.driver.Unlock()
+	return q.cancelRecv(id)
+}
+
+// Close cancels the queue's receives and drops its unmatched messages. It fails
+// while an endpoint that shares the queue is open and has not ended.
+func (q *RecvQueue) Close() error {
+	q.domain.driver.Lock()
+	defer q.domain.driver.Unlock()
+	if q.inbox.feeders > 0 {
+		return invalid("%d endpoints still use the receive queue", q.inbox.feeders)
+	}
+	q.close()
+	return nil
+}
+
+func (q *RecvQueue) close() {
+	delete(q.domain.members, q)
+	q.refusal, q.inbox.refusal, q.closed = errRecvQueueClosed, errRecvQueueClosed, true
+	q.inbox.queue.Fail(func(*xfer.Op) bool { return true }, errRecvQueueClosed)
+	if q.inbox.feeders == 0 {
+		q.inbox.queue.Discard()
+	}
+}
+
+func (q *RecvQueue) gauge(s *Stats) { q.inbox.gauge(s) }

@@ -1,0 +1,98 @@
+package fabric
+
+import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Region is memory that peers may reach by its key.
+type Region struct {
+	domain *Domain
+	remote mr.Remote
+	unpin  func()
+	closed bool
+}
+
+// Register lets every peer of the domain that learns the key reach p, with the
+// given rights, until the region closes. It makes no system call. The program
+// may go on using p, and must itself order that use against the peers'.
+func (d *Domain) Register(p []byte, access mr.Access) (*Region, error) {
+	return d.register(op.AnyPeer, p, access, mr.Options{})
+}
+
+// RegisterWith is [Domain.Register] with options.
+func (d *Domain) RegisterWith(p []byte, access mr.Access, options mr.Options) (*Region, error) {
+	return d.register(op.AnyPeer, p, access, options)
+}
+
+// Register is [Domain.Register] for this endpoint's peer alone.
+func (e *Endpoint) Register(p []byte, access mr.Access) (*Region, error) {
+	return e.RegisterWith(p, access, mr.Options{})
+}
+
+// RegisterWith is [Endpoint.Register] with options.
+func (e *Endpoint) RegisterWith(p []byte, access mr.Access, options mr.Options) (*Region, error) {
+	return e.domain.register(e.Peer(), p, access, options)
+}
+
+// Register is [Domain.Register] for one peer alone.
+func (r *RDM) Register(to op.Peer, p []byte, access mr.Access) (*Region, error) {
+	return r.RegisterWith(to, p, access, mr.Options{})
+}
+
+// RegisterWith is [RDM.Register] with options.
+func (r *RDM) RegisterWith(to op.Peer, p []byte, access mr.Access, options mr.Options) (*Region, error) {
+	if _, known := r.Lookup(to); !known {
+		return nil, op.ErrUnknownPeer
+	}
+	return r.domain.register(to, p, access, options)
+}
+
+func (d *Domain) register(to op.Peer, p []byte, access mr.Access, options mr.Options) (*Region, error) {
+	var key *uint64
+	if options.UseKey {
+		key = new(options.Key)
+	} else if options.Key != 0 {
+		return nil, invalid("Key is set without UseKey")
+	}
+	r := &Region{domain: d}
+	err := d.locked(func() error {
+		granted, err := d.regions.Add(p, uint8(access), to, key, options.VirtualAddress)
+		if err == nil && options.Pin {
+			r.unpin = d.env.Engine.Pin(p)
+		}
+		r.remote = mr.Remote(granted)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("register %d bytes: %w", len(p), err)
+	}
+	return r, nil
+}
+
+// Remote returns what a peer needs to reach the whole region.
+func (r *Region) Remote() mr.Remote { return r.remote }
+
+// Pinned reports whether the kernel granted [mr.Options.Pin].
+func (r *Region) Pinned() bool { return r.unpin != nil }
+
+// Close ends the peers' access, without waiting for them. Once it returns, none
+// reads or changes a byte of the region, and an access that was under way fails.
+// A second Close does nothing.
+func (r *Region) Close() error {
+	d := r.domain
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	if r.closed || d.closed {
+		return nil
+	}
+	r.closed = true
+	d.regions.Remove(r.remote.Key)
+	d.env.Memory.Revoke(r.remote.Key)
+	if r.unpin != nil {
+		r.unpin()
+	}
+	return nil
+}

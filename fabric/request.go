@@ -1,0 +1,134 @@
+package fabric
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Request is a client that waits to be accepted or rejected. If it has gone or
+// expired meanwhile, either answer fails and nothing is left to clean up. An
+// answer that fails with [op.ErrInvalid] for its configuration may be given again.
+type Request struct {
+	listener *Listener
+	pending  *conn.Request
+}
+
+// PeerAddr returns the client's address.
+func (r *Request) PeerAddr() netip.AddrPort { return r.pending.Remote }
+
+// Route returns the interface and the address that the client reached.
+func (r *Request) Route() (Route, error) { return routeOf(r.pending.Local) }
+
+// Data returns a copy of the client's private data.
+func (r *Request) Data() []byte { return bytes.Clone(r.pending.Control.Data) }
+
+// Caps returns the capabilities that both the client and the listener offer.
+func (r *Request) Caps() cm.Caps {
+	return cm.Caps(r.listener.acceptor.Policy.Agree(&r.pending.Control))
+}
+
+// MaxData returns how much private data an answer to this client can carry.
+func (r *Request) MaxData() int {
+	if r.Caps() == 0 {
+		return cm.MaxStockData
+	}
+	return cm.MaxData
+}
+
+// Reject turns the client down. It gets a copy of data in a [cm.RejectedError].
+func (r *Request) Reject(data []byte) error {
+	d, policy := r.listener.domain, r.listener.acceptor.Policy
+	return d.locked(func() error {
+		if err := cmp.Or(r.pending.Err, policy.CheckData(&r.pending.Control, data)); err != nil {
+			return fmt.Errorf("reject %v: %w", r.PeerAddr(), err)
+		}
+		r.pending.Refuse(policy.Nack(&r.pending.Control, wire.Rejected, data))
+		d.env.Mux.Flush()
+		return nil
+	})
+}
+
+// Accept makes the connection, on any domain; nil stands for the listener's. It
+// waits only if the client must confirm.
+func (r *Request) Accept(ctx context.Context, on *Domain, config EndpointConfig) (*Endpoint, error) {
+	return r.accept(on, config, func(e *Endpoint) error { return e.awaitHandshake(ctx) })
+}
+
+// PostAccept is Accept that never waits. The configuration's EQ gets an
+// [EventConnected] or an [EventFailed]; either way, Close the endpoint in the end.
+func (r *Request) PostAccept(on *Domain, config EndpointConfig) (*Endpoint, error) {
+	return r.accept(on, config, nil)
+}
+
+// accept never holds both domains' locks, so two domains can accept for each other.
+func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint) error) (*Endpoint, error) {
+	on = cmp.Or(on, r.listener.domain)
+	config.Conn = cmp.Or(config.Conn, r.listener.options)
+	config.Conn.Withhold |= r.listener.options.Withhold
+	var e *Endpoint
+	var fd int
+	data, err := config.privateData(r.Route)
+	if err == nil {
+		err = on.locked(func() (err error) {
+			e, err = on.newEndpoint(&config, wait == nil)
+			return err
+		})
+	}
+	if err == nil {
+		fd, err = r.take(e.setup.Policy, data)
+	}
+	if err == nil {
+		err = e.adopt(r.pending, fd, data, wait)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("accept %v: %w", r.PeerAddr(), err)
+	}
+	return e, nil
+}
+
+// take returns the client's descriptor, if policy can serve it.
+func (r *Request) take(policy life.Policy, data []byte) (fd int, err error) {
+	d, control := r.listener.domain, &r.pending.Control
+	err = d.locked(func() error {
+		d.driver.Pass() // to learn whether the client has gone
+		if err := cmp.Or(r.pending.Err, policy.CheckData(control, data)); err != nil {
+			return err
+		}
+		if nack := policy.Screen(control); nack != nil {
+			r.pending.Refuse(nack)
+			d.env.Mux.Flush()
+			return fmt.Errorf("%w: the client has %v", op.ErrNotOffered, r.Caps())
+		}
+		fd = r.pending.Take()
+		return nil
+	})
+	return fd, err
+}
+
+func (e *Endpoint) adopt(pending *conn.Request, fd int, data []byte, wait func(*Endpoint) error) error {
+	d := e.domain
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	if d.closed || e.inbox.refusal != nil {
+		d.env.Engine.Discard(fd)
+		return cmp.Or(e.inbox.refusal, errDomainClosed)
+	}
+	if err := e.out.conn.Accept(pending, fd, data); err != nil {
+		return err
+	}
+	e.enlist(e)
+	d.env.Mux.Flush()
+	if wait == nil {
+		return nil
+	}
+	return wait(e)
+}

@@ -1,0 +1,205 @@
+package conn
+
+import (
+	"bytes"
+	"container/list"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/stream"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+const (
+	firstBackoff   = 5 * time.Millisecond
+	longestBackoff = 500 * time.Millisecond
+	// nackLinger is how long a refused client gets to read its Nack and hang up.
+	nackLinger = 5 * time.Second
+)
+
+var errAnswered = fmt.Errorf("%w: the request has been answered", op.ErrInvalid)
+
+// Doorman hears what comes to an Acceptor.
+type Doorman interface {
+	Requested(r *Request)
+	// Lapsed says that an unanswered request can no longer be answered.
+	Lapsed(r *Request)
+	// AcceptFailed reports an error, after which the acceptor pauses and goes on.
+	AcceptFailed(err error)
+}
+
+// Limits bound what strangers can make an Acceptor hold.
+type Limits struct {
+	Handshakes, Requests int
+	RequestTimeout       time.Duration
+}
+
+// Acceptor turns the connections at a listening socket into requests.
+type Acceptor struct {
+	Socket *engine.Socket
+	Addr   netip.AddrPort
+	Policy life.Policy
+
+	env     *Env
+	limits  Limits
+	doorman Doorman
+
+	handshakes list.List // of *Request: not yet heard, or already refused
+	unanswered list.List
+
+	backoff     time.Duration
+	cancelPause func()
+}
+
+// NewAcceptor takes over a listening socket.
+func NewAcceptor(env *Env, socket *engine.Socket, policy life.Policy, limits Limits, doorman Doorman) *Acceptor {
+	a := &Acceptor{Socket: socket, Policy: policy, env: env, limits: limits, doorman: doorman}
+	a.Addr, _ = env.Engine.Addrs(socket)
+	socket.Owner = a
+	a.arm()
+	return a
+}
+
+// arm leaves clients in the kernel's queue while too many requests are unanswered.
+func (a *Acceptor) arm() {
+	if a.Socket.Owner != nil && a.cancelPause == nil && a.unanswered.Len() < a.limits.Requests {
+		a.env.Engine.Arm(a.Socket, engine.Accepted)
+	}
+}
+
+// Handle takes the result of an accept.
+func (a *Acceptor) Handle(e engine.Event) {
+	switch {
+	case e.Err == nil:
+		a.backoff = 0
+		r := &Request{acceptor: a}
+		r.stream = a.env.Mux.Greet(e.FD, (*greeter)(r))
+		r.waitOn(&a.handshakes, a.Policy.ConnectTimeout(), func() { r.stream.End(op.ErrTimedOut) })
+	case errors.Is(e.Err, syscall.EAGAIN), errors.Is(e.Err, syscall.EINTR), errors.Is(e.Err, op.ErrReset):
+	case a.cancelPause == nil:
+		a.backoff = min(max(2*a.backoff, firstBackoff), longestBackoff)
+		a.cancelPause = a.env.After(a.backoff, func() {
+			a.cancelPause = nil
+			a.arm()
+		})
+		a.doorman.AcceptFailed(fmt.Errorf("accept on %v: %w", a.Addr, e.Err))
+	}
+	// A real client speaks at once, so the one that has waited longest is least likely one.
+	for a.handshakes.Len() > a.limits.Handshakes {
+		oldest(&a.handshakes).stream.End(op.ErrTimedOut)
+	}
+	a.arm()
+}
+
+func oldest(requests *list.List) *Request {
+	r, _ := requests.Front().Value.(*Request)
+	return r
+}
+
+// Close ends the socket and every request that is unanswered.
+func (a *Acceptor) Close() {
+	a.env.Engine.CloseSocket(a.Socket)
+	if a.cancelPause != nil {
+		a.cancelPause()
+	}
+	for _, requests := range []*list.List{&a.handshakes, &a.unanswered} {
+		for requests.Len() > 0 {
+			oldest(requests).stream.End(fmt.Errorf("listener %w", op.ErrClosed))
+		}
+	}
+}
+
+// Request is a client's connection until the server answers it.
+type Request struct {
+	Control       wire.Control
+	Local, Remote netip.AddrPort
+	// Err is why it can no longer be answered.
+	Err error
+
+	acceptor    *Acceptor
+	stream      *stream.Stream
+	list        *list.List
+	element     *list.Element
+	cancelTimer func()
+}
+
+// waitOn moves r to a list, or to none, for a limited time.
+func (r *Request) waitOn(l *list.List, timeout time.Duration, expire func()) {
+	if r.list != nil {
+		r.list.Remove(r.element)
+	}
+	if r.cancelTimer != nil {
+		r.cancelTimer()
+	}
+	r.list, r.cancelTimer = l, nil
+	if l != nil {
+		r.element = l.PushBack(r)
+	}
+	if timeout > 0 {
+		r.cancelTimer = r.acceptor.env.After(timeout, expire)
+	}
+	r.acceptor.arm()
+}
+
+// Take returns the descriptor, for Conn.Accept on any domain.
+func (r *Request) Take() int {
+	r.Err = errAnswered
+	r.waitOn(nil, 0, nil)
+	return r.stream.Detach()
+}
+
+// Refuse sends a Nack and hangs up.
+func (r *Request) Refuse(nack *wire.Control) {
+	r.Err = errAnswered
+	r.stream.SendControl(nack)
+	r.stream.CloseWrite()
+	r.waitOn(&r.acceptor.handshakes, nackLinger, func() { r.stream.End(op.ErrRejected) })
+}
+
+func (r *Request) expire() {
+	a := r.acceptor
+	r.Refuse(a.Policy.Nack(&r.Control, wire.Expired, nil))
+	r.Err = fmt.Errorf("%w: the request was not answered within %v", op.ErrTimedOut, a.limits.RequestTimeout)
+	a.doorman.Lapsed(r)
+}
+
+// greeter is a Request as its stream sees it.
+type greeter Request
+
+func (*greeter) Connected() {}
+
+func (g *greeter) Handshake(c *wire.Control) {
+	r, a := (*Request)(g), g.acceptor
+	if c.Type != wire.Request {
+		r.stream.End(op.ErrProtocol)
+		return
+	}
+	if nack := a.Policy.Screen(c); nack != nil {
+		r.Refuse(nack)
+		return
+	}
+	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)
+	r.Local, r.Remote = r.stream.Addrs()
+	r.waitOn(&a.unanswered, a.limits.RequestTimeout, r.expire)
+	a.doorman.Requested(r)
+}
+
+func (g *greeter) Ended(cause error) {
+	r, a := (*Request)(g), g.acceptor
+	wasUnanswered := r.list == &a.unanswered
+	r.waitOn(nil, 0, nil)
+	if !wasUnanswered {
+		return
+	}
+	if r.Err = cause; errors.Is(cause, io.EOF) {
+		r.Err = fmt.Errorf("%w: the client has gone", op.ErrReset)
+	}
+	a.doorman.Lapsed(r)
+}
