@@ -60,7 +60,7 @@ func Draw(w io.Writer, files []File, options Options) error {
 	image := newImage(options.Format, panelWidth*vg.Length(tiles.Cols), height)
 	canvas := draw.New(image)
 	canvas.SetColor(color.White) // an SVG is otherwise transparent, and unreadable on a dark page
-	canvas.Fill(canvas.Rectangle.Path())
+	canvas.Fill(canvas.Path())
 	if options.Title != "" {
 		style := text.Style{Color: color.Black, Font: sans(15), XAlign: text.XCenter, YAlign: text.YTop, Handler: plot.DefaultTextHandler}
 		canvas.FillText(style, vg.Point{X: canvas.Center().X, Y: canvas.Max.Y - margin}, options.Title)

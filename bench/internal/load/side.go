@@ -73,7 +73,10 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 	if p.Level == plan.Delivered {
 		s.level = op.Delivered
 	}
-	s.send = msg.Send{Bufs: s.segment[:], Level: s.level, Tag: dataTag, Tagged: verb != plan.Send}
+	s.send = msg.Send{Bufs: s.segment[:], Level: s.level, Tagged: verb != plan.Send}
+	if verb == plan.Tag {
+		s.send.Tag = dataTag
+	}
 	s.recv = msg.Recv{Bufs: s.segment[:], Tag: dataTag, Tagged: true}
 	s.write = rma.Write{Bufs: s.segment[:], Remotes: s.remotes[:], Level: s.level, HasData: p.Test.PingPongs()}
 	var err error
@@ -163,8 +166,10 @@ func (s *Side) postTransfer(l *link, t ticket) error {
 			return l.postSend(s.source(t), uint64(t))
 		}
 	case plan.Write:
-		// A write's completion at the target has no id, so its data names the link.
-		s.segment[0], s.remotes[0], s.write.ID, s.write.Data = s.source(t), s.remote(t), uint64(t), uint64(t.link())
+		s.segment[0], s.remotes[0], s.write.ID = s.source(t), s.remote(t), uint64(t)
+		if s.write.HasData {
+			s.write.Data = uint64(t.link()) // the target's completion has no id to name it
+		}
 		return l.postWriteMsg(&s.write)
 	case plan.Read:
 		return l.postRead(s.source(t), s.remote(t), uint64(t))
