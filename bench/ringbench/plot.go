@@ -31,6 +31,7 @@ lines, and results of a single size become bars. The FILE "-" is standard input.
 	cmd.Flags().StringVarP(&output, "output", "o", "ringbench.svg", "the `FILE` to write, ending in .svg or .png")
 	cmd.Flags().StringVar(&options.Metric, "metric", "", "the result `KEY` to draw, such as p99_us (default by test)")
 	cmd.Flags().StringVar(&options.Title, "title", "", "a `TEXT` to put above the panels")
+	cmd.Flags().BoolVar(&options.Bars, "bars", false, "draw each size as its own panel of bars")
 	completeWith(cmd, "metric", result.Metrics())
 	return cmd
 }

@@ -48,13 +48,14 @@ func linearTicks(_, most float64) (ticks []plot.Tick) {
 	return ticks
 }
 
-// logTicks labels 1, 2 and 5 in each decade, or only the decades if there are many.
+// logTicks is for an axis of decimal logarithms. It labels 1, 2 and 5 in each
+// decade, or only the decades if there are many.
 func logTicks(least, most float64) (ticks []plot.Tick) {
-	for exponent := int(math.Floor(math.Log10(least))); math.Pow10(exponent) <= most; exponent++ {
+	for exponent := math.Floor(least); exponent <= most; exponent++ {
 		for _, factor := range []float64{1, 2, 5} {
-			tick := plot.Tick{Value: factor * math.Pow10(exponent)}
-			if factor == 1 || most/least < 1e4 {
-				tick.Label = short(tick.Value)
+			tick := plot.Tick{Value: exponent + math.Log10(factor)}
+			if factor == 1 || most-least < 4 {
+				tick.Label = short(factor * math.Pow10(int(exponent)))
 			}
 			if least <= tick.Value && tick.Value <= most {
 				ticks = append(ticks, tick)

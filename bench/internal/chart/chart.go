@@ -30,6 +30,7 @@ type Options struct {
 	Format string // "svg" or "png"
 	Metric string // a key of [result.Metrics]; by default the one that suits each test
 	Title  string
+	Bars   bool // a panel for each size of each test
 }
 
 const (
@@ -44,7 +45,7 @@ func Draw(w io.Writer, files []File, options Options) error {
 	if metrics := result.Metrics(); options.Metric != "" && !slices.Contains(metrics, options.Metric) {
 		return fmt.Errorf("--metric %q is not one of %s", options.Metric, strings.Join(metrics, ", "))
 	}
-	panels, err := group(files, options.Metric)
+	panels, err := group(files, options)
 	if err != nil {
 		return err
 	}

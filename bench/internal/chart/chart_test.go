@@ -26,7 +26,7 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 		{"files alone", []File{{"a", sweep}, {"b", sweep}}, []string{"io_uring, a", "io_uring, b"}},
 		{"windows", []File{{"a", []result.Result{rate("net", 8, 1, 1), rate("net", 8, 2, 1)}}}, []string{"net, window 1", "net, window 2"}},
 	} {
-		panels, err := group(tc.files, "")
+		panels, err := group(tc.files, Options{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -41,8 +41,17 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 }
 
 func TestRepeatsGiveTheirMedian(t *testing.T) {
-	panels, err := group([]File{{"a", []result.Result{rate("net", 8, 1, 90), rate("net", 8, 1, 1), rate("net", 8, 1, 4)}}}, "")
+	panels, err := group([]File{{"a", []result.Result{rate("net", 8, 1, 90), rate("net", 8, 1, 1), rate("net", 8, 1, 4)}}}, Options{})
 	if err != nil || !slices.Equal(panels[0].series[0].main, []point{{8, 4}}) {
+		t.Errorf("%+v, %v", panels, err)
+	}
+}
+
+func TestBarsSplitASweep(t *testing.T) {
+	small, large := rate("net", 64, 1, 640), rate("net", 1<<20, 1, 1e9)
+	small.MsgsPerS, large.MsgsPerS = new(10.0), new(1e3)
+	panels, err := group([]File{{"a", []result.Result{small, large}}}, Options{Bars: true})
+	if err != nil || len(panels) != 2 || panels[0].metric != "msgs_per_s" || panels[1].metric != "bytes_per_s" {
 		t.Errorf("%+v, %v", panels, err)
 	}
 }

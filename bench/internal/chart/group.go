@@ -56,7 +56,8 @@ func (e entry) settings() []string {
 	}
 }
 
-func group(files []File, metric string) ([]panel, error) {
+func group(files []File, options Options) ([]panel, error) {
+	metric := options.Metric
 	var tests []string
 	byTest := map[string][]entry{}
 	for _, file := range files {
@@ -65,17 +66,21 @@ func group(files []File, metric string) ([]panel, error) {
 			if r.Metric(cmp.Or(metric, defaultMetric(r))) == nil {
 				continue
 			}
-			if byTest[r.Test] == nil {
-				tests = append(tests, r.Test)
+			test := r.Test
+			if options.Bars {
+				test += " " + strconv.FormatInt(r.Size, 10)
 			}
-			byTest[r.Test] = append(byTest[r.Test], entry{r, file.Name})
+			if byTest[test] == nil {
+				tests = append(tests, test)
+			}
+			byTest[test] = append(byTest[test], entry{r, file.Name})
 		}
 	}
 	if len(tests) == 0 {
 		return nil, fmt.Errorf("no result has a figure for %q", cmp.Or(metric, "p50_us, msgs_per_s or bytes_per_s"))
 	}
 	if len(tests) > maxPanels {
-		return nil, fmt.Errorf("%d tests are too many for one image, which takes %d", len(tests), maxPanels)
+		return nil, fmt.Errorf("%d panels are too many for one image, which takes %d", len(tests), maxPanels)
 	}
 	panels := make([]panel, len(tests))
 	for i, test := range tests {
@@ -100,6 +105,11 @@ func defaultMetric(r *result.Result) string {
 func newPanel(entries []entry, metric string) panel {
 	first := entries[0]
 	p := panel{test: first.Test, metric: cmp.Or(metric, defaultMetric(first.Result)), roundTrip: first.RoundTrip}
+	// Small messages are counted, unless they begin a sweep.
+	wantsBytes := func(e entry) bool { return e.Size > 4<<10 || e.Size != first.Size }
+	if metric == "" && first.MsgsPerS != nil && !slices.ContainsFunc(entries, wantsBytes) {
+		p.metric = "msgs_per_s"
+	}
 	var order []string
 	byLabel := map[string][]entry{}
 	for i, label := range labels(entries) {

@@ -65,8 +65,11 @@ func (p *panel) drawLines(canvas draw.Canvas, figure *plot.Plot, e extent, color
 	legend := plot.NewLegend()
 	legend.TextStyle.Font, legend.Top, legend.Left, legend.Padding, legend.YOffs = sans(9), true, true, 3, -2*margin
 	figure.X.Label.Text, figure.Y.Label.Text = "size", p.unit()
+	// Bandwidth is read at its top end, so it stays linear. The logarithms are
+	// taken here because plot.LogScale misplaces the axis label and shrinks the panel.
+	isLog := e.least > 0 && e.most/e.least > 30 && p.metric != "bytes_per_s"
 	for _, s := range p.series {
-		line, marks, err := plotter.NewLinePoints(coordinates(s.main))
+		line, marks, err := plotter.NewLinePoints(coordinates(s.main, isLog))
 		if err != nil {
 			return err
 		}
@@ -75,15 +78,13 @@ func (p *panel) drawLines(canvas draw.Canvas, figure *plot.Plot, e extent, color
 		figure.Add(line, marks)
 		legend.Add(shorten(s.label), line, marks)
 		if len(s.tail) > 0 {
-			figure.Add(&plotter.Line{XYs: coordinates(s.tail), LineStyle: draw.LineStyle{Color: line.Color, Width: 1, Dashes: []vg.Length{3, 3}}})
+			figure.Add(&plotter.Line{XYs: coordinates(s.tail, isLog), LineStyle: draw.LineStyle{Color: line.Color, Width: 1, Dashes: []vg.Length{3, 3}}})
 			figure.Y.Label.Text = strings.Replace(p.unit(), "p50", "p50 and p99 (dashed)", 1)
 		}
 	}
 	figure.X.Tick.Marker = sizeTicks(e.sizes)
-	// Bandwidth is read at its top end, so it stays linear.
-	if e.least > 0 && e.most/e.least > 30 && p.metric != "bytes_per_s" {
-		figure.Y.Scale, figure.Y.Tick.Marker = plot.LogScale{}, plot.TickerFunc(logTicks)
-		figure.Y.Min, figure.Y.Max = e.least/1.3, e.most*1.3
+	if isLog {
+		figure.Y.Min, figure.Y.Max, figure.Y.Tick.Marker = math.Log10(e.least/1.3), math.Log10(e.most*1.3), plot.TickerFunc(logTicks)
 	} else {
 		figure.Y.Min, figure.Y.Max, figure.Y.Tick.Marker = 0, e.most*1.08, plot.TickerFunc(linearTicks)
 	}
@@ -135,10 +136,13 @@ func (p *panel) drawBars(canvas draw.Canvas, figure *plot.Plot, e extent, colors
 	return nil
 }
 
-func coordinates(points []point) plotter.XYs {
+func coordinates(points []point, isLog bool) plotter.XYs {
 	xys := make(plotter.XYs, len(points))
 	for i, point := range points {
 		xys[i] = plotter.XY{X: position(point.size), Y: point.value}
+		if isLog {
+			xys[i].Y = math.Log10(point.value)
+		}
 	}
 	return xys
 }
