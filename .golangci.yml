@@ -92,6 +92,7 @@ linters:
             - "${config-path}/mr/**"
             - "${config-path}/internal/xfer/**"
             - "${config-path}/internal/life/**"
+            - "${config-path}/internal/progress/**"
             - "!$test"
           allow:
             - $gostd
@@ -106,6 +107,7 @@ linters:
             - github.com/ringfab/ringfab/mr$
             - github.com/ringfab/ringfab/internal/xfer$
             - github.com/ringfab/ringfab/internal/life$
+            - github.com/ringfab/ringfab/internal/progress$
         floors-3-and-4:
           list-mode: strict
           files:
@@ -113,6 +115,7 @@ linters:
             - "${config-path}/msg/**"
             - "${config-path}/rma/**"
             - "${config-path}/internal/stream/**"
+            - "${config-path}/internal/conn/**"
             - "${config-path}/fabric/**"
             - "!$test"
           allow:
@@ -128,10 +131,12 @@ linters:
             - github.com/ringfab/ringfab/mr$
             - github.com/ringfab/ringfab/internal/xfer$
             - github.com/ringfab/ringfab/internal/life$
+            - github.com/ringfab/ringfab/internal/progress$
             - github.com/ringfab/ringfab/cm$
             - github.com/ringfab/ringfab/msg$
             - github.com/ringfab/ringfab/rma$
             - github.com/ringfab/ringfab/internal/stream$
+            - github.com/ringfab/ringfab/internal/conn$
         netconn:
           list-mode: strict
           files:
@@ -160,6 +165,8 @@ linters:
             - pkg: github.com/ringfab/ringfab/internal/engine$
               desc: protocol logic does no I/O
             - pkg: github.com/ringfab/ringfab/internal/stream$
+              desc: protocol logic does no I/O
+            - pkg: github.com/ringfab/ringfab/internal/conn$
               desc: protocol logic does no I/O
         public-api-only:
           list-mode: lax
