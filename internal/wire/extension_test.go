@@ -1,0 +1,92 @@
+package wire_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+// golden returns the pinned encodings, by name. Released peers speak them, so
+// lines may be added to the file but never changed.
+func golden(t *testing.T) map[string][]byte {
+	t.Helper()
+	text, err := os.ReadFile("testdata/extensions-v1.golden")
+	if err != nil {
+		t.Fatal(err)
+	}
+	all := map[string][]byte{}
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] != "#" {
+			all[fields[0]] = unhex(t, strings.Join(fields[1:], ""))
+		}
+	}
+	return all
+}
+
+func TestExtensionFramesAreFixed(t *testing.T) {
+	pinned := golden(t)
+	for name, h := range map[string]wire.Header{
+		"atomic":   {Op: wire.Atomic, Code: 10, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}, Value: 3, Compare: 4},
+		"answer":   {Op: wire.Answer, Code: uint8(wire.Misaligned), Value: 5},
+		"refuse":   {Op: wire.Refuse, Flags: wire.FlagAck, Code: uint8(wire.OutOfBounds), Value: 6, Count: 1},
+		"credit":   {Op: wire.Credit, Count: 1 << 20},
+		"goodbye":  {Op: wire.Goodbye},
+		"confirm":  {Op: wire.Confirm},
+		"withdraw": {Op: wire.Withdraw, Code: 7},
+		"announce": {Op: wire.Announce, Flags: wire.FlagUntagged, Code: 7, Count: 1 << 32},
+		"trailer":  {Op: wire.ReadResponse, Flags: wire.FlagTrailer, Payload: 0x1001},
+	} {
+		for suffix, bigEndian := range map[string]bool{"": false, "-be": true} {
+			want, swap := pinned[name+suffix], bigEndian != wire.BigEndianHost()
+			got := make([]byte, h.Size())
+			if h.Encode(got, 0, swap); !bytes.Equal(got, want) {
+				t.Errorf("%s%s is encoded as %x, want %x", name, suffix, got, want)
+			}
+			var decoded wire.Header
+			if n, err := decoded.Decode(want, swap); n != len(want) || err != nil || !reflect.DeepEqual(decoded, h) {
+				t.Errorf("%s%s decodes as %+v, error %v", name, suffix, decoded, err)
+			}
+		}
+	}
+}
+
+func TestExtendedHandshakeIsFixed(t *testing.T) {
+	pinned := golden(t)
+	const all = wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics
+	for name, c := range map[string]wire.Control{
+		"request":      {Type: wire.Request, Features: all, Window: 4 << 20, Data: []byte("hi")},
+		"long-request": {Type: wire.Request, Features: all, Window: 4 << 20, Data: make([]byte, 257)},
+		"response":     {Type: wire.Response, Features: wire.FeatureExtended | wire.FeatureConfirm, Window: 16 << 10, Data: []byte{}},
+		"nack":         {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
+	} {
+		want := append(pinned[name], make([]byte, 8)...)
+		if c.Type != wire.Nack {
+			binary.NativeEndian.PutUint64(want[24:], 1)
+		}
+		want = append(want, c.Data...)
+		if got := c.Append(nil); !bytes.Equal(got, want) {
+			t.Errorf("%s is encoded as %x, want %x", name, got, want)
+		}
+		want[15]++ // a later release must still be understood
+		var decoded wire.Control
+		_, err := decoded.Decode(want)
+		if decoded.Swap = false; err != nil || !reflect.DeepEqual(decoded, c) {
+			t.Errorf("%s decodes as %+v, error %v", name, decoded, err)
+		}
+	}
+}
+
+func TestStatusCodesAreFixed(t *testing.T) {
+	for code, want := range []error{nil, op.ErrBadKey, op.ErrOutOfBounds, op.ErrDenied, op.ErrMisaligned, op.ErrUnsupported, op.ErrAccess} {
+		if got := wire.Status(code).Err(); !errors.Is(got, want) {
+			t.Errorf("status %d is %v, want %v", code, got, want)
+		}
+	}
+}
