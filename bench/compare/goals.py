@@ -45,5 +45,6 @@ RATIOS = [
     Ratio("connectionless to plain, 64 B", "msgs_per_s", "send-bw --size 64", "--endpoint rdm", "", 0.8),
     Ratio("connectionless to plain, 4 KiB", "msgs_per_s", "send-bw --size 4k", "--endpoint rdm", "", 0.8),
     Ratio("beside 10,000 idle to alone", "p50_us", "send-lat", "--idle 10000", "", 1 / 1.1),
-    Ratio("10,000 busy to 1,000 busy, 64 B", "msgs_per_s", "send-bw --size 64 --window 8", "--conns 10000", "--conns 1000", 0.5),
+    Ratio("10,000 busy to 1,000 busy, 64 B", "msgs_per_s", "send-bw --size 64 --window 8 --duration 2s",
+          "--conns 10000", "--conns 1000", 0.5),
 ]

@@ -40,8 +40,10 @@ class Bench(NamedTuple):
     def measure(self, who: str, row: Row, wait: str) -> Result | None:
         """Returns None where a program has no such test."""
         if who == RINGFAB:
-            return self.ringbench([row.test, "--size", row.size, "--iters", row.fast_iters,
-                                   "--window", row.window, "--level", "local", "--wait", wait])
+            # Naming the engine forbids the fallback, so the label below hides nothing.
+            result = self.ringbench([row.test, "--size", row.size, "--iters", row.fast_iters, "--window", row.window,
+                                     "--level", "local", "--wait", wait, "--engine", "io_uring"])
+            return {**result, "engine": RINGFAB}
         if who == BARE and row.test == "read-lat":
             return None
         if who == UCX and row.ucx_test == "ucp_get" and wait == "sleep":

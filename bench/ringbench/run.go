@@ -149,16 +149,17 @@ func (f *runFlags) plans(cmd *cobra.Command, testName string) (plans []plan.Plan
 		sizes = []int64{4, 8}
 	} else if cmd.Flags().Changed("size") {
 		if sizes, err = parse.Sizes(f.sizes); err != nil {
-			return nil, fmt.Errorf("--size %q: %s", f.sizes, strings.TrimPrefix(err.Error(), strconv.Quote(f.sizes)+" is "))
+			return nil, fmt.Errorf("--size: %w", err)
 		}
 	}
 	limits := session.HostLimits()
 	for _, f.plan.Size = range sizes {
 		p := f.plan.WithDefaults()
 		if err := limits.Admit(p); err != nil {
-			// Quote the size as it was typed.
-			return nil, errors.New(strings.Replace(err.Error(),
-				fmt.Sprintf("--size %q", parse.FormatSize(p.Size)), fmt.Sprintf("--size %q", cmp.Or(f.sizes, parse.FormatSize(p.Size))), 1))
+			if badSize, ok := errors.AsType[*plan.SizeError](err); ok {
+				badSize.Size = cmp.Or(f.sizes, badSize.Size)
+			}
+			return nil, err
 		}
 		plans = append(plans, p)
 	}

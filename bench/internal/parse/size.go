@@ -2,7 +2,6 @@
 package parse
 
 import (
-	"errors"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -65,14 +64,14 @@ func Sizes(text string) ([]int64, error) {
 	for i, item := range strings.Split(text, ",") {
 		item = strings.TrimSpace(item)
 		if i > 0 && digitGroup.MatchString(item) {
-			return nil, errors.New("a comma separates sizes, not thousands")
+			return nil, fmt.Errorf("%q: a comma separates sizes, not thousands", text)
 		}
 		more, err := sizeRange(item)
 		if err != nil {
 			return nil, err
 		}
 		if sizes = append(sizes, more...); len(sizes) > maxSweep {
-			return nil, fmt.Errorf("more than %d sizes", maxSweep)
+			return nil, fmt.Errorf("%q has more than %d sizes", text, maxSweep)
 		}
 	}
 	return sizes, nil

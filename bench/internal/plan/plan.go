@@ -104,7 +104,7 @@ func (p Plan) checkCombination() error {
 	case p.InFlight() > maxInFlight:
 		return fmt.Errorf(`--conns "%d" times --window "%d" is over %d operations in flight`, p.Conns, p.Window, maxInFlight)
 	case p.Test.Verb == Atomic && p.Size != 4 && p.Size != 8:
-		return fmt.Errorf("--size %q: an atomic word has 4 or 8 bytes", parse.FormatSize(p.Size))
+		return &SizeError{parse.FormatSize(p.Size), "an atomic word has 4 or 8 bytes"}
 	case p.Both && !p.Test.Streams:
 		return fmt.Errorf("--both needs a bandwidth test, not %q", p.Test.Name)
 	case p.Endpoint == Connectionless && p.Conns > maxRDMConns:
@@ -114,6 +114,12 @@ func (p Plan) checkCombination() error {
 	}
 	return nil
 }
+
+// SizeError is a size that a plan cannot have. A caller that knows how the
+// size was typed may put that into Size.
+type SizeError struct{ Size, Why string }
+
+func (e *SizeError) Error() string { return fmt.Sprintf("--size %q: %s", e.Size, e.Why) }
 
 // CheckChoice reports a value that is not among the flag's [Choices].
 func CheckChoice(flag, value string) error {

@@ -34,8 +34,9 @@ func (l Limits) Admit(p plan.Plan) error {
 		return err
 	}
 	if p.Memory() > l.Memory {
-		return fmt.Errorf("--size %q with --conns %d and --window %d needs %s of memory, over the limit of %s",
-			parse.FormatSize(p.Size), p.Conns, p.Window, humanize.IBytes(uint64(p.Memory())), humanize.IBytes(uint64(l.Memory)))
+		why := fmt.Sprintf("with --conns %d and --window %d it needs %s of memory, over the limit of %s",
+			p.Conns, p.Window, humanize.IBytes(uint64(p.Memory())), humanize.IBytes(uint64(l.Memory)))
+		return &plan.SizeError{Size: parse.FormatSize(p.Size), Why: why}
 	}
 	if p.Descriptors() > l.Descriptors {
 		return fmt.Errorf(`--conns "%d" with --idle "%d" needs %d open files, over the limit of %d; raise ulimit -n`,
