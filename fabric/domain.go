@@ -14,6 +14,7 @@ import (
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
 )
@@ -63,6 +64,7 @@ type Domain struct {
 	info   DomainInfo
 	log    *logger
 
+	queues  xfer.RecvQueues
 	regions xfer.Regions
 	peers   life.Peers
 	tally   xfer.Tally
@@ -95,7 +97,7 @@ func newDomain(config Config, e engine.Engine, info DomainInfo) *Domain {
 		After:        d.after,
 	})
 	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), After: d.after}
-	d.log = newLogger(config.Logger)
+	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger)
 	if info.Fallback != nil {
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
 	}
@@ -113,15 +115,15 @@ func (d *Domain) Close() error {
 	}
 	d.env.Mux.Flush()
 	d.closed = true
-	var queues []member
+	var cqs []member
 	for m := range d.members {
 		if _, isCQ := m.(*CQ); isCQ {
-			queues = append(queues, m) // they close last, to take the others' completions
+			cqs = append(cqs, m) // they close last, to take the others' completions
 		} else {
 			m.close()
 		}
 	}
-	for _, m := range queues {
+	for _, m := range cqs {
 		m.close()
 	}
 	d.driver.Stop()

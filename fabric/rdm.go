@@ -161,7 +161,7 @@ func (r *RDM) peerOutbox(to op.Peer) (*outbox, error) {
 // checkSource connects for a directed receive, which would otherwise never learn
 // that its peer is dead.
 func (r *RDM) checkSource(o *xfer.Op) error {
-	if o.Peer == op.AnyPeer || r.refusal != nil {
+	if r.refusal != nil {
 		return nil
 	}
 	e := r.roster.Lookup(o.Peer)

@@ -18,7 +18,7 @@ type inbox struct {
 }
 
 func (d *Domain) newInbox(cq *CQ, depth, maxHeld int) *inbox {
-	return &inbox{queue: msg.NewQueue(&d.pool, maxHeld), account: xfer.Account{CQ: cq.inner(), Depth: cmp.Or(depth, defaultRecvDepth)}}
+	return &inbox{queue: d.queues.New(maxHeld), account: xfer.Account{CQ: cq.inner(), Depth: cmp.Or(depth, defaultRecvDepth)}}
 }
 
 func (in *inbox) gauge(s *Stats) {
@@ -36,7 +36,7 @@ type receiver struct {
 
 	// only is the one peer whose messages it takes from a shared inbox.
 	only op.Peer
-	// direct, if set, checks a receive's source and may narrow it. It returns
+	// direct, if set, checks a directed receive's source and may narrow it. It returns
 	// an error if no more messages can come from there.
 	direct func(o *xfer.Op) error
 	// refusal is why no more messages can come at all. Until the receiver is
@@ -48,18 +48,10 @@ type receiver struct {
 // owns reports whether a pending receive was posted here.
 func (r *receiver) owns(o *xfer.Op) bool { return o.Ledger == &r.ledger }
 
-// source returns why o cannot wait for a message, or nil.
-func (r *receiver) source(o *xfer.Op) error {
-	if r.direct == nil {
-		return r.refusal
-	}
-	return cmp.Or(r.direct(o), r.refusal)
-}
-
 func (r *receiver) accept(o *xfer.Op, err error) error {
-	var dry error
-	if err == nil {
-		dry = r.source(o)
+	dry := r.refusal // why o cannot wait for a message
+	if o.Peer|r.only != op.AnyPeer && r.direct != nil && err == nil {
+		dry = cmp.Or(r.direct(o), dry)
 	}
 	if dry != nil {
 		if _, held := r.inbox.queue.Peek(o); r.closed || !held {

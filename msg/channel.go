@@ -27,12 +27,33 @@ type channel struct {
 	stalled     bool
 }
 
-func (q *queue) Attach(l *xfer.Link, ourWindow, theirWindow int) xfer.Protocol {
+func (q *queue) Attach(l *xfer.Link, ourWindow, theirWindow int) xfer.Messenger {
 	return &channel{link: l, queue: q, ourWindow: ourWindow, theirWindow: theirWindow, credit: theirWindow}
 }
 
 func violation(what string, args ...any) error {
 	return fmt.Errorf("%w: %s", op.ErrProtocol, fmt.Sprintf(what, args...))
+}
+
+// Deliver is the short way for the common case: a message that has arrived whole,
+// and a plain receive that waits for it.
+func (c *channel) Deliver(h *wire.Header, payload []byte) bool {
+	var e envelope
+	e.read(h)
+	posted := &c.queue.side(e.tagged).posted
+	recv := posted.match(e.tag, c.link.Peer)
+	if recv == nil || isMulti(recv) || (e.tagged && c.link.Features&wire.FeatureTagged == 0) || !c.link.MayReply() {
+		return false
+	}
+	posted.remove(recv)
+	recv.Bufs.CopyFrom(payload)
+	c.queue.pool.Finish(recv, e.report(recv, c.link))
+	if h.WantsAck() {
+		c.link.Reply(&wire.Header{Op: wire.Ack})
+	}
+	c.repay(len(payload) + overhead)
+	c.streak = true
+	return true
 }
 
 func (c *channel) Begin(h *wire.Header) (xfer.Verdict, error) {
@@ -105,17 +126,9 @@ func isTagged(h *wire.Header) bool {
 }
 
 func (c *channel) describe(h *wire.Header) *message {
-	m := c.queue.newMessage()
-	m.from, m.length, m.wantsAck = c, h.Payload, h.WantsAck()
-	if c.theirWindow > 0 {
-		m.credit = min(h.Payload, c.ourWindow) + overhead
-	}
-	if m.tagged = isTagged(h); m.tagged {
-		m.tag = h.Tag
-	}
-	if m.hasData = h.HasData(); m.hasData {
-		m.data = h.Data
-	}
+	m := c.queue.spares.Get()
+	m.from, m.wantsAck, m.credit = c, h.WantsAck(), min(h.Payload, c.ourWindow)+overhead
+	m.read(h)
 	if h.Op == wire.Announce {
 		m.length, m.index = int(h.Count), h.Code
 	}
@@ -176,15 +189,24 @@ func (c *channel) End(*wire.Header) error {
 	return nil
 }
 
-// repay returns m's credit, in batches. The sender never waits for the last
-// quarter of its window, since a message that large goes by rendezvous.
-func (c *channel) repay(m *message) {
-	c.owed += m.credit
+func (c *channel) repayFor(m *message) {
+	c.repay(m.credit)
 	m.credit = 0
-	if c.owed >= c.ourWindow/4 && c.theirWindow > 0 {
-		c.link.Reply(&wire.Header{Op: wire.Credit, Count: uint64(c.owed)})
-		c.owed = 0
+}
+
+// repay returns credit, in batches. The sender never waits for the last
+// quarter of its window, since a message that large goes by rendezvous.
+func (c *channel) repay(credit int) {
+	if c.owed += credit; c.owed >= c.ourWindow/4 {
+		c.sendCredit()
 	}
+}
+
+func (c *channel) sendCredit() {
+	if c.theirWindow > 0 {
+		c.link.Reply(&wire.Header{Op: wire.Credit, Count: uint64(c.owed)})
+	}
+	c.owed = 0
 }
 
 // Stop keeps the whole messages, which can still be received.

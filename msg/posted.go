@@ -20,6 +20,7 @@ type lane struct {
 type posted struct {
 	buckets  []*lane
 	lanes    int
+	recent   *lane // the last one posted to, and the only one that may be empty
 	spare    *lane
 	directed int // receives in lanes of one peer
 	masked   xfer.Queue
@@ -53,6 +54,14 @@ func (p *posted) grow() {
 	}
 }
 
+// find returns a lane, or nil.
+func (p *posted) find(tag uint64, from op.Peer) *lane {
+	if l := p.recent; l == nil || (l.tag == tag && l.from == from) {
+		return l
+	}
+	return *p.slot(tag, from)
+}
+
 // queueFor returns where recv belongs.
 func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
 	if recv.Mask != 0 {
@@ -61,20 +70,38 @@ func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
 	if recv.Peer != op.AnyPeer {
 		p.directed++
 	}
+	if l := p.recent; l == nil || l.tag != recv.Tag || l.from != recv.Peer {
+		p.switchTo(recv.Tag, recv.Peer)
+	}
+	return &p.recent.recvs
+}
+
+// switchTo finds or makes a lane, which becomes the recent one.
+func (p *posted) switchTo(tag uint64, from op.Peer) {
+	if l := p.recent; l != nil && l.recvs.Len() == 0 {
+		p.dropLane(l.tag, l.from)
+	}
 	if p.lanes == len(p.buckets) {
 		p.grow()
 	}
-	link := p.slot(recv.Tag, recv.Peer)
+	link := p.slot(tag, from)
 	if *link == nil {
 		l := p.spare
 		if l == nil {
 			l = new(lane)
 		}
 		p.spare = l.next
-		l.tag, l.from, l.next, *link = recv.Tag, recv.Peer, nil, l
+		l.tag, l.from, l.next, *link = tag, from, nil, l
 		p.lanes++
 	}
-	return &(*link).recvs
+	p.recent = *link
+}
+
+func (p *posted) dropLane(tag uint64, from op.Peer) {
+	link := p.slot(tag, from)
+	l := *link
+	*link, l.next, p.spare = l.next, p.spare, l
+	p.lanes--
 }
 
 // add takes the newest receive.
@@ -95,24 +122,19 @@ func (p *posted) remove(recv *xfer.Op) {
 	if recv.Peer != op.AnyPeer {
 		p.directed--
 	}
-	if q.Len() == 0 {
-		link := p.slot(recv.Tag, recv.Peer)
-		l := *link
-		*link, l.next, p.spare = l.next, p.spare, l
-		p.lanes--
+	if q.Len() == 0 && q != &p.recent.recvs {
+		p.dropLane(recv.Tag, recv.Peer)
 	}
 }
 
 // match returns the earliest receive that accepts a message, or nil.
 func (p *posted) match(tag uint64, from op.Peer) *xfer.Op {
 	var best *xfer.Op
-	if p.lanes > 0 {
-		if l := *p.slot(tag, op.AnyPeer); l != nil {
-			best = l.recvs.Head()
-		}
+	if l := p.find(tag, op.AnyPeer); l != nil {
+		best = l.recvs.Head()
 	}
 	if p.directed > 0 {
-		if l := *p.slot(tag, from); l != nil && (best == nil || l.recvs.Head().Position < best.Position) {
+		if l := p.find(tag, from); l != nil && l.recvs.Len() > 0 && (best == nil || l.recvs.Head().Position < best.Position) {
 			best = l.recvs.Head()
 		}
 	}

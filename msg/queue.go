@@ -1,11 +1,10 @@
 package msg
 
 import (
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
-
-const maxSpareMessages = 1 << 12
 
 // side is the receives and the unmatched messages of one kind.
 type side struct {
@@ -14,7 +13,7 @@ type side struct {
 }
 
 type queue struct {
-	pool             *xfer.Pool
+	*domain
 	untagged, tagged side
 	posts            uint64
 
@@ -25,15 +24,18 @@ type queue struct {
 
 	heldCount, heldBytes, maxHeld int
 	full                          xfer.Waitlist
-
-	spare      *message
-	spareCount int
 }
 
-// NewQueue is for package fabric. Programs make receive queues with its Domain.
-func NewQueue(pool *xfer.Pool, maxHeld int) xfer.RecvQueue {
-	return &queue{pool: pool, maxHeld: maxHeld}
+// domain is what the queues of one domain share.
+type domain struct {
+	pool   *xfer.Pool
+	spares mem.Spares[message]
 }
+
+// NewQueues is for package fabric. Programs make receive queues with its Domain.
+func NewQueues(pool *xfer.Pool) xfer.RecvQueues { return &domain{pool: pool} }
+
+func (d *domain) New(maxHeld int) xfer.RecvQueue { return &queue{domain: d, maxHeld: maxHeld} }
 
 func (q *queue) side(tagged bool) *side {
 	if tagged {
@@ -87,7 +89,7 @@ func (q *queue) bind(m *message, recv *xfer.Op) {
 		q.side(m.tagged).posted.remove(recv)
 	}
 	q.matched.insert(m, nil)
-	m.from.repay(m)
+	m.from.repayFor(m)
 }
 
 // claim gives a held message to recv, wherever its bytes are.
@@ -98,9 +100,7 @@ func (q *queue) claim(m *message, recv *xfer.Op) {
 	q.bind(m, recv)
 	switch m.stage {
 	case whole:
-		var into xfer.Landing
-		into.AddPrefix(m.target.Bufs.Bufs(), m.length)
-		into.Fill(m.body)
+		m.target.Bufs.CopyFrom(m.body)
 		q.complete(m)
 		return
 	case landing:
@@ -122,13 +122,7 @@ func (q *queue) claim(m *message, recv *xfer.Op) {
 func (q *queue) complete(m *message) {
 	o, recv, link := m.target, m.recv, m.from.link
 	q.matched.remove(m)
-	var err error
-	if o.Len < m.length {
-		o.Excess, err = m.length-o.Len, op.ErrTruncated
-	} else {
-		o.Len = m.length
-	}
-	o.Tag, o.Data, o.HasData, o.Peer, o.Ledger = m.tag, m.data, m.hasData, link.Peer, link.Ledger
+	err := m.report(o, link)
 	q.free(m)
 	if o == recv {
 		q.pool.Finish(o, err)
@@ -194,30 +188,17 @@ func (q *queue) drop(m *message) {
 	} else if m.recv != nil {
 		recv = q.unbind(m)
 	}
-	m.from.repay(m)
+	m.from.repayFor(m)
 	q.free(m)
 	if recv != nil {
 		q.repost(recv)
 	}
 }
 
-func (q *queue) newMessage() *message {
-	m := q.spare
-	if m == nil {
-		return new(message)
-	}
-	q.spare, m.next = m.next, nil
-	q.spareCount--
-	return m
-}
-
 func (q *queue) free(m *message) {
 	q.uncharge(m)
 	*m = message{}
-	if q.spareCount < maxSpareMessages {
-		q.spare, m.next = m, q.spare
-		q.spareCount++
-	}
+	q.spares.Put(m)
 }
 
 func (q *queue) Peek(recv *xfer.Op) (op.Completion, bool) {

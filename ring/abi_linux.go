@@ -60,6 +60,7 @@ const (
 	registerBuffers2      = 15
 	registerBuffersUpdate = 16
 	registerNAPI          = 27
+	unregisterNAPI        = 28
 	rsrcRegisterSparse    = 1 << 0
 	probeOpSupported      = 1 << 0
 

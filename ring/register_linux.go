@@ -57,8 +57,12 @@ func (r *Ring) UpdateBuffer(slot uint16, p []byte) error {
 }
 
 // RegisterNAPI makes Wait poll the network card's queues for up to timeout
-// before it sleeps.
+// before it sleeps, or not at all if timeout is not positive. Either way it fails
+// on a kernel that cannot.
 func (r *Ring) RegisterNAPI(timeout time.Duration) error {
+	if timeout <= 0 {
+		return r.register("turn off NAPI busy polling", unregisterNAPI, nil, 1)
+	}
 	settings := napi{busyPollMicros: uint32(max(timeout.Microseconds(), 1)), preferBusyPoll: 1}
 	return r.register("turn on NAPI busy polling", registerNAPI, unsafe.Pointer(&settings), 1)
 }

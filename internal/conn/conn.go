@@ -56,12 +56,13 @@ type Conn struct {
 	Started       bool // the handshake has settled the features
 	Draining      bool // either side has begun a shutdown
 
-	setup            *Setup
-	owner            Owner
-	stream           *stream.Stream
-	messages, memory xfer.Protocol
-	receiving        xfer.Protocol // that took the present frame, if either did
-	cancelTimer      func()
+	setup       *Setup
+	owner       Owner
+	stream      *stream.Stream
+	messages    xfer.Messenger
+	memory      xfer.Protocol
+	receiving   xfer.Protocol // that took the present frame, if either did
+	cancelTimer func()
 }
 
 // New returns a connection for Dial or Accept.
@@ -179,6 +180,10 @@ func (c *handler) Pump() bool {
 func (c *handler) Sent(position uint64) {
 	c.Link.Sent(position)
 	(*Conn)(c).progressed()
+}
+
+func (c *handler) Deliver(h *wire.Header, payload []byte) bool {
+	return h.Op <= wire.Tag && c.messages.Deliver(h, payload)
 }
 
 func (c *handler) Begin(h *wire.Header) (xfer.Verdict, error) {

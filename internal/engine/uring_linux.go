@@ -48,7 +48,7 @@ type uring struct {
 
 	writeFlags uint32
 	zeroCopy   bool
-	napi       Feature
+	napi       bool
 	asleep     atomic.Bool
 	syscalls   atomic.Uint64
 }
@@ -68,10 +68,7 @@ func NewURing(options Options) (Engine, error) {
 	}
 	u := &uring{ring: r, staging: staging, writeFlags: unix.RWF_NOWAIT | rwfNoSignal, zeroCopy: r.Supports(ring.OpSendZC)}
 	u.pins.open(r, staging)
-	u.napi = Feature{Name: "NAPI busy polling", Remedy: "set Config.BusyPoll, on Linux 6.9 or later"}
-	if options.BusyPoll > 0 {
-		u.napi.Present = r.RegisterNAPI(options.BusyPoll) == nil
-	}
+	u.napi = r.RegisterNAPI(options.BusyPoll) == nil
 	return u, nil
 }
 
@@ -98,7 +95,7 @@ func (u *uring) Features() []Feature {
 	return []Feature{
 		{Name: "registered buffers", Present: u.pins.err == nil, Remedy: fmt.Sprint(u.pins.err)},
 		{Name: "zero-copy sends", Present: u.zeroCopy, Remedy: "use Linux 6.2 or later"},
-		u.napi,
+		{Name: "NAPI busy polling", Present: u.napi, Remedy: "use Linux 6.9 or later"},
 	}
 }
 

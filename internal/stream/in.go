@@ -151,11 +151,14 @@ func (s *Stream) consume(p []byte) []byte {
 		switch s.phase {
 		case awaitingHeader:
 			n, err := s.header.Decode(p, s.swap)
-			if err != nil {
+			switch end := n + s.header.Payload; {
+			case err != nil:
 				s.End(err)
-			} else if n == 0 {
+			case n == 0:
 				return p
-			} else {
+			case end <= len(p) && s.framer.Deliver(&s.header, p[n:end]):
+				p = p[end:]
+			default:
 				p, s.phase = p[n:], awaitingVerdict
 			}
 		case awaitingVerdict:

@@ -28,6 +28,8 @@ type Framer interface {
 	// Begin and End enclose a frame's payload. An error ends the stream.
 	Begin(h *wire.Header) (xfer.Verdict, error)
 	End(h *wire.Header) error
+	// Deliver may take a frame that has arrived whole, in place of those two.
+	Deliver(h *wire.Header, payload []byte) bool
 	// Pump queues frames while there is room, and reports whether more wait.
 	Pump() bool
 	// Sent says that nothing before a position is needed any more.

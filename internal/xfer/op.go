@@ -59,25 +59,14 @@ func (o *Op) AddRange(iov wire.IOV) {
 	o.rangeCount++
 }
 
-// maxSpareOps bounds what a burst leaves behind.
-const maxSpareOps = 1 << 15
-
 // Pool reuses a domain's operations and buffers.
 type Pool struct {
 	Bytes mem.Pool
-	spare []*Op
+	ops   mem.Spares[Op]
 }
 
 // Get returns a blank operation.
-func (p *Pool) Get() *Op {
-	last := len(p.spare) - 1
-	if last < 0 {
-		return new(Op)
-	}
-	o := p.spare[last]
-	p.spare = p.spare[:last]
-	return o
-}
+func (p *Pool) Get() *Op { return p.ops.Get() }
 
 // Put takes back an operation that is in no queue.
 func (p *Pool) Put(o *Op) {
@@ -86,9 +75,7 @@ func (p *Pool) Put(o *Op) {
 	}
 	o.Completion, o.state, o.rangeCount = op.Completion{}, state{}, 0
 	o.Bufs.Clear()
-	if len(p.spare) < maxSpareOps {
-		p.spare = append(p.spare, o)
-	}
+	p.ops.Put(o)
 }
 
 // Keep prepares o to outlive its post: an injected payload is copied.

@@ -58,11 +58,21 @@ type Protocol interface {
 	Stop()
 }
 
+// Messenger is the Protocol for messages.
+type Messenger interface {
+	Protocol
+	// Deliver may take a whole Msg or Tag frame, in place of Begin and End.
+	Deliver(h *wire.Header, payload []byte) bool
+}
+
+// RecvQueues makes the receive queues of one domain.
+type RecvQueues interface{ New(maxHeld int) RecvQueue }
+
 // RecvQueue matches messages to receives.
 type RecvQueue interface {
 	// Attach returns the protocol by which a link sends, and feeds this queue.
 	// The windows are the credit that we and the peer have granted.
-	Attach(l *Link, ourWindow, theirWindow int) Protocol
+	Attach(l *Link, ourWindow, theirWindow int) Messenger
 	Post(o *Op)
 	// Peek describes the message that o would match.
 	Peek(o *Op) (op.Completion, bool)

@@ -47,6 +47,13 @@ func (s *Span) CopyTo(p []byte) {
 	}
 }
 
+// CopyFrom spreads p over the buffers, as far as they have room.
+func (s *Span) CopyFrom(p []byte) {
+	for _, buf := range s.Bufs() {
+		p = p[copy(buf, p):]
+	}
+}
+
 // Landing is where the payload of the incoming frame goes. Bytes for which it
 // has no buffer are discarded.
 type Landing struct {
