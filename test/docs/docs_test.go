@@ -1,0 +1,78 @@
+// Package docs_test builds the code that the manual shows, and follows its links.
+package docs_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const root = "../.."
+
+// guidePrelude makes a program of the guide's functions, which it shows without imports.
+const guidePrelude = `package main
+import (
+	"context"
+	"errors"
+
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+)
+func main() {}
+`
+
+func findAll(t *testing.T, page, pattern string) (found []string) {
+	t.Helper()
+	text, err := os.ReadFile(page)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+func goCode(t *testing.T, page string) string {
+	t.Helper()
+	return strings.Join(findAll(t, filepath.Join(root, page), "(?s)```go\n(.*?)```"), "\n")
+}
+
+func goTool(t *testing.T, verb, source string) string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "main.go")
+	if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	out, err := exec.CommandContext(t.Context(), "go", verb, file).CombinedOutput()
+	if err != nil {
+		t.Fatalf("go %s: %v\n%s", verb, err, out)
+	}
+	return string(out)
+}
+
+func TestReadmeExampleRuns(t *testing.T) {
+	if out := goTool(t, "run", goCode(t, "README.md")); out != "written: hello\n" {
+		t.Errorf("it printed %q", out)
+	}
+}
+
+func TestGuideCompiles(t *testing.T) {
+	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md"))
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	pages, _ := filepath.Glob(filepath.Join(root, "docs", "*.md"))
+	for _, page := range append(pages, filepath.Join(root, "README.md")) {
+		for _, target := range findAll(t, page, `\w\]\(([\w./-]+\.\w+|LICENSE)(?:#[\w-]+)?\)`) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(page), target)); err != nil {
+				t.Errorf("%s: %v", page, err)
+			}
+		}
+	}
+}
