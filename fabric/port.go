@@ -104,9 +104,9 @@ func (p *port) init(d *Domain, q Queues, options cm.Options) error {
 	}
 	window, recvCQ := cmp.Or(q.Backlog, defaultBacklog), cmp.Or(q.RecvCQ, q.CQ)
 	if p.shared = q.RecvQueue; p.shared != nil {
-		p.inbox, window = p.shared.inbox, min(window, p.shared.maxHeld/peersToFill)
+		p.inbox, window = p.shared.inbox, min(window, p.shared.maxHeld/xfer.PeersToFill)
 	} else {
-		p.inbox = d.newInbox(recvCQ, q.RecvDepth, max(defaultMaxHeld, 2*window))
+		p.inbox = d.newInbox(recvCQ, q.RecvDepth, max(defaultMaxHeld, xfer.PeersToFill*window))
 	}
 	p.sendDepth = cmp.Or(q.SendDepth, defaultSendDepth)
 	p.setup = conn.Setup{

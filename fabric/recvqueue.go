@@ -9,9 +9,6 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// peersToFill is the fewest peers that can take all of a shared queue's memory.
-const peersToFill = 4
-
 var errRecvQueueClosed = fmt.Errorf("%w: receive queue %w", op.ErrCanceled, op.ErrClosed)
 
 // RecvQueueConfig configures a [RecvQueue]. The zero value serves blocking calls.
@@ -37,7 +34,7 @@ type RecvQueue struct {
 
 // NewRecvQueue returns a queue for [Queues.RecvQueue].
 func (d *Domain) NewRecvQueue(config RecvQueueConfig) (*RecvQueue, error) {
-	const least = peersToFill * life.MinWindow
+	const least = xfer.PeersToFill * life.MinWindow
 	q := &RecvQueue{maxHeld: cmp.Or(config.MaxHeld, defaultMaxHeld)}
 	switch {
 	case config.CQ.foreignTo(d):

@@ -67,10 +67,19 @@ func (q *queue) Cancel(recv *xfer.Op, cause error) {
 	}
 }
 
+// canKeep reports whether a matched message can be held instead. The sender's
+// claim alone never justifies more memory than its window.
+func (q *queue) canKeep(m *message) bool {
+	c := m.from
+	fitted := m.length <= m.target.Len
+	intact := m.stage != landing || c.link.Landing.Arrived <= m.target.Len
+	return intact && (fitted || m.length <= c.ourWindow) && m.length <= c.shareLeft() && q.hasRoom(m.length)
+}
+
 // rescue parts m from its receive, and reports whether m can still be received.
 func (q *queue) rescue(m *message) bool {
 	link := m.from.link
-	saved := m.stage == parked || (q.hasRoom(m.length) && (m.stage != landing || link.Landing.Arrived <= m.target.Len))
+	saved := m.stage == parked || q.canKeep(m)
 	if saved && m.stage != parked {
 		q.store(m, m.length)
 	}

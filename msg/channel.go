@@ -145,7 +145,7 @@ func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
 	}
 	allowed := c.ourWindow - c.heldBytes - overhead
 	if c.link.HungUp {
-		allowed = c.link.Unread
+		allowed = min(c.link.Unread, c.shareLeft())
 	}
 	switch {
 	case bytes > allowed:
@@ -158,6 +158,9 @@ func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
 	c.link.Ledger.Count(xfer.RecvStall)
 	return xfer.Pause
 }
+
+// shareLeft is what the peer may still have held when its window does not apply.
+func (c *channel) shareLeft() int { return c.queue.maxHeld/xfer.PeersToFill - c.heldBytes - overhead }
 
 // aim points the incoming payload at m's receive, or else at its body.
 func (c *channel) aim(m *message) {

@@ -16,6 +16,7 @@ type channel struct {
 	link   *xfer.Link
 	memory *memory
 	target
+	unacked uint64                 // Local writes, which the peer could still refuse
 	trailer [wire.TrailerSize]byte // of the response that is arriving
 }
 
@@ -39,6 +40,8 @@ func (c *channel) Start(o *xfer.Op) bool {
 		}
 		if o.Acked {
 			h.Flags |= wire.FlagAck
+		} else {
+			c.unacked++
 		}
 	case c.link.Features&wire.FeatureAtomics == 0:
 		c.link.Pool.Finish(o, xfer.NotSent(errNoAtomics))
@@ -120,17 +123,20 @@ func (c *channel) refused(h *wire.Header) error {
 	switch {
 	case err == nil:
 		return violation("a refusal without a reason")
-	case h.WantsAck():
+	case h.WantsAck() && c.link.Unacked().Kind == op.Write:
 		c.link.Acked(err)
 		return nil
+	case h.WantsAck() || h.Count == 0 || h.Count > c.unacked:
+		return violation("a refusal of writes that were not made")
 	case c.link.SendCQ != nil:
 		o := c.link.Pool.Get()
 		o.Kind, o.Err, o.Peer = op.Refusal, err, c.link.Peer
-		o.Data, o.Len = h.Value, int(min(h.Count, 1<<31-1))
+		o.Data, o.Len = h.Value, int(h.Count)
 		c.link.SendCQ.Report(o)
 	case c.link.Refused == nil:
 		c.link.Refused = fmt.Errorf("an earlier write with key %#x: %w", h.Value, err)
 	}
+	c.unacked -= h.Count
 	c.link.Ledger.Record(op.Write, 0, err)
 	return nil
 }

@@ -135,6 +135,7 @@ type Tuning struct {
 type Health struct {
 	Unread     int           // bytes that have arrived and wait to be read
 	Unacked    bool          // bytes wait for the peer's host
+	Err        error         // why it failed, if no transfer has said so yet
 	Unanswered time.Duration // how long retries have gone without an answer
 }
 

@@ -199,9 +199,7 @@ func (e *epoll) report(s *Socket, happened uint32, err error) {
 		switch {
 		case err != nil:
 		case kind == Connected:
-			if errno, _ := unix.GetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_ERROR); errno != 0 {
-				event.Err = classify(unix.Errno(errno))
-			}
+			event.Err = takeError(s)
 		case kind == Accepted:
 			e.syscalls.Add(1)
 			event.FD, _, event.Err = unix.Accept4(s.FD, socketFlags)

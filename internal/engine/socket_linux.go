@@ -192,12 +192,23 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	if err != nil {
 		return h
 	}
+	if info.State == unix.BPF_TCP_CLOSE {
+		h.Err = takeError(s)
+	}
 	h.Unacked = info.Unacked > 0 || info.Notsent_bytes > 0
 	// One probe may just be in flight; a second means that the first was lost.
 	if info.Retransmits > 0 || info.Probes > 1 {
 		h.Unanswered = time.Duration(info.Last_ack_recv) * time.Millisecond
 	}
 	return h
+}
+
+// takeError returns the socket's pending error, which the kernel then forgets.
+func takeError(s *Socket) error {
+	if errno, _ := unix.GetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_ERROR); errno != 0 {
+		return classify(unix.Errno(errno))
+	}
+	return nil
 }
 
 // CloseWrite has no error of its own: the next receive reports a broken connection.

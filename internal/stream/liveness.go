@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -48,6 +49,7 @@ func (m *Mux) sweep() {
 			return s.ended
 		}
 		health := m.engine.Health(s.socket)
+		s.fault = cmp.Or(s.fault, health.Err)
 		s.checkDue = now.Add(s.peerTimeout / checksPerTimeout)
 		if !health.Unacked {
 			s.checkDue = time.Time{}

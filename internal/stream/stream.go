@@ -47,7 +47,7 @@ type Stream struct {
 	ended   bool
 
 	hungUp bool
-	fault  error // why sending failed
+	fault  error // why the connection failed, if it is known
 
 	outbound
 	inbound
@@ -126,9 +126,10 @@ func (s *Stream) hangUp(fault error) {
 	if s.hungUp {
 		return
 	}
-	s.hungUp = true
+	health := s.mux.engine.Health(s.socket)
+	s.hungUp, s.fault = true, cmp.Or(s.fault, health.Err)
 	if s.framer != nil {
-		s.framer.HungUp(len(s.backlog) + s.mux.engine.Health(s.socket).Unread)
+		s.framer.HungUp(len(s.backlog) + health.Unread)
 	}
 	s.Resume()
 	s.wantRead()

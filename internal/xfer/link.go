@@ -215,7 +215,10 @@ func (l *Link) Expect(q *Queue, answer string) (Verdict, error) {
 // ExpectAck is Expect for an ack.
 func (l *Link) ExpectAck() (Verdict, error) { return l.Expect(&l.acks, "an ack") }
 
-// Acked finishes the oldest operation that waits for an ack.
+// Unacked returns the oldest operation that waits for an ack.
+func (l *Link) Unacked() *Op { return l.acks.head }
+
+// Acked finishes it.
 func (l *Link) Acked(err error) {
 	l.Pool.Finish(l.acks.Pop(), err)
 	l.Wake()

@@ -65,6 +65,9 @@ type Messenger interface {
 	Deliver(h *wire.Header, payload []byte) bool
 }
 
+// PeersToFill is the fewest peers that can take all of a receive queue's memory.
+const PeersToFill = 4
+
 // RecvQueues makes the receive queues of one domain.
 type RecvQueues interface{ New(maxHeld int) RecvQueue }
 
