@@ -1,0 +1,35 @@
+package netconn
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/op"
+)
+
+type listener struct {
+	inner  *fabric.Listener
+	config fabric.EndpointConfig
+}
+
+// NewListener returns a listener that accepts l's clients with config, and makes
+// a stream of each with [New]. Closing it closes l, which must have no EQ.
+func NewListener(l *fabric.Listener, config fabric.EndpointConfig) net.Listener {
+	return &listener{inner: l, config: config}
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	e, err := l.inner.Accept(context.Background(), l.config)
+	if errors.Is(err, op.ErrClosed) {
+		err = net.ErrClosed
+	}
+	if err != nil {
+		return nil, &net.OpError{Op: "accept", Net: l.Addr().Network(), Addr: l.Addr(), Err: err}
+	}
+	return New(e), nil
+}
+
+func (l *listener) Close() error   { return l.inner.Close() }
+func (l *listener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.inner.Addr()) }
