@@ -1,0 +1,235 @@
+package fabric_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+// simPoison fills what the library has given back. A later read of it shows at
+// the peer, and a later write at the end of the run.
+const simPoison = 0xDB
+
+// simOp is the model's record of an accepted post.
+type simOp struct {
+	id      uint64
+	kind    op.Kind
+	node    *simNode
+	end     *simEnd // nil for a receive from any peer
+	size    int
+	buffer  []byte // nil once it is back
+	payload []byte // the model's own copy
+
+	level                   op.Level
+	tag, ignore             uint64
+	tagged, multi, onShared bool
+	hasData, silent, inject bool
+
+	region  *simRegion
+	offset  int
+	atomic  rma.Atomic
+	refusal error // that its target owes it
+
+	done, canceled bool
+	err            error
+	canceledAt     uint64 // the id of the next post
+	doneAt         int    // in the trace
+	old            uint64 // an atomic's result
+	reported       bool   // a write, by its RemoteWrite entry
+
+	receive    *simOp // that took this message
+	receivedAt int    // in the trace
+	place      int    // in a multi-receive's buffer
+	excused    bool   // a cancelled receive has said that it may be lost
+}
+
+func (o *simOp) String() string {
+	words := []string{fmt.Sprintf("#%d %v of %d", o.id, o.kind, o.size)}
+	add := func(wanted bool, format string, args ...any) {
+		if wanted {
+			words = append(words, fmt.Sprintf(format, args...))
+		}
+	}
+	if o.end != nil {
+		add(true, "at %s", o.end.name)
+	}
+	add(o.onShared, "on the shared queue")
+	add(o.level != 0, "%v", o.level)
+	add(o.tagged, "tag %d ignoring %x", o.tag, o.ignore)
+	add(o.region != nil, "offset %d", o.offset)
+	add(o.multi, "multi")
+	add(o.hasData, "data")
+	add(o.silent, "silent")
+	add(o.inject, "inject")
+	add(o.refusal != nil, "spoilt")
+	return "[" + strings.Join(words, ", ") + "]"
+}
+
+func (o *simOp) data() uint64 {
+	if o.hasData {
+		return o.id
+	}
+	return 0
+}
+
+func (o *simOp) notSent() bool { return errors.Is(o.err, op.ErrNotSent) }
+
+// simReturned is memory that the library may no longer touch.
+type simReturned struct {
+	memory []byte
+	owner  any
+}
+
+func (w *simWorld) poison(p []byte, owner any) {
+	copy(p, bytes.Repeat([]byte{simPoison}, len(p)))
+	w.returned = append(w.returned, simReturned{p, owner})
+}
+
+func (w *simWorld) takeBack(o *simOp) {
+	w.poison(o.buffer, o)
+	o.buffer = nil
+}
+
+func (w *simWorld) completed(n *simNode, c op.Completion) {
+	w.logf("%s got %v #%d, %d bytes, data %d: %v", n.name, c.Kind, c.ID, c.Len, c.Data, c.Err)
+	var at *simEnd
+	if i := slices.IndexFunc(n.ends, func(e *simEnd) bool { return e.Peer() == c.Peer }); i >= 0 {
+		at = n.ends[i]
+	}
+	if c.Kind == op.Refusal || c.Kind == op.RemoteWrite {
+		w.require(at != nil, "a %v from an unknown peer", c.Kind)
+		w.peerCaused(at, c)
+		return
+	}
+	w.require(c.ID > 0 && c.ID < uint64(len(w.ops)) && w.ops[c.ID].node == n, "a completion that nobody posted")
+	o := w.ops[c.ID]
+	w.require(!o.done, "%v completed twice", o)
+	w.require(c.Kind == o.kind || (o.multi && c.Kind == op.Release), "%v completed as a %v", o, c.Kind)
+	if o.kind == op.Recv {
+		w.recvCompleted(o, at, c)
+	} else {
+		w.require(at == o.end, "%v completed with the wrong peer", o)
+		w.outgoingCompleted(o, c)
+	}
+}
+
+func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
+	o.done, o.err, o.old = true, c.Err, c.Data
+	defer w.takeBack(o)
+	if c.Err != nil {
+		w.checkFailure(o)
+		return
+	}
+	w.require(!o.silent, "%v succeeded aloud", o)
+	w.require(o.kind == op.Atomic || c.Len == o.size, "%v completed with %d bytes", o, c.Len)
+	w.require(o.refusal == nil || o.level == op.Local, "%v was not refused", o)
+	switch {
+	case o.kind == op.Read:
+		w.observe(o, o.buffer)
+	case o.kind == op.Write && o.level == op.Delivered:
+		w.observeWrite(o)
+	}
+	if o.canceled || o.tagged { // a tagged send overtakes those that wait for their receives
+		return
+	}
+	for _, earlier := range o.end.outgoing {
+		if earlier.id < o.id && earlier.silent && earlier.buffer != nil && earlier.level == o.level {
+			w.takeBack(earlier)
+		}
+	}
+}
+
+func (w *simWorld) checkFailure(o *simOp) {
+	cutOff := o.notSent() || errors.Is(o.err, op.ErrOutcomeUnknown)
+	if cutOff {
+		canceled := o.canceled && errors.Is(o.err, op.ErrCanceled)
+		w.require(canceled || o.end.mayBreak, "%v failed for no good reason", o)
+		return
+	}
+	revoked := o.region != nil && o.region.atClose != nil && errors.Is(o.err, op.ErrBadKey)
+	w.require(revoked || (o.refusal != nil && errors.Is(o.err, o.refusal)), "%v failed with the wrong error", o)
+}
+
+func (w *simWorld) peerCaused(at *simEnd, c op.Completion) {
+	if c.Kind == op.Refusal {
+		w.require(errors.Is(c.Err, op.ErrAccess) && c.Len > 0, "a refusal of nothing")
+		at.refusals += c.Len
+		return
+	}
+	w.require(c.Data > at.lastRemoteWrite && c.Data < uint64(len(w.ops)), "a remote write was reported twice or out of order")
+	o := w.ops[c.Data]
+	w.require(o.kind == op.Write && o.end == at.other && o.hasData && o.size == c.Len && o.refusal == nil, "%v was reported as a remote write", o)
+	at.lastRemoteWrite, o.reported = o.id, true
+	w.observeWrite(o)
+}
+
+func (w *simWorld) recvCompleted(r *simOp, at *simEnd, c op.Completion) {
+	canceled := errors.Is(c.Err, op.ErrCanceled)
+	if c.Kind == op.Recv && (c.Err == nil || c.Excess > 0) {
+		w.require(at != nil, "%v got a message from an unknown peer", r)
+		w.received(r, at, c)
+		if r.multi {
+			return
+		}
+	} else if c.Err != nil {
+		ended := r.end != nil && (r.end.mayBreak || r.end.shuttingDown)
+		w.require(ended || (r.canceled && canceled), "%v failed for no good reason", r)
+		if errors.Is(c.Err, op.ErrTruncated) {
+			w.excuseLoss(r)
+		}
+	}
+	if r.multi {
+		w.require(c.Kind == op.Release && len(c.Buf) == r.size && &c.Buf[0] == &r.buffer[0], "%v released another buffer", r)
+		w.checkReturned(func(part simReturned) bool { return part.owner == r })
+	}
+	r.done, r.err, r.doneAt = true, c.Err, len(w.trace)
+	w.takeBack(r)
+}
+
+func (w *simWorld) received(r *simOp, at *simEnd, c op.Completion) {
+	w.require(c.Len <= r.size, "%v holds %d bytes", r, c.Len)
+	got, place := r.buffer[:c.Len], 0
+	if r.multi {
+		w.require(len(c.Buf) == c.Len && (c.Len == 0 || mem.Within(c.Buf, r.buffer)), "a message lies outside %v", r)
+		got = c.Buf
+		defer w.poison(got, r)
+		if c.Len > 0 {
+			place = simPlace(got, r.buffer)
+		}
+	}
+	id := c.Data
+	if !c.HasData && len(got) >= simIDSize {
+		id = binary.BigEndian.Uint64(got)
+	}
+	w.require(id > 0 && id < uint64(len(w.ops)) && w.ops[id].kind == op.Send, "%v got a message that nobody sent", r)
+	m := w.ops[id]
+	w.logf("  which is %v", m)
+	w.require(m.receive == nil, "%v was received twice", m)
+	w.require(m.end == at.other && r.accepts(m), "%v took %v", r, m)
+	w.require(c.Tag == m.tag && c.HasData == m.hasData && c.Len+c.Excess == m.size, "%v arrived as %+v", m, c)
+	w.require(c.Len == min(m.size, r.size) && (c.Excess > 0) == errors.Is(c.Err, op.ErrTruncated), "%v was cut wrongly by %v", m, r)
+	w.require(bytes.Equal(got, m.payload[:c.Len]), "%v arrived corrupt", m)
+	m.receive, m.place, m.receivedAt = r, place, len(w.trace)
+	w.observeWriteBefore(m)
+}
+
+// simPlace returns where part begins in whole.
+func simPlace(part, whole []byte) int {
+	return sort.Search(len(whole), func(i int) bool { return !mem.Within(part, whole[i:]) }) - 1
+}
+
+func (w *simWorld) checkReturned(wanted func(simReturned) bool) {
+	for _, r := range w.returned {
+		if wanted(r) {
+			w.require(bytes.Count(r.memory, []byte{simPoison}) == len(r.memory), "the memory of %v changed after it was given back", r.owner)
+		}
+	}
+}

@@ -1,0 +1,168 @@
+package fabric_test
+
+import (
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/op"
+)
+
+// simEngine is one domain's engine.Engine on a simNetwork.
+type simEngine struct {
+	network *simNetwork
+	handles []*simHandle
+	out, in []byte
+	runs    uint64
+}
+
+// simHandle is an open socket, with the events that its owner has asked for.
+type simHandle struct {
+	*simSocket
+	public *engine.Socket
+	armed  [engine.Released]bool
+}
+
+func (e *simEngine) find(s *engine.Socket) *simHandle {
+	for _, h := range e.handles {
+		if h.public == s {
+			return h
+		}
+	}
+	panic("the library used a socket that it had closed or detached")
+}
+
+func (e *simEngine) Adopt(fd int) *engine.Socket {
+	h := &simHandle{simSocket: e.network.sockets[fd], public: &engine.Socket{FD: fd}}
+	e.handles = append(e.handles, h)
+	return h.public
+}
+
+func (e *simEngine) Dial(peer, _ netip.AddrPort, _ engine.Tuning) (*engine.Socket, error) {
+	client, err := e.network.connect(peer)
+	if err != nil {
+		return nil, err
+	}
+	s := e.Adopt(client.fd)
+	e.Arm(s, engine.Connected)
+	return s, nil
+}
+
+func (e *simEngine) Listen(addr netip.AddrPort, _ engine.Tuning) (*engine.Socket, error) {
+	s := e.network.newSocket(addr, netip.AddrPort{})
+	s.listening = true
+	return e.Adopt(s.fd), nil
+}
+
+func (e *simEngine) Detach(s *engine.Socket) int {
+	h := e.find(s)
+	e.handles = slices.DeleteFunc(e.handles, func(other *simHandle) bool { return other == h })
+	s.FD, s.Owner = -1, nil
+	return h.fd
+}
+
+func (e *simEngine) Discard(fd int)                         { e.network.close(e.network.sockets[fd]) }
+func (e *simEngine) CloseSocket(s *engine.Socket)           { e.Discard(e.Detach(s)) }
+func (e *simEngine) CloseWrite(s *engine.Socket)            { e.find(s).sentFIN = true }
+func (e *simEngine) Arm(s *engine.Socket, kind engine.Kind) { e.find(s).armed[kind] = true }
+
+func (e *simEngine) Addrs(s *engine.Socket) (local, peer netip.AddrPort) {
+	h := e.find(s)
+	return h.local, h.peer
+}
+
+func (e *simEngine) Health(s *engine.Socket) engine.Health {
+	h := e.find(s)
+	return engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes > 0}
+}
+
+func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
+	e.runs++
+	if len(transfers) > engine.MaxBatch {
+		e.network.misused("%d transfers in one Run", len(transfers))
+	}
+	for i := range transfers {
+		e.transfer(&transfers[i])
+	}
+	e.network.tick()
+	var events []engine.Event
+	for _, h := range e.handles {
+		events = e.appendEvents(events, h)
+	}
+	e.network.moves += len(events)
+	return events
+}
+
+func (e *simEngine) transfer(t *engine.Transfer) {
+	n, s, bufs := e.network, e.find(t.Socket).simSocket, t.Bufs
+	if len(bufs) == 0 || len(bufs) > engine.MaxBufs || (t.ZeroCopy && len(bufs) > 1) ||
+		slices.ContainsFunc(bufs, func(p []byte) bool { return len(p) == 0 }) {
+		n.misused("a malformed transfer, of %d bytes in %d buffers", simTotal(bufs), len(bufs))
+		return
+	}
+	bufs = bufs[:n.shorten(len(bufs))]
+	if t.Send {
+		t.N, t.Err = n.send(s, bufs, t.ZeroCopy)
+	} else {
+		t.N, t.Err = n.receive(s, bufs)
+	}
+	t.Full, t.Lent = t.N == simTotal(bufs), t.ZeroCopy && t.N > 0
+	n.moves += t.N
+}
+
+func (e *simEngine) appendEvents(events []engine.Event, h *simHandle) []engine.Event {
+	n := e.network
+	for h.mayRelease() && !n.delays() {
+		n.release(h.simSocket)
+		events = append(events, engine.Event{Socket: h.public, Kind: engine.Released, Copied: n.CopiesLoans})
+	}
+	spurious := !n.calm && n.random.IntN(32) == 0
+	hangsUp := n.UnaskedHangUp && h.hungUp()
+	ready := [...]bool{
+		engine.Readable:  h.arrived.Len() > 0 || h.hungUp() || spurious,
+		engine.Writable:  h.flyingBytes < n.SocketBuffer || hangsUp || spurious,
+		engine.HungUp:    h.hungUp(),
+		engine.Connected: true,
+		engine.Accepted:  len(h.unaccepted) > 0,
+	}
+	for kind := range engine.Released {
+		if !h.armed[kind] || !ready[kind] || n.delays() {
+			continue
+		}
+		h.armed[kind] = false
+		event := engine.Event{Socket: h.public, Kind: kind}
+		if kind == engine.Accepted {
+			event.FD, h.unaccepted = h.unaccepted[0].fd, h.unaccepted[1:]
+		} else if kind == engine.Writable && hangsUp {
+			event.Kind = engine.HungUp
+		}
+		events = append(events, event)
+	}
+	return events
+}
+
+func (e *simEngine) Close() error {
+	if len(e.handles) > 0 {
+		e.network.misused("the engine was closed with %d sockets open", len(e.handles))
+	}
+	return nil
+}
+
+// Sleep never happens: the simulation makes no call that waits.
+func (e *simEngine) Sleep() { e.network.misused("a domain slept although nobody waits") }
+
+func (e *simEngine) Staging() (out, in []byte) { return e.out, e.in }
+func (e *simEngine) Syscalls() uint64          { return e.runs }
+
+func (*simEngine) ListenFile(*os.File) (*engine.Socket, error) { return nil, op.ErrUnsupported }
+func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.ErrUnsupported }
+func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
+func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
+func (*simEngine) Pending() bool                               { return false }
+func (*simEngine) PrepareSleep()                               {}
+func (*simEngine) Wake()                                       {}
+func (*simEngine) Pin([]byte) (unpin func())                   { return func() {} }
+func (*simEngine) CanLend([]byte) bool                         { return true }
+func (*simEngine) Features() []engine.Feature                  { return nil }

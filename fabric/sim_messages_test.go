@@ -1,0 +1,200 @@
+package fabric_test
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ringfab/ringfab/op"
+)
+
+const (
+	// simMessageOverhead is what a message costs in backlog beyond its length.
+	simMessageOverhead = 128
+	// simNeverAnnounced is a size below which a message with credit is sent at once.
+	simNeverAnnounced = 32 << 10
+)
+
+// accepts reports whether the receive o may take the message m.
+func (o *simOp) accepts(m *simOp) bool {
+	to := m.end.other
+	return m.kind == op.Send && to.node == o.node && (o.end == nil || o.end == to) &&
+		o.tagged == m.tagged && (o.tag^m.tag)&^o.ignore == 0
+}
+
+func (o *simOp) awaitsReceive() bool { return o.kind == op.Send && o.receive == nil && !o.notSent() }
+
+// owed reports whether a message must reach the next receive that accepts it,
+// as long as its connection lasts.
+func (o *simOp) owed() bool { return o.awaitsReceive() && o.err == nil && !o.excused }
+
+func (w *simWorld) receives() []*simOp {
+	return slices.DeleteFunc(slices.Clone(w.ops), func(o *simOp) bool { return o.kind != op.Recv })
+}
+
+func (w *simWorld) countReceived() (count int) {
+	for _, o := range w.ops {
+		if o.receive != nil {
+			count++
+		}
+	}
+	return count
+}
+
+// excuseLoss follows a cancelled receive's word that its message is lost. The
+// model cannot know which that was, only that it did not fit.
+func (w *simWorld) excuseLoss(r *simOp) {
+	explained := false
+	for _, m := range w.ops[1:] {
+		if m.awaitsReceive() && r.accepts(m) && m.size > r.size {
+			m.excused, explained = true, true
+		}
+	}
+	w.require(explained, "%v lost a message that it could have kept", r)
+}
+
+// checkStep holds after every action.
+func (w *simWorld) checkStep() {
+	w.require(w.network.misuse == nil, "%v", w.network.misuse)
+	for _, n := range w.nodes {
+		if held := n.domain.Stats().HeldBytes; held > len(n.ends)*w.Backlog {
+			w.require(held <= len(n.ends)*w.Backlog+w.heldBeyondBacklog(n), "the %s holds %d bytes of messages", n.name, held)
+		}
+	}
+}
+
+// heldBeyondBacklog is what n may keep all the same: the last words of a peer
+// that hung up, and messages saved from cancelled receives.
+func (w *simWorld) heldBeyondBacklog(n *simNode) (bytes int) {
+	receives := w.receives()
+	for _, e := range n.ends {
+		for _, m := range e.other.outgoing {
+			saved := func(r *simOp) bool { return r.canceledAt > m.id && r.accepts(m) }
+			if m.kind == op.Send && m.receive == nil && (e.socket.hungUp() || e.closed || slices.ContainsFunc(receives, saved)) {
+				bytes += m.size + simMessageOverhead
+			}
+		}
+	}
+	return bytes
+}
+
+// checkNothingHangs holds in a drained world: whatever is pending waits for a
+// receive that the program has not posted.
+func (w *simWorld) checkNothingHangs() {
+	idle := slices.DeleteFunc(w.receives(), func(r *simOp) bool { return r.done })
+	for _, e := range w.ends {
+		switch {
+		case e.closed || e.cause != nil:
+			for _, o := range w.ops {
+				w.require(o.end != e || o.done || o.silent || o.onShared, "%v outlives its connection", o)
+			}
+		case e.socket.hungUp():
+			w.require(false, "%s has not noticed the end of its connection", e.name)
+		case !e.other.closed && e.other.cause == nil:
+			w.checkFlowing(e, idle)
+		}
+	}
+}
+
+func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
+	// A stock peer's answers queue behind the messages that nobody has room for.
+	answered := !w.Stock || !w.mayClog(e.other)
+	clogged, backlog, writeWaits := false, 0, false
+	for _, o := range e.outgoing {
+		if o.awaitsReceive() {
+			first := backlog == 0
+			backlog += o.size + simMessageOverhead
+			clogged = clogged || w.clogs(o, backlog)
+			wanted := slices.ContainsFunc(idle, func(r *simOp) bool { return r.accepts(o) })
+			w.require(!wanted || !o.owed() || (clogged && !first), "%v does not reach a receive that waits for it", o)
+		}
+		if o.done {
+			continue
+		}
+		overtakes := o.kind == op.Read && !w.Stock && !writeWaits
+		w.require(o.silent || !answered || (clogged && !overtakes), "%v hangs", o)
+		writeWaits = writeWaits || o.kind == op.Write || o.kind == op.Atomic
+	}
+}
+
+// clogs reports whether m, with a backlog of unreceived bytes up to and
+// including its own, may hold up what follows it.
+func (w *simWorld) clogs(m *simOp, backlog int) bool {
+	if w.Stock {
+		return backlog > w.Backlog
+	}
+	return backlog > w.Backlog/2 || m.size >= simNeverAnnounced
+}
+
+func (w *simWorld) mayClog(e *simEnd) bool {
+	backlog := 0
+	for _, m := range e.outgoing {
+		if m.awaitsReceive() {
+			backlog += m.size + simMessageOverhead
+		}
+	}
+	return backlog > w.Backlog
+}
+
+// checkMessages judges the history of sends and receives.
+func (w *simWorld) checkMessages() {
+	receives := w.receives()
+	canceled := slices.DeleteFunc(slices.Clone(receives), func(r *simOp) bool { return r.canceledAt == 0 && (r.end == nil || !r.end.mayBreak) })
+	for _, e := range w.ends {
+		sends := slices.DeleteFunc(slices.Clone(e.outgoing), func(o *simOp) bool { return o.kind != op.Send })
+		for i, m := range sends {
+			if m.receive == nil {
+				w.require(!w.promised(m), "%v was lost without an error", m)
+				continue
+			}
+			w.require(!m.notSent(), "%v arrived although it was reported as not sent", m)
+			w.checkNotOvertaking(m, sends[:i], canceled)
+			w.checkEarliestReceive(m, receives)
+		}
+	}
+}
+
+// promised reports whether the sender was led to believe that m had arrived.
+func (w *simWorld) promised(m *simOp) bool {
+	from := m.end
+	if !m.owed() || from.other.closed {
+		return false
+	}
+	orderly := errors.Is(from.cause, op.ErrShutdown)
+	if w.Stock { // a bare FIN proves little, and nothing to the end that did not ask
+		orderly = orderly && from.calledShutdown && !from.wasReset && errors.Is(from.other.cause, op.ErrShutdown)
+	}
+	return !from.mayBreak || orderly || (m.level == op.Delivered && m.done)
+}
+
+// checkNotOvertaking holds that m's receive passed over no earlier message.
+func (w *simWorld) checkNotOvertaking(m *simOp, earlier, canceled []*simOp) {
+	r := m.receive
+	for _, first := range earlier {
+		if first.receive == nil || !r.accepts(first) || first.receive.id < r.id {
+			continue
+		}
+		if first.receive == r && (first.place <= m.place || m.size == 0) {
+			continue
+		}
+		// It may have been in an earlier receive meanwhile, which then gave it up.
+		gaveUp := func(c *simOp) bool {
+			return c.id < r.id && c.accepts(first) && (c.canceledAt > max(r.id, m.id) || (c.err != nil && !c.canceled))
+		}
+		w.require(slices.ContainsFunc(canceled, gaveUp), "%v overtook %v into %v", m, first, r)
+	}
+}
+
+// checkEarliestReceive holds that m passed over no receive that stayed empty.
+func (w *simWorld) checkEarliestReceive(m *simOp, receives []*simOp) {
+	for _, r := range receives {
+		if r.id >= m.receive.id {
+			return
+		}
+		if r.multi || !r.canceled || r.canceledAt != 0 || !errors.Is(r.err, op.ErrCanceled) || !r.accepts(m) || r.doneAt <= m.receivedAt {
+			continue
+		}
+		// It may have waited meanwhile for a message that never came whole.
+		fellThrough := func(o *simOp) bool { return o.kind == op.Send && o.receive == nil && r.accepts(o) }
+		w.require(slices.ContainsFunc(w.ops, fellThrough), "%v passed over %v", m, r)
+	}
+}

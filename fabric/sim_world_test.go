@@ -1,0 +1,301 @@
+package fabric_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/op"
+)
+
+const (
+	simStagingSize = 512 << 10
+	simMaxRounds   = 200_000 // of polling, before the world counts as livelocked
+	simQuietRounds = 4       // in which nothing moves, before it counts as drained
+)
+
+var simAddr = netip.MustParseAddrPort("127.0.0.1:7000")
+
+// simSetup is what stays the same throughout a run.
+type simSetup struct {
+	Weather      simWeather
+	Stock        bool
+	Clients      int
+	SharedQueue  bool // the server's endpoints have one receive queue
+	Backlog      int
+	CQSize       int
+	ZeroCopyFrom int
+	Spinning     bool
+}
+
+// simWorld is a server and its clients, with the model of what they have done.
+type simWorld struct {
+	simSetup
+	t       interface{ Fatalf(string, ...any) }
+	random  *rand.Rand
+	network *simNetwork
+	nodes   []*simNode // the server is first
+	ends    []*simEnd
+
+	ops      []*simOp // by id, which is also the order of posting
+	returned []simReturned
+	keys     uint64
+	trace    []string
+}
+
+// simNode is one domain.
+type simNode struct {
+	name           string
+	engine         *simEngine
+	domain         *fabric.Domain
+	sendCQ, recvCQ *fabric.CQ
+	eq             *fabric.EQ
+	shared         *fabric.RecvQueue
+	ends           []*simEnd
+	closed         bool
+}
+
+// simEnd is one end of a connection.
+type simEnd struct {
+	*fabric.Endpoint
+	*simLink
+	name    string
+	node    *simNode
+	other   *simEnd
+	socket  *simSocket
+	regions []*simRegion // in its own memory, for the other end
+	words   *simRegion
+
+	outgoing        []*simOp
+	refusals        int
+	lastRemoteWrite uint64
+
+	connected, closed, calledShutdown bool
+	cause                             error // from its EventShutdown
+}
+
+// simLink is what both ends of a connection have been through.
+type simLink struct {
+	mayBreak     bool // something was done that may end it abruptly
+	wasReset     bool
+	shuttingDown bool
+}
+
+func (w *simWorld) logf(format string, args ...any) {
+	w.trace = append(w.trace, fmt.Sprintf(format, args...))
+}
+
+// require fails the run, with its story, unless a promise holds.
+func (w *simWorld) require(holds bool, format string, args ...any) {
+	if !holds {
+		story := strings.Join(w.trace[max(len(w.trace)-200, 0):], "\n")
+		w.t.Fatalf("%s\n%+v\n%s", fmt.Sprintf(format, args...), w.simSetup, story)
+	}
+}
+
+func (w *simWorld) reseed(seed, stream uint64) {
+	w.random = rand.New(rand.NewPCG(seed, stream))
+	w.network.random = rand.New(rand.NewPCG(stream, ^seed))
+}
+
+func (w *simWorld) addNode(name string) *simNode {
+	n := &simNode{name: name}
+	n.engine = &simEngine{network: w.network, out: make([]byte, simStagingSize), in: make([]byte, simStagingSize)}
+	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom}
+	if !w.Spinning {
+		config.Spin = -1
+	}
+	n.domain = fabric.OpenOn(config, n.engine)
+	n.sendCQ = must(n.domain.NewCQ(fabric.CQConfig{Size: w.CQSize}))
+	n.recvCQ = must(n.domain.NewCQ(fabric.CQConfig{Size: w.CQSize}))
+	n.eq = must(n.domain.NewEQ())
+	w.nodes = append(w.nodes, n)
+	return n
+}
+
+// options turn every timer off, since real time would spoil a replay.
+func (w *simWorld) options() cm.Options {
+	options := cm.Options{ConnectTimeout: -1, ShutdownTimeout: -1, PeerTimeout: -1}
+	if w.Stock {
+		options.Withhold = cm.Extended
+	}
+	return options
+}
+
+func (w *simWorld) endpointConfig(n *simNode) fabric.EndpointConfig {
+	queues := fabric.Queues{CQ: n.sendCQ, RecvCQ: n.recvCQ, RecvQueue: n.shared, Backlog: w.Backlog, SendDepth: 4096}
+	return fabric.EndpointConfig{Queues: queues, EQ: n.eq, Conn: w.options()}
+}
+
+func (w *simWorld) build() {
+	w.ops = []*simOp{{done: true}} // no operation has the id 0
+	server := w.addNode("server")
+	if w.SharedQueue {
+		server.shared = must(server.domain.NewRecvQueue(fabric.RecvQueueConfig{CQ: server.recvCQ}))
+	}
+	listener := must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options(), RequestTimeout: -1}))
+	for i := range w.Clients {
+		w.connect(w.addNode(fmt.Sprint("client", i)), server)
+	}
+	w.require(listener.Close() == nil, "the listener did not close")
+}
+
+func (w *simWorld) connect(client, server *simNode) {
+	near := w.addEnd(client, client.name, must(client.domain.PostDial(simAddr, w.endpointConfig(client))))
+	var events [1]fabric.Event
+	for round := 0; must(server.eq.Poll(events[:])) == 0; round++ {
+		w.require(round < simMaxRounds, "no request arrived")
+		client.domain.Progress()
+	}
+	far := w.addEnd(server, "server of "+client.name, must(events[0].Request.PostAccept(nil, w.endpointConfig(server))))
+	near.other, far.other = far, near
+	near.simLink = new(simLink)
+	far.simLink = near.simLink
+	for round := 0; !near.connected || !far.connected; round++ {
+		w.require(round < simMaxRounds, "the handshake did not end")
+		w.pollEvents(server)
+		w.pollEvents(client)
+	}
+}
+
+func (w *simWorld) addEnd(n *simNode, name string, endpoint *fabric.Endpoint) *simEnd {
+	e := &simEnd{Endpoint: endpoint, name: name, node: n}
+	e.socket = n.engine.handles[len(n.engine.handles)-1].simSocket
+	w.addRegion(e)
+	w.addWords(e)
+	n.ends, w.ends = append(n.ends, e), append(w.ends, e)
+	return e
+}
+
+func (w *simWorld) pollEvents(n *simNode) {
+	var events [4]fabric.Event
+	for _, event := range events[:must(n.eq.Poll(events[:]))] {
+		e := n.ends[slices.IndexFunc(n.ends, func(e *simEnd) bool { return e.Endpoint == event.Endpoint })]
+		w.logf("%s: %v: %v", e.name, event.Kind, event.Err)
+		w.require(!e.closed && e.cause == nil, "an event after the end of %s", e.name)
+		if !e.connected {
+			w.require(event.Kind == fabric.EventConnected, "%s did not connect", e.name)
+			e.connected = true
+			continue
+		}
+		e.cause = event.Err
+		w.require(event.Kind == fabric.EventShutdown && e.cause != nil, "%s ended without a cause", e.name)
+		w.require(!errors.Is(e.cause, op.ErrProtocol), "%s ended in a protocol error", e.name)
+		w.require(e.mayBreak || (e.shuttingDown && errors.Is(e.cause, op.ErrShutdown)), "%s ended for no good reason", e.name)
+	}
+}
+
+// poll reads at most limit completions, and returns how many.
+func (w *simWorld) poll(n *simNode, cq *fabric.CQ, limit int) int {
+	var completions [64]op.Completion
+	count, err := cq.Poll(completions[:limit])
+	w.require(err == nil || n.closed, "Poll on the %s: %v", n.name, err)
+	for _, c := range completions[:count] {
+		w.completed(n, c)
+	}
+	w.network.moves += count
+	return count
+}
+
+func (w *simWorld) pollAll(n *simNode) {
+	w.poll(n, n.sendCQ, 64)
+	w.poll(n, n.recvCQ, 64)
+	if !n.closed {
+		w.pollEvents(n)
+	}
+}
+
+// drain runs the world until nothing more can happen.
+func (w *simWorld) drain() {
+	w.network.calm = true
+	for round, quiet := 0, 0; quiet < simQuietRounds; round++ {
+		w.require(round < simMaxRounds, "the world never comes to rest")
+		moves := w.network.moves
+		w.network.tick()
+		for _, n := range w.nodes {
+			w.pollAll(n)
+		}
+		if quiet++; w.network.moves != moves {
+			quiet = 0
+		}
+	}
+	w.network.calm = false
+	w.logf("drained")
+	w.checkStep()
+	w.checkNothingHangs()
+}
+
+// finish has every message received and every connection shut down, and then
+// judges the whole history.
+func (w *simWorld) finish() {
+	w.drain()
+	for received := -1; received != w.countReceived(); {
+		received = w.countReceived()
+		for _, e := range w.ends {
+			w.receiveTheRest(e, false)
+			w.receiveTheRest(e, true)
+		}
+	}
+	for _, o := range w.ops {
+		w.require(o.done || o.silent, "%v never completed", o)
+	}
+	for _, n := range w.nodes[1:] {
+		w.shutDown(n.ends[0])
+	}
+	w.drain()
+	for _, e := range w.ends {
+		w.require(e.closed || e.cause != nil, "the shutdown of %s hangs", e.name)
+	}
+	for _, n := range w.nodes {
+		s := n.domain.Stats()
+		w.require(s.SendsPending == 0 && s.RecvsPosted == 0 && s.Connections == 0, "the %s still has %+v", n.name, s)
+	}
+	w.close()
+	w.checkStep()
+	w.checkMessages()
+	w.checkMemory()
+}
+
+func (w *simWorld) receiveTheRest(e *simEnd, tagged bool) {
+	w.cancelIdleReceives()
+	posted := false
+	for _, m := range e.other.outgoing {
+		if m.awaitsReceive() && m.tagged == tagged {
+			r := &simOp{kind: op.Recv, end: e, node: e.node, tagged: tagged, size: max(m.size, simIDSize)}
+			if tagged {
+				r.ignore = ^uint64(0)
+			}
+			if !w.postRecv(r, false) {
+				break
+			}
+			posted = true
+		}
+	}
+	if posted {
+		w.drain()
+		w.cancelIdleReceives()
+	}
+}
+
+// cancelIdleReceives is for a drained world, where no receive has a message half in.
+func (w *simWorld) cancelIdleReceives() {
+	for _, o := range w.ops {
+		if o.kind == op.Recv && !o.done {
+			w.cancel(o)
+			o.canceledAt = 0
+		}
+	}
+}
+
+func (w *simWorld) close() {
+	for _, n := range w.nodes {
+		if err := n.domain.Close(); err != nil {
+			w.network.misused("close the %s: %v", n.name, err)
+		}
+	}
+}
