@@ -45,7 +45,7 @@ func (w *simWorld) countReceived() (count int) {
 func (w *simWorld) excuseLoss(r *simOp) {
 	explained := false
 	for _, m := range w.ops[1:] {
-		if m.awaitsReceive() && r.accepts(m) && m.size > r.size {
+		if m.receive == nil && r.accepts(m) && m.size > r.size {
 			m.excused, explained = true, true
 		}
 	}
@@ -96,7 +96,8 @@ func (w *simWorld) checkNothingHangs() {
 }
 
 func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
-	// A stock peer's answers queue behind the messages that nobody has room for.
+	// A stock peer's answers queue behind the messages that nobody has room for,
+	// and only so many operations may wait for theirs.
 	answered := !w.Stock || !w.mayClog(e.other)
 	clogged, backlog, writeWaits := false, 0, false
 	for _, o := range e.outgoing {
@@ -105,7 +106,7 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 			backlog += o.size + simMessageOverhead
 			clogged = clogged || w.clogs(o, backlog)
 			wanted := slices.ContainsFunc(idle, func(r *simOp) bool { return r.accepts(o) })
-			w.require(!wanted || !o.owed() || (clogged && !first), "%v does not reach a receive that waits for it", o)
+			w.require(!wanted || !o.owed() || !answered || (clogged && !first), "%v does not reach a receive that waits for it", o)
 		}
 		if o.done {
 			continue
