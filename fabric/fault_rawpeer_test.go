@@ -148,14 +148,21 @@ func (p *rawPeer) flush() {
 	p.expect(wire.Ack)
 }
 
+// awaitArrived returns the library's socket, once every byte so far has reached it.
+func (p *rawPeer) awaitArrived() (fd int) {
+	p.t.Helper()
+	fd = socketTo(p.t, p.conn.LocalAddr().String())
+	eventually(p.t, "every byte has arrived", func() bool {
+		return must(unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)).Bytes_received >= p.written
+	})
+	return fd
+}
+
 // awaitTaken is flush for the middle of a frame.
 func (p *rawPeer) awaitTaken(by *fabric.Domain) {
 	p.t.Helper()
-	fd := socketTo(p.t, p.conn.LocalAddr().String())
-	eventually(p.t, "the library has read every byte", func() bool {
-		arrived := must(unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)).Bytes_received
-		return arrived >= p.written && must(unix.IoctlGetInt(fd, unix.SIOCINQ)) == 0
-	})
+	fd := p.awaitArrived()
+	eventually(p.t, "the library has read every byte", func() bool { return must(unix.IoctlGetInt(fd, unix.SIOCINQ)) == 0 })
 	by.Stats() // waits for the pass that read them
 }
 
