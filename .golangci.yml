@@ -25,8 +25,6 @@ linters:
     - gocheckcompilerdirectives
     - gocritic
     - gocyclo
-    - intrange
-    - makezero
     - nolintlint
     - reassign
     - revive
