@@ -16,8 +16,11 @@ const (
 
 // accepts reports whether the receive o may take the message m.
 func (o *simOp) accepts(m *simOp) bool {
+	if m.kind != op.Send {
+		return false
+	}
 	to := m.end.other
-	return m.kind == op.Send && to.node == o.node && (o.end == nil || o.end == to) &&
+	return to.node == o.node && (o.end == nil || o.end == to) &&
 		o.tagged == m.tagged && (o.tag^m.tag)&^o.ignore == 0
 }
 
