@@ -21,7 +21,7 @@ const (
 	confirming       // the server waits for the client's Confirm
 	open             // the only state in which the connection counts as made
 	draining         // no new operations; those accepted are finishing
-	parting          // our Goodbye is out; we serve the peer until its own
+	parting          // our Goodbye is out; we serve the peer until its Goodbye and Farewell
 	closing          // our FIN is out; we wait for the peer's
 	closed
 )
@@ -53,6 +53,7 @@ type machine struct {
 	owesConfirm  bool
 	wantsConfirm bool
 	peerIsDone   bool // its Goodbye has come
+	heard        bool // its Farewell has come, and so has every reply that it owed us
 	longData     bool
 }
 
@@ -170,7 +171,11 @@ func (m *machine) Notified(frame wire.Op) error {
 		}
 	case frame == wire.Goodbye && !m.peerIsDone:
 		m.peerIsDone = true
+		m.host.Notify(wire.Farewell)
 		m.Shutdown()
+		m.Progressed()
+	case frame == wire.Farewell && m.state == parting && !m.heard:
+		m.heard = true
 		m.Progressed()
 	default:
 		return fmt.Errorf("%w: frame %d out of turn", op.ErrProtocol, frame)
@@ -197,7 +202,7 @@ func (m *machine) Progressed() {
 		m.become(parting)
 		m.host.Notify(wire.Goodbye)
 	}
-	if (settled && !m.extended) || (m.state == parting && m.peerIsDone) {
+	if (settled && !m.extended) || (m.state == parting && m.peerIsDone && m.heard) {
 		m.become(closing)
 		m.host.CloseWrite()
 	}
@@ -211,17 +216,19 @@ func (m *machine) Expired() {
 	}
 }
 
-func (m *machine) Ended(cause error, midFrame bool) error {
+func (m *machine) Ended(cause error, cutShort bool) error {
 	hungUp := errors.Is(cause, io.EOF)
 	switch {
 	case m.state == requesting && m.longData && (hungUp || errors.Is(cause, op.ErrReset)):
 		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
+	case m.state == closing && m.extended && (hungUp || errors.Is(cause, op.ErrReset)):
+		cause = op.ErrShutdown // both sides have all that matters
 	case !hungUp:
 	case m.state < open:
 		cause = fmt.Errorf("%w: the peer hung up during the handshake", op.ErrReset)
-	case midFrame:
-		cause = fmt.Errorf("%w: the peer hung up in the middle of a frame", op.ErrReset)
-	case m.extended && m.state != closing:
+	case cutShort:
+		cause = fmt.Errorf("%w: the peer hung up while frames were under way", op.ErrReset)
+	case m.extended:
 		cause = fmt.Errorf("%w: the peer closed without a shutdown", op.ErrReset)
 	default:
 		cause = op.ErrShutdown // libfabric's shutdown is a bare FIN

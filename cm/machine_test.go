@@ -32,7 +32,7 @@ func (r *recorder) SetTimer(time.Duration)      {}
 func (r *recorder) Abort(cause error)           { r.cause = r.Ended(cause, false) }
 
 func (r *recorder) Notify(frame wire.Op) {
-	r.note(map[wire.Op]string{wire.Confirm: "confirm", wire.Goodbye: "goodbye"}[frame])
+	r.note(map[wire.Op]string{wire.Confirm: "confirm", wire.Goodbye: "goodbye", wire.Farewell: "farewell"}[frame])
 }
 
 func (r *recorder) happen(what string) {
@@ -55,6 +55,7 @@ func (r *recorder) happen(what string) {
 		"shutdown":     r.Shutdown,
 		"confirm":      func() { notified(wire.Confirm) },
 		"goodbye":      func() { notified(wire.Goodbye) },
+		"farewell":     func() { notified(wire.Farewell) },
 		"expire":       r.Expired,
 		"EOF":          func() { r.Abort(io.EOF) },
 	}[what]()
@@ -66,16 +67,17 @@ func TestMachine(t *testing.T) {
 		options            cm.Options
 		cause              error
 	}{
-		{name: "our shutdown", events: "dial answer shutdown shutdown goodbye EOF", want: "control0 up goodbye FIN", cause: op.ErrShutdown},
-		{name: "their shutdown waits for our operations", events: "accept post goodbye", want: "control1 up"},
-		{name: "and then ends", events: "accept post goodbye settle EOF", want: "control1 up goodbye FIN", cause: op.ErrShutdown},
+		{name: "our shutdown", events: "dial answer shutdown shutdown farewell goodbye EOF", want: "control0 up goodbye farewell FIN", cause: op.ErrShutdown},
+		{name: "their shutdown waits for our operations", events: "accept post goodbye", want: "control1 up farewell"},
+		{name: "and for the replies that they owe", events: "accept post goodbye settle", want: "control1 up farewell goodbye"},
+		{name: "and then ends", events: "accept post goodbye settle farewell EOF", want: "control1 up farewell goodbye FIN", cause: op.ErrShutdown},
 		{name: "a stock peer gets a bare FIN", events: "accept-stock shutdown EOF", want: "control1 up FIN", cause: op.ErrShutdown},
 		{name: "a stock peer's FIN is its shutdown", events: "accept-stock EOF", want: "control1 up", cause: op.ErrShutdown},
 		{name: "a ringfab peer's bare FIN is not", events: "accept shutdown EOF", want: "control1 up goodbye", cause: op.ErrReset},
 		{name: "a client confirms when asked", events: "dial answer+ask", want: "control0 confirm up"},
 		{name: "a server waits for that", options: cm.Options{AwaitConfirm: true}, events: "accept expire", want: "control1", cause: op.ErrTimedOut},
 		{name: "a Confirm that nobody asked for", events: "accept confirm", want: "control1 up", cause: op.ErrProtocol},
-		{name: "a second Goodbye", events: "accept post goodbye goodbye", want: "control1 up", cause: op.ErrProtocol},
+		{name: "a second Goodbye", events: "accept post goodbye goodbye", want: "control1 up farewell", cause: op.ErrProtocol},
 		{name: "an early shutdown abandons", events: "dial shutdown", want: "control0", cause: op.ErrShutdown},
 		{name: "a required capability", options: cm.Options{Require: cm.Tagged}, events: "dial answer", want: "control0", cause: op.ErrNotOffered},
 	} {

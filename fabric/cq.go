@@ -41,7 +41,7 @@ func (d *Domain) NewCQ(config CQConfig) (*CQ, error) {
 	if config.Size < 0 {
 		return nil, invalid("a CQ of size %d", config.Size)
 	}
-	cq := &CQ{domain: d, queue: xfer.NewCQ(&d.pool, cmp.Or(config.Size, defaultCQSize))}
+	cq := &CQ{domain: d, queue: &xfer.CQ{Size: cmp.Or(config.Size, defaultCQSize)}}
 	return join(d, cq)
 }
 

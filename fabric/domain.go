@@ -67,7 +67,7 @@ type Domain struct {
 	queues  xfer.RecvQueues
 	regions xfer.Regions
 	peers   life.Peers
-	tally   xfer.Tally
+	tally   xfer.Tally // of those that are no longer members
 	members map[member]struct{}
 	closed  bool
 }

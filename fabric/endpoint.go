@@ -202,7 +202,8 @@ func (e *Endpoint) beginShutdown() error {
 // Shutdown is PostShutdown that waits for the end, and returns nil if that was
 // orderly. If ctx ends first, it aborts. Like Flush, it reports a refused Local
 // write that had no CQ to go to. Messages that arrived before the end can be
-// received until Close.
+// received until Close. Keep receiving meanwhile if the peer may have more to
+// send than the backlog holds.
 func (e *Endpoint) Shutdown(ctx context.Context) error {
 	return e.domain.locked(func() error {
 		if err := e.beginShutdown(); err != nil {

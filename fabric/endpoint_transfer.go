@@ -38,8 +38,11 @@ func (e *Endpoint) PostReadMsg(r rma.Read) error { return e.postRead(e.out.peer,
 func (e *Endpoint) PostAtomic(a rma.Atomic) error { return e.postAtomic(e.out.peer, &a) }
 
 // Send sends p as one message, at the Local level. The library owns p until Send
-// returns. If ctx or the connection ends first, the error wraps [op.ErrNotSent]
-// or [op.ErrOutcomeUnknown], as it does for the other blocking calls.
+// returns, but the message may not have left yet: Flush or Shutdown before closing.
+//
+// If ctx or the connection ends first, the error wraps [op.ErrNotSent] or
+// [op.ErrOutcomeUnknown], as it does for the other blocking calls. An ended ctx
+// acts as [Endpoint.Cancel], so a message that has begun to leave goes on and succeeds.
 func (e *Endpoint) Send(ctx context.Context, p []byte) error {
 	return e.send(ctx, e.out.peer, &msg.Send{Bufs: [][]byte{p}})
 }
@@ -95,30 +98,40 @@ func (e *Endpoint) SendSpace() int { return e.sendSpace(e.out.peer) }
 func (e *Endpoint) WaitSendSpace(ctx context.Context) error { return e.waitSendSpace(ctx, e.out.peer) }
 
 func (p *port) postSend(to op.Peer, buf []byte, id uint64) error {
-	o := p.domain.begin()
+	p.domain.driver.Lock()
+	if p.postNow(to, buf, id, 0, false, false) {
+		p.domain.driver.Unlock()
+		return nil
+	}
+	o := p.domain.pool.Get()
 	o.Kind, o.ID, o.Len = op.Send, id, len(buf)
 	o.Bufs.Add(buf)
-	return p.post(to, o, nil)
+	return p.postOp(to, o, nil)
 }
 
 func (p *port) postSendMsg(to op.Peer, m *msg.Send) error {
-	o := p.domain.begin()
-	return p.post(to, o, fillSend(o, m))
+	p.domain.driver.Lock()
+	if isPlain(m) && p.postNow(to, m.Bufs[0], m.ID, m.Tag, m.Tagged, m.Silent) {
+		p.domain.driver.Unlock()
+		return nil
+	}
+	o := p.domain.pool.Get()
+	return p.postOp(to, o, fillSend(o, m))
 }
 
 func (p *port) postWrite(to op.Peer, w *rma.Write) error {
 	o := p.domain.begin()
-	return p.post(to, o, fillWrite(o, w))
+	return p.postOp(to, o, fillWrite(o, w))
 }
 
 func (p *port) postRead(to op.Peer, r *rma.Read) error {
 	o := p.domain.begin()
-	return p.post(to, o, fillRead(o, r))
+	return p.postOp(to, o, fillRead(o, r))
 }
 
 func (p *port) postAtomic(to op.Peer, a *rma.Atomic) error {
 	o := p.domain.begin()
-	return p.post(to, o, fillAtomic(o, a))
+	return p.postOp(to, o, fillAtomic(o, a))
 }
 
 func (p *port) send(ctx context.Context, to op.Peer, m *msg.Send) error {

@@ -79,8 +79,8 @@ func fillRecv(o *xfer.Op, m *msg.Recv) error {
 		return invalid("Tag or Ignore is set without Tagged")
 	case !m.Multi:
 		return setBufs(o, m.Bufs)
-	case m.Tagged || o.Blocking || len(m.Bufs) != 1:
-		return invalid("a multi-receive must be a post, untagged, with one buffer")
+	case m.Tagged || o.Blocking || len(m.Bufs) != 1 || len(m.Bufs[0]) == 0:
+		return invalid("a multi-receive must be a post, untagged, with one buffer that is not empty")
 	case m.MinFree < 0 || m.MinFree > math.MaxInt32:
 		return invalid("MinFree of %d", m.MinFree)
 	}

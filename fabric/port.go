@@ -12,6 +12,7 @@ import (
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -45,7 +46,8 @@ type Queues struct {
 	RecvDepth int
 	// Backlog is how many bytes of unmatched messages are held, per peer, before
 	// its sends must wait: 4 MiB by default, at least 16 KiB. Each message counts
-	// 128 bytes more than its length.
+	// 128 bytes more than its length. Those that cancelled receives leave behind
+	// come on top.
 	Backlog int
 }
 
@@ -93,12 +95,13 @@ type port struct {
 
 	// outboxFor finds where operations for a peer go, or says why they cannot.
 	outboxFor func(to op.Peer) (*outbox, error)
+	lastUsed  *outbox // by postNow; if it is stale, it has no open connection
 }
 
 // init needs the domain's lock.
 func (p *port) init(d *Domain, q Queues, options cm.Options) error {
 	policy, tuning, err := newPolicy(options)
-	p.domain, p.ledger.Total = d, &d.tally
+	p.domain = d
 	if err = cmp.Or(err, q.check(d), q.Counters.bind(d, &p.ledger)); err != nil {
 		return err
 	}
@@ -126,6 +129,7 @@ func (p *port) resign(m member) {
 	if _, enlisted := p.domain.members[m]; enlisted {
 		delete(p.domain.members, m)
 		p.inbox.feeders--
+		p.ledger.Retire(&p.domain.tally)
 	}
 }
 
@@ -218,14 +222,42 @@ func (p *port) submit(to op.Peer, o *xfer.Op, err error) (*outbox, error) {
 		return box, nil
 	}
 	box.conn.Link.Post(o)
-	if d.env.Mux.Posted() {
-		d.driver.Touch()
-	}
+	d.posted()
 	return box, nil
 }
 
-// post submits an operation from begin, and releases the lock.
-func (p *port) post(to op.Peer, o *xfer.Op, err error) error {
+func (d *Domain) posted() {
+	if d.env.Mux.Posted() {
+		d.driver.Touch()
+	}
+}
+
+// isPlain reports whether m is a send that a connection may take with SendNow.
+func isPlain(m *msg.Send) bool {
+	return len(m.Bufs) == 1 && m.Level <= op.Local && !m.HasData && m.Data == 0 &&
+		(m.Tagged || m.Tag == 0) && (!m.Inject || len(m.Bufs[0]) <= msg.MaxInject)
+}
+
+// postNow completes a small Local send on the spot, if nothing is in its way. It
+// needs the lock, and leaves every error to the general path.
+func (p *port) postNow(to op.Peer, payload []byte, id, tag uint64, tagged, silent bool) bool {
+	box := p.lastUsed
+	if box == nil || box.peer != to {
+		box, _ = p.outboxFor(to)
+		p.lastUsed = box
+	}
+	if box == nil || box.conn == nil || !box.account.Admits() || !box.conn.SendNow(payload, tag, tagged) {
+		return false
+	}
+	if !silent {
+		box.account.ReportSend(id, to, len(payload))
+	}
+	p.domain.posted()
+	return true
+}
+
+// postOp submits an operation from begin, and releases the lock.
+func (p *port) postOp(to op.Peer, o *xfer.Op, err error) error {
 	_, err = p.submit(to, o, err)
 	p.domain.driver.Unlock()
 	return err

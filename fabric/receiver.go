@@ -18,7 +18,9 @@ type inbox struct {
 }
 
 func (d *Domain) newInbox(cq *CQ, depth, maxHeld int) *inbox {
-	return &inbox{queue: d.queues.New(maxHeld), account: xfer.Account{CQ: cq.inner(), Depth: cmp.Or(depth, defaultRecvDepth)}}
+	in := &inbox{account: xfer.Account{CQ: cq.inner(), Depth: cmp.Or(depth, defaultRecvDepth)}}
+	in.queue = d.queues.New(&in.account, maxHeld)
+	return in
 }
 
 func (in *inbox) gauge(s *Stats) {
@@ -75,19 +77,33 @@ func (r *receiver) accept(o *xfer.Op, err error) error {
 // PostRecv posts p for the next untagged message. The library owns p until the
 // completion with id is read.
 func (r *receiver) PostRecv(p []byte, id uint64) error {
-	o := r.domain.begin()
-	o.Kind, o.ID, o.Len = op.Recv, id, len(p)
-	o.Bufs.Add(p)
-	err := r.accept(o, nil)
-	r.domain.driver.Unlock()
+	driver := r.domain.driver
+	driver.Lock()
+	var err error
+	if !r.takesPlain() || !r.inbox.queue.PostPlain(p, id, 0, false, &r.ledger) {
+		err = r.post(&msg.Recv{Bufs: [][]byte{p}, ID: id})
+	}
+	driver.Unlock()
 	return err
+}
+
+func (r *receiver) takesPlain() bool { return r.refusal == nil && r.only == op.AnyPeer }
+
+func (r *receiver) post(m *msg.Recv) error {
+	o := r.domain.pool.Get()
+	return r.accept(o, fillRecv(o, m))
 }
 
 // PostRecvMsg is the general form of PostRecv.
 func (r *receiver) PostRecvMsg(m msg.Recv) error {
-	o := r.domain.begin()
-	err := r.accept(o, fillRecv(o, &m))
-	r.domain.driver.Unlock()
+	plain := len(m.Bufs) == 1 && m.From == op.AnyPeer && m.Ignore == 0 && !m.Multi && (m.Tagged || m.Tag == 0)
+	driver := r.domain.driver
+	driver.Lock()
+	var err error
+	if !plain || !r.takesPlain() || !r.inbox.queue.PostPlain(m.Bufs[0], m.ID, m.Tag, m.Tagged, &r.ledger) {
+		err = r.post(&m)
+	}
+	driver.Unlock()
 	return err
 }
 

@@ -44,7 +44,7 @@ func (d *Domain) NewRecvQueue(config RecvQueueConfig) (*RecvQueue, error) {
 	case q.maxHeld < least:
 		return nil, invalid("a MaxHeld of %d bytes, want at least %d", config.MaxHeld, least)
 	}
-	q.domain, q.ledger.Total, q.inbox = d, &d.tally, d.newInbox(config.CQ, config.Depth, q.maxHeld)
+	q.domain, q.inbox = d, d.newInbox(config.CQ, config.Depth, q.maxHeld)
 	return join(d, q)
 }
 
@@ -70,6 +70,7 @@ func (q *RecvQueue) Close() error {
 
 func (q *RecvQueue) close() {
 	delete(q.domain.members, q)
+	q.ledger.Retire(&q.domain.tally)
 	q.refusal, q.inbox.refusal, q.closed = errRecvQueueClosed, errRecvQueueClosed, true
 	q.inbox.queue.Fail(func(*xfer.Op) bool { return true }, errRecvQueueClosed)
 	if q.inbox.feeders == 0 {

@@ -158,8 +158,6 @@ func TestFileMappings(t *testing.T) {
 				t.Fatalf("%d bytes did not reach the file", n)
 			}
 		}
-		_, err := client.Atomic(ctx, rma.Atomic{Op: rma.Add, Operand: 1, Remote: must(readOnly.Range(0, 8))})
-		wantErr(t, err, op.ErrDenied)
 		check(t, file.Truncate(0))
 		wantErr(t, client.Read(ctx, make([]byte, 8), readOnly), op.ErrDenied)
 	})

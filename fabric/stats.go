@@ -49,13 +49,21 @@ func newStats(t *xfer.Tally) Stats {
 func (d *Domain) Stats() Stats {
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	s := newStats(&d.tally)
+	total := d.tally
+	for m := range d.members {
+		if counts, ok := m.(interface{ tally() *xfer.Tally }); ok {
+			total.Add(counts.tally())
+		}
+	}
+	s := newStats(&total)
 	s.Syscalls = d.env.Engine.Syscalls()
 	for m := range d.members {
 		m.gauge(&s)
 	}
 	return s
 }
+
+func (r *receiver) tally() *xfer.Tally { return &r.ledger.Tally }
 
 func (d *Domain) statsOf(m member, ledger *xfer.Ledger) Stats {
 	d.driver.Lock()

@@ -11,6 +11,8 @@ import (
 
 // pending returns the receives that are wanted, in posting order.
 func (q *queue) pending(wanted func(*xfer.Op) bool) []*xfer.Op {
+	q.promoteAll(&q.untagged)
+	q.promoteAll(&q.tagged)
 	all := q.tagged.posted.appendAll(q.untagged.posted.appendAll(nil, wanted), wanted)
 	for m := q.matched.head; m != nil; m = m.next {
 		if wanted(m.recv) {
@@ -30,7 +32,8 @@ func (q *queue) Find(wanted func(*xfer.Op) bool) *xfer.Op {
 
 func (q *queue) Fail(wanted func(*xfer.Op) bool, cause error) {
 	for _, recv := range q.pending(wanted) {
-		if !recv.Done { // an earlier cancel may have passed its message on to this one
+		// An earlier cancel may have passed its message on to this one, and so finished it.
+		if recv.Account != nil && !recv.Done {
 			q.Cancel(recv, cause)
 		}
 	}
@@ -82,6 +85,8 @@ func (q *queue) rescue(m *message) bool {
 	saved := m.stage == parked || q.canKeep(m)
 	if saved && m.stage != parked {
 		q.store(m, m.length)
+		m.rescued = true
+		m.from.rescuedBytes += m.charge
 	}
 	if m.stage == landing {
 		arrived := link.Landing.Arrived
@@ -94,7 +99,11 @@ func (q *queue) rescue(m *message) bool {
 	}
 	q.unbind(m)
 	if saved {
-		q.hold(m, q.side(m.tagged).held.head)
+		later := q.side(m.tagged).held.head
+		for later != nil && later.arrival < m.arrival {
+			later = later.next
+		}
+		q.hold(m, later)
 		if recv := q.find(m); recv != nil {
 			q.claim(m, recv)
 		}

@@ -14,12 +14,13 @@ type channel struct {
 	link  *xfer.Link
 	queue *queue
 
-	arriving   *message           // whose frame is paused or landing
-	rendezvous map[uint8]*message // announced by the peer, by index
-	heldBytes  int
-	ourWindow  int  // the most that we hold for this peer
-	owed       int  // credit that the peer has earned back
-	streak     bool // the last message matched on arrival
+	arriving     *message           // whose frame is paused or landing
+	rendezvous   map[uint8]*message // announced by the peer, by index
+	heldBytes    int
+	rescuedBytes int  // the part of that which is outside the window
+	ourWindow    int  // the most that we hold for this peer
+	owed         int  // credit that the peer has earned back
+	streak       bool // the last message matched on arrival
 
 	theirWindow int // 0 if the peer has no flow control
 	credit      int
@@ -33,27 +34,6 @@ func (q *queue) Attach(l *xfer.Link, ourWindow, theirWindow int) xfer.Messenger 
 
 func violation(what string, args ...any) error {
 	return fmt.Errorf("%w: %s", op.ErrProtocol, fmt.Sprintf(what, args...))
-}
-
-// Deliver is the short way for the common case: a message that has arrived whole,
-// and a plain receive that waits for it.
-func (c *channel) Deliver(h *wire.Header, payload []byte) bool {
-	var e envelope
-	e.read(h)
-	posted := &c.queue.side(e.tagged).posted
-	recv := posted.match(e.tag, c.link.Peer)
-	if recv == nil || isMulti(recv) || (e.tagged && c.link.Features&wire.FeatureTagged == 0) || !c.link.MayReply() {
-		return false
-	}
-	posted.remove(recv)
-	recv.Bufs.CopyFrom(payload)
-	c.queue.pool.Finish(recv, e.report(recv, c.link))
-	if h.WantsAck() {
-		c.link.Reply(&wire.Header{Op: wire.Ack})
-	}
-	c.repay(len(payload) + overhead)
-	c.streak = true
-	return true
 }
 
 func (c *channel) Begin(h *wire.Header) (xfer.Verdict, error) {
@@ -127,8 +107,16 @@ func isTagged(h *wire.Header) bool {
 
 func (c *channel) describe(h *wire.Header) *message {
 	m := c.queue.spares.Get()
+	c.queue.arrivals++
+	m.arrival = c.queue.arrivals
 	m.from, m.wantsAck, m.credit = c, h.WantsAck(), min(h.Payload, c.ourWindow)+overhead
-	m.read(h)
+	m.length, m.tagged, m.hasData = h.Payload, isTagged(h), h.HasData()
+	if m.tagged {
+		m.tag = h.Tag
+	}
+	if m.hasData {
+		m.data = h.Data
+	}
 	if h.Op == wire.Announce {
 		m.length, m.index = int(h.Count), h.Code
 	}
@@ -143,7 +131,7 @@ func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
 		c.streak = false
 		return xfer.Yield
 	}
-	allowed := c.ourWindow - c.heldBytes - overhead
+	allowed := c.ourWindow - (c.heldBytes - c.rescuedBytes) - overhead
 	if c.link.HungUp {
 		allowed = min(c.link.Unread, c.shareLeft())
 	}

@@ -1,9 +1,7 @@
 package msg
 
 import (
-	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
-	"github.com/ringfab/ringfab/op"
 )
 
 // overhead is what a message costs in credit and backlog, beyond its bytes.
@@ -20,52 +18,28 @@ const (
 	whole                  // in its body
 )
 
-// envelope is what a receive learns of a message, beside its bytes.
-type envelope struct {
-	tag, data       uint64
-	length          int
-	tagged, hasData bool
-}
-
-func (e *envelope) read(h *wire.Header) {
-	e.length, e.tagged, e.hasData = h.Payload, isTagged(h), h.HasData()
-	if e.tagged {
-		e.tag = h.Tag
-	}
-	if e.hasData {
-		e.data = h.Data
-	}
-}
-
-// report fills in a receive's completion, and returns its error.
-func (e *envelope) report(o *xfer.Op, from *xfer.Link) error {
-	o.Tag, o.Data, o.HasData, o.Peer, o.Ledger = e.tag, e.data, e.hasData, from.Peer, from.Ledger
-	if o.Len < e.length {
-		o.Excess = e.length - o.Len
-		return op.ErrTruncated
-	}
-	o.Len = e.length
-	return nil
-}
-
 // message is an incoming message, from its header until a receive has all of it.
 // It is either matched, held in its queue's list, or abandoned and being discarded.
 type message struct {
 	prev, next *message
 	from       *channel
+	arrival    uint64 // its place among its queue's messages
 
-	envelope
-	stage    stage
-	index    uint8 // of its rendezvous
-	wantsAck bool
+	tag, data       uint64
+	length          int
+	tagged, hasData bool
+	stage           stage
+	index           uint8 // of its rendezvous
+	wantsAck        bool
 
 	recv   *xfer.Op // the receive that it matched
 	target *xfer.Op // where it lands: recv, or a part carved from a multi-receive
 
-	held   bool
-	body   []byte // its bytes while it is held
-	charge int    // backlog that it takes up
-	credit int    // owed to the sender once it matches
+	held    bool
+	rescued bool   // held after its credit was returned, so outside the window
+	body    []byte // its bytes while it is held
+	charge  int    // backlog that it takes up
+	credit  int    // owed to the sender once it matches
 }
 
 // messageList is a doubly linked list of messages.

@@ -5,24 +5,25 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// lane holds the receives that want exactly one tag from one peer, or from any.
-type lane struct {
+// chain holds the receives that want exactly one tag from one peer, or from any.
+type chain struct {
 	tag   uint64
 	from  op.Peer
 	recvs xfer.Queue
-	next  *lane // in its bucket, or among the spare ones
+	next  *chain // in its bucket, or among the spare ones
 }
 
 // posted indexes the receives of one kind, tagged or untagged, so that the cost
 // of a match grows only with the number of earlier receives that have a mask.
-// It is a hash table of its own because a lane comes and goes with nearly every
+// It is a hash table of its own because a chain comes and goes with nearly every
 // message, which costs a Go map several times as much.
 type posted struct {
-	buckets  []*lane
-	lanes    int
-	recent   *lane // the last one posted to, and the only one that may be empty
-	spare    *lane
-	directed int // receives in lanes of one peer
+	count    int
+	buckets  []*chain
+	chains   int
+	recent   *chain // the last one posted to, and the only one that may be empty
+	spare    *chain
+	directed int // receives in chains of one peer
 	masked   xfer.Queue
 }
 
@@ -30,8 +31,8 @@ func accepts(recv *xfer.Op, tag uint64, from op.Peer) bool {
 	return (recv.Tag^tag)&^recv.Mask == 0 && (recv.Peer == op.AnyPeer || recv.Peer == from)
 }
 
-// slot returns the link that points, or would point, to a lane.
-func (p *posted) slot(tag uint64, from op.Peer) **lane {
+// slot returns the link that points, or would point, to a chain.
+func (p *posted) slot(tag uint64, from op.Peer) **chain {
 	const golden = 0x9e3779b97f4a7c15
 	hash := (tag + uint64(from)*golden) * golden
 	hash = (hash ^ hash>>32) * golden
@@ -44,7 +45,7 @@ func (p *posted) slot(tag uint64, from op.Peer) **lane {
 
 func (p *posted) grow() {
 	old := p.buckets
-	p.buckets = make([]*lane, max(2*len(old), 4))
+	p.buckets = make([]*chain, max(2*len(old), 4))
 	for _, l := range old {
 		for l != nil {
 			next := l.next
@@ -54,16 +55,17 @@ func (p *posted) grow() {
 	}
 }
 
-// find returns a lane, or nil.
-func (p *posted) find(tag uint64, from op.Peer) *lane {
+// find returns a chain, or nil.
+func (p *posted) find(tag uint64, from op.Peer) *chain {
 	if l := p.recent; l == nil || (l.tag == tag && l.from == from) {
 		return l
 	}
 	return *p.slot(tag, from)
 }
 
-// queueFor returns where recv belongs.
+// queueFor counts recv in, and returns where it belongs.
 func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
+	p.count++
 	if recv.Mask != 0 {
 		return &p.masked
 	}
@@ -76,32 +78,32 @@ func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
 	return &p.recent.recvs
 }
 
-// switchTo finds or makes a lane, which becomes the recent one.
+// switchTo finds or makes a chain, which becomes the recent one.
 func (p *posted) switchTo(tag uint64, from op.Peer) {
 	if l := p.recent; l != nil && l.recvs.Len() == 0 {
-		p.dropLane(l.tag, l.from)
+		p.dropChain(l.tag, l.from)
 	}
-	if p.lanes == len(p.buckets) {
+	if p.chains == len(p.buckets) {
 		p.grow()
 	}
 	link := p.slot(tag, from)
 	if *link == nil {
 		l := p.spare
 		if l == nil {
-			l = new(lane)
+			l = new(chain)
 		}
 		p.spare = l.next
 		l.tag, l.from, l.next, *link = tag, from, nil, l
-		p.lanes++
+		p.chains++
 	}
 	p.recent = *link
 }
 
-func (p *posted) dropLane(tag uint64, from op.Peer) {
+func (p *posted) dropChain(tag uint64, from op.Peer) {
 	link := p.slot(tag, from)
 	l := *link
 	*link, l.next, p.spare = l.next, p.spare, l
-	p.lanes--
+	p.chains--
 }
 
 // add takes the newest receive.
@@ -116,6 +118,7 @@ func (p *posted) restore(recv *xfer.Op) {
 func (p *posted) remove(recv *xfer.Op) {
 	q := recv.Queue()
 	q.Remove(recv)
+	p.count--
 	if recv.Mask != 0 {
 		return
 	}
@@ -123,7 +126,7 @@ func (p *posted) remove(recv *xfer.Op) {
 		p.directed--
 	}
 	if q.Len() == 0 && q != &p.recent.recvs {
-		p.dropLane(recv.Tag, recv.Peer)
+		p.dropChain(recv.Tag, recv.Peer)
 	}
 }
 

@@ -8,14 +8,16 @@ import (
 
 // side is the receives and the unmatched messages of one kind.
 type side struct {
-	posted posted
-	held   messageList // in order of arrival
+	express express
+	posted  posted
+	held    messageList // in order of arrival
 }
 
 type queue struct {
 	*domain
+	account          *xfer.Account
 	untagged, tagged side
-	posts            uint64
+	posts, arrivals  uint64
 
 	// matched are the messages that have a receive but not yet all their bytes.
 	matched messageList
@@ -35,7 +37,9 @@ type domain struct {
 // NewQueues is for package fabric. Programs make receive queues with its Domain.
 func NewQueues(pool *xfer.Pool) xfer.RecvQueues { return &domain{pool: pool} }
 
-func (d *domain) New(maxHeld int) xfer.RecvQueue { return &queue{domain: d, maxHeld: maxHeld} }
+func (d *domain) New(account *xfer.Account, maxHeld int) xfer.RecvQueue {
+	return &queue{domain: d, account: account, maxHeld: maxHeld}
+}
 
 func (q *queue) side(tagged bool) *side {
 	if tagged {
@@ -45,9 +49,10 @@ func (q *queue) side(tagged bool) *side {
 }
 
 func (q *queue) Post(recv *xfer.Op) {
+	s := q.side(recv.Tagged)
+	q.promoteAll(s)
 	q.posts++
 	recv.Position = q.posts
-	s := q.side(recv.Tagged)
 	if isMulti(recv) {
 		s.posted.add(recv)
 		q.fillMulti(recv)
@@ -73,10 +78,14 @@ func (q *queue) find(m *message) *xfer.Op {
 	s := q.side(m.tagged)
 	for {
 		recv := s.posted.match(m.tag, m.from.link.Peer)
-		if recv == nil || !isMulti(recv) || fits(m, recv) {
+		switch {
+		case recv == nil && !s.express.empty():
+			q.promote(s)
+		case recv != nil && isMulti(recv) && !fits(m, recv):
+			q.retire(recv)
+		default:
 			return recv
 		}
-		q.retire(recv)
 	}
 }
 
@@ -122,7 +131,13 @@ func (q *queue) claim(m *message, recv *xfer.Op) {
 func (q *queue) complete(m *message) {
 	o, recv, link := m.target, m.recv, m.from.link
 	q.matched.remove(m)
-	err := m.report(o, link)
+	var err error
+	if o.Len < m.length {
+		o.Excess, err = m.length-o.Len, op.ErrTruncated
+	} else {
+		o.Len = m.length
+	}
+	o.Tag, o.Data, o.HasData, o.Peer, o.Ledger = m.tag, m.data, m.hasData, link.Peer, link.Ledger
 	q.free(m)
 	if o == recv {
 		q.pool.Finish(o, err)
@@ -130,7 +145,8 @@ func (q *queue) complete(m *message) {
 	}
 	o.Err = err
 	link.Ledger.Record(op.Recv, o.Len, err)
-	recv.Account.CQ.Report(o)
+	recv.Account.CQ.Report(o.Completion)
+	q.pool.Put(o)
 	q.uncarve(recv)
 }
 
@@ -173,6 +189,9 @@ func (q *queue) uncharge(m *message) {
 	}
 	q.pool.Bytes.Put(m.body)
 	m.from.heldBytes -= m.charge
+	if m.rescued {
+		m.from.rescuedBytes -= m.charge
+	}
 	q.heldBytes -= m.charge
 	m.body, m.charge = nil, 0
 	m.from.link.Out.Resume()

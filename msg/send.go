@@ -14,6 +14,28 @@ const announceFrom = 32 << 10
 
 var errNoTags = fmt.Errorf("%w: this peer takes no tagged messages", op.ErrUnsupported)
 
+// SendNow is the short way for the common case: a payload that is copied at once,
+// so that no record of the operation is needed.
+func (c *channel) SendNow(payload []byte, tag uint64, tagged bool) bool {
+	cost, link := len(payload)+overhead, c.link
+	if len(payload) > xfer.CopyLimit || (tagged && link.Features&wire.FeatureTagged == 0) || !link.Vacant() {
+		return false
+	}
+	if c.theirWindow > 0 {
+		if cost > c.credit || cost > c.theirWindow/2 {
+			return false
+		}
+		c.credit -= cost
+	}
+	h := wire.Header{Op: wire.Msg, Payload: len(payload), Tag: tag}
+	if tagged {
+		h.Op = wire.Tag
+	}
+	copy(link.Reserve(&h, len(payload)), payload)
+	link.Ledger.Record(op.Send, len(payload), nil)
+	return true
+}
+
 func (c *channel) Start(o *xfer.Op) bool {
 	h := wire.Header{Op: wire.Msg, Payload: o.Len, Tag: o.Tag, Data: o.Data}
 	if o.HasData {

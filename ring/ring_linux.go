@@ -41,6 +41,9 @@ func New(sqEntries, cqEntries uint32) (*Ring, error) {
 	if err := r.mapQueues(&p); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
+	if errno, refused := errors.AsType[unix.Errno](r.Submit()); refused { // a filter may allow only the setup
+		return nil, errors.Join(fmt.Errorf("io_uring_enter: %w (%s)", errno, diagnose(errno, os.DirFS("/proc"))), r.Close())
+	}
 	return r, nil
 }
 

@@ -129,10 +129,7 @@ func (c *channel) refused(h *wire.Header) error {
 	case h.WantsAck() || h.Count == 0 || h.Count > c.unacked:
 		return violation("a refusal of writes that were not made")
 	case c.link.SendCQ != nil:
-		o := c.link.Pool.Get()
-		o.Kind, o.Err, o.Peer = op.Refusal, err, c.link.Peer
-		o.Data, o.Len = h.Value, int(h.Count)
-		c.link.SendCQ.Report(o)
+		c.link.SendCQ.Report(op.Completion{Kind: op.Refusal, Err: err, Peer: c.link.Peer, Data: h.Value, Len: int(h.Count)})
 	case c.link.Refused == nil:
 		c.link.Refused = fmt.Errorf("an earlier write with key %#x: %w", h.Value, err)
 	}

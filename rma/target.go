@@ -97,9 +97,7 @@ func (c *channel) endWrite(h *wire.Header) error {
 		return nil
 	}
 	if h.HasData() && link.RecvCQ != nil {
-		o := link.Pool.Get()
-		o.Kind, o.Len, o.Peer, o.Data, o.HasData = op.RemoteWrite, h.Payload, link.Peer, h.Data, true
-		link.RecvCQ.Report(o)
+		link.RecvCQ.Report(op.Completion{Kind: op.RemoteWrite, Len: h.Payload, Peer: link.Peer, Data: h.Data, HasData: true})
 	}
 	if h.WantsAck() {
 		link.Reply(&wire.Header{Op: wire.Ack})

@@ -94,6 +94,11 @@ func (c *Conn) Accept(r *Request, fd int, data []byte) (err error) {
 	return nil
 }
 
+// SendNow is xfer.Messenger's, while the connection is open.
+func (c *Conn) SendNow(payload []byte, tag uint64, tagged bool) bool {
+	return c.Started && !c.Draining && c.messages.SendNow(payload, tag, tagged)
+}
+
 // Hurry shortens the time that a Dial has for its handshake.
 func (c *Conn) Hurry(left time.Duration) { (*host)(c).SetTimer(max(left, time.Millisecond)) }
 
@@ -164,7 +169,7 @@ func (c *handler) Handshake(answer *wire.Control) {
 }
 
 func (c *handler) Ended(cause error) {
-	cause = c.Machine.Ended(cause, c.stream.MidFrame())
+	cause = c.Machine.Ended(cause, c.stream.CutShort())
 	c.Link.Fail(cause)
 	c.owner.Ended((*Conn)(c), cause)
 }
@@ -198,7 +203,7 @@ func (c *handler) Begin(h *wire.Header) (xfer.Verdict, error) {
 		c.receiving = c.memory
 	case wire.Ack:
 		return c.Link.ExpectAck()
-	case wire.Goodbye, wire.Confirm:
+	case wire.Goodbye, wire.Farewell, wire.Confirm:
 		return xfer.Proceed, nil
 	}
 	return c.receiving.Begin(h)

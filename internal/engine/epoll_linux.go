@@ -47,6 +47,7 @@ func (e *epoll) Features() []Feature {
 	const remedy = "needs the io_uring engine"
 	return []Feature{
 		{Name: "registered buffers", Remedy: remedy},
+		{Name: "FIXED opcodes on sockets", Remedy: remedy},
 		{Name: "zero-copy sends", Remedy: remedy},
 		{Name: "NAPI busy polling", Remedy: remedy},
 	}

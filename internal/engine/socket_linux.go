@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -221,7 +222,9 @@ func (kernelSockets) Discard(fd int) { closeSocket(&Socket{FD: fd}) }
 // Nothing useful can be done about an error here.
 func closeSocket(s *Socket) {
 	if s.lent > 0 {
-		_ = unix.SetsockoptLinger(s.FD, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		// Connecting to AF_UNSPEC resets the connection and frees what is unsent.
+		var unspecified unix.RawSockaddr
+		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(s.FD), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified))
 	}
 	if !s.shared {
 		_ = unix.Shutdown(s.FD, unix.SHUT_RDWR)

@@ -24,8 +24,6 @@ func request(slot int32, place int, kind Kind) uint64 {
 	return uint64(slot)<<32 | uint64(place)<<8 | uint64(kind)
 }
 
-const rwfNoSignal = 0x100 // Linux 6.18
-
 // uring is the engine in which every send, receive, accept and connect is an SQE.
 type uring struct {
 	kernelSockets
@@ -46,7 +44,7 @@ type uring struct {
 	cqes           [256]ring.CQE
 	events, handed []Event
 
-	writeFlags uint32
+	fixedFlags uint32 // 0 if the FIXED opcodes would wait
 	zeroCopy   bool
 	napi       bool
 	asleep     atomic.Bool
@@ -66,7 +64,8 @@ func NewURing(options Options) (Engine, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("map staging memory: %w", err), r.Close())
 	}
-	u := &uring{ring: r, staging: staging, writeFlags: unix.RWF_NOWAIT | rwfNoSignal, zeroCopy: r.Supports(ring.OpSendZC)}
+	u := &uring{ring: r, staging: staging, zeroCopy: r.Supports(ring.OpSendZC)}
+	u.fixedFlags = probeFixedFlags()
 	u.pins.open(r, staging)
 	u.napi = r.RegisterNAPI(options.BusyPoll) == nil
 	return u, nil
@@ -86,6 +85,24 @@ func newRing() (*ring.Ring, error) {
 	}
 }
 
+// probeFixedFlags returns the RWF_ flags that sockets take, or 0 if they cannot be
+// told not to wait.
+func probeFixedFlags() uint32 {
+	const rwfNoSignal = 0x100 // Linux 6.18
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(pair[0])
+	defer unix.Close(pair[1])
+	for _, flags := range []uint32{unix.RWF_NOWAIT | rwfNoSignal, unix.RWF_NOWAIT} {
+		if _, err := unix.Pwritev2(pair[0], [][]byte{{0}}, -1, int(flags)); err == nil {
+			return flags
+		}
+	}
+	return 0
+}
+
 func (u *uring) Close() error {
 	u.pins.close()
 	return errors.Join(u.ring.Close(), mem.Unmap(u.staging))
@@ -94,6 +111,7 @@ func (u *uring) Close() error {
 func (u *uring) Features() []Feature {
 	return []Feature{
 		{Name: "registered buffers", Present: u.pins.err == nil, Remedy: fmt.Sprint(u.pins.err)},
+		{Name: "FIXED opcodes on sockets", Present: u.fixedFlags != 0, Remedy: "use Linux 6.4 or later"},
 		{Name: "zero-copy sends", Present: u.zeroCopy, Remedy: "use Linux 6.2 or later"},
 		{Name: "NAPI busy polling", Present: u.napi, Remedy: "use Linux 6.9 or later"},
 	}
@@ -181,12 +199,13 @@ func (u *uring) prepareTransfer(i int) {
 	u.attempted[i] = len(first)
 	slot, pinned := u.pins.find(first)
 	t.ZeroCopy = t.ZeroCopy && pinned && u.zeroCopy
+	fixed := pinned && u.fixedFlags != 0
 	switch {
 	case t.ZeroCopy:
 		sqe.SendZC(fd, first, slot, unix.MSG_DONTWAIT)
-	case pinned && t.Send:
-		sqe.WriteFixed(fd, first, slot, u.writeFlags)
-	case pinned:
+	case fixed && t.Send:
+		sqe.WriteFixed(fd, first, slot, u.fixedFlags)
+	case fixed:
 		sqe.ReadFixed(fd, first, slot, unix.RWF_NOWAIT)
 	case t.Send:
 		sqe.Send(fd, first, unix.MSG_DONTWAIT)
@@ -223,13 +242,9 @@ func (u *uring) settleTransfer(cqe ring.CQE) {
 	if t.Lent = cqe.More(); t.Lent {
 		t.Socket.lent++
 	}
-	// Flags cannot be probed. One that the kernel lacks is dropped on first use,
-	// and the transfer counts as one that would block.
 	switch errno := unix.Errno(-cqe.Res); {
 	case t.ZeroCopy && (errno == unix.EINVAL || errno == unix.EOPNOTSUPP || errno == unix.ENOMEM || errno == unix.ENOBUFS):
-		u.zeroCopy = false
-	case t.Send && errno == unix.EOPNOTSUPP:
-		u.writeFlags &^= rwfNoSignal
+		u.zeroCopy = false // it counts as a send that would block, and is tried again with a copy
 	default:
 		t.settle(int(cqe.Res), u.attempted[i])
 	}

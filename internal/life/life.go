@@ -16,7 +16,7 @@ type Host interface {
 	SendControl(c *wire.Control)
 	// Start lets frames flow on the agreed terms.
 	Start(terms *wire.Control)
-	// Notify sends a Confirm or a Goodbye.
+	// Notify sends a Confirm, a Goodbye or a Farewell.
 	Notify(frame wire.Op)
 	// Established says that the program may count the connection as made.
 	Established()
@@ -42,13 +42,13 @@ type Machine interface {
 
 	Confirm() error
 	Shutdown()
-	// Notified takes the peer's Confirm or Goodbye. An error is the peer's fault.
+	// Notified takes what the peer's Notify sent. An error is the peer's fault.
 	Notified(frame wire.Op) error
 	// Progressed follows whatever may have made the host Settled.
 	Progressed()
 	Expired()
 	// Ended takes why the socket closed, and returns why the connection ended.
-	Ended(cause error, midFrame bool) error
+	Ended(cause error, cutShort bool) error
 
 	// Refusal returns why no more operations may be posted, or nil.
 	Refusal() error

@@ -121,7 +121,7 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 		d.HandOver()
 	}
 	var err error
-	for mayDrive := w.urgent; err == nil && !done(); {
+	for mayDrive := w.urgent; !done(); {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 			break

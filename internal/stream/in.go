@@ -224,6 +224,3 @@ func (s *Stream) consumeControl(p []byte) int {
 	}
 	return n
 }
-
-// MidFrame reports whether the peer has sent only part of a frame.
-func (s *Stream) MidFrame() bool { return s.phase > awaitingHeader }

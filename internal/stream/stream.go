@@ -144,6 +144,9 @@ func (s *Stream) End(cause error) {
 	}
 }
 
+// CutShort reports whether a frame, in either direction, has not got through.
+func (s *Stream) CutShort() bool { return s.phase > awaitingHeader || s.sent < s.queued }
+
 // Detach ends the stream in silence, and returns its open descriptor.
 func (s *Stream) Detach() int {
 	s.forget()

@@ -84,19 +84,18 @@ func (h *Header) Decode(b []byte, swap bool) (int, error) {
 	if swap {
 		bswap.Header(b)
 	}
-	h.Op, h.Code, h.Flags = Op(b[1]), b[4], Flags(binary.NativeEndian.Uint16(b[2:]))
-	if h.Op >= Ack {
-		return 0, malformed("unknown frame op %d", h.Op)
+	kind, code, flags, size := Op(b[1]), b[4], Flags(binary.NativeEndian.Uint16(b[2:])), binary.NativeEndian.Uint64(b[8:])
+	if kind >= Ack {
+		return 0, malformed("unknown frame op %d", kind)
 	}
-	if h.Op == Msg && h.Code == ackMark {
-		h.Op = Ack
+	if kind == Msg && code == ackMark {
+		kind = Ack
 	}
-	size := binary.NativeEndian.Uint64(b[8:])
-	if size < uint64(headerSize) || size > math.MaxInt || (size > uint64(headerSize) && !layouts[h.Op].payload) {
+	if size < uint64(headerSize) || size > math.MaxInt || (size > uint64(headerSize) && !layouts[kind].payload) {
 		return 0, malformed("frame of op %d has %d bytes, with a header of %d", b[1], size, headerSize)
 	}
-	h.Payload = int(size) - headerSize
-	if h.Op == Msg && h.Flags&FlagData == 0 {
+	h.Op, h.Code, h.Flags, h.Payload = kind, code, flags, int(size)-headerSize
+	if kind == Msg && flags&FlagData == 0 {
 		return headerSize, nil
 	}
 	return headerSize, h.decodeWords(b)

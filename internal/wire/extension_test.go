@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,6 +39,7 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"refuse":   {Op: wire.Refuse, Flags: wire.FlagAck, Code: uint8(wire.OutOfBounds), Value: 6, Count: 1},
 		"credit":   {Op: wire.Credit, Count: 1 << 20},
 		"goodbye":  {Op: wire.Goodbye},
+		"farewell": {Op: wire.Farewell},
 		"confirm":  {Op: wire.Confirm},
 		"withdraw": {Op: wire.Withdraw, Code: 7},
 		"announce": {Op: wire.Announce, Flags: wire.FlagUntagged, Code: 7, Count: 1 << 32},
@@ -66,7 +68,7 @@ func TestExtendedHandshakeIsFixed(t *testing.T) {
 		"response":     {Type: wire.Response, Features: wire.FeatureExtended | wire.FeatureConfirm, Window: 16 << 10, Data: []byte{}},
 		"nack":         {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
 	} {
-		want := append(pinned[name], make([]byte, 8)...)
+		want := slices.Concat(pinned[name], make([]byte, 8))
 		if c.Type != wire.Nack {
 			binary.NativeEndian.PutUint64(want[24:], 1)
 		}

@@ -36,13 +36,14 @@ const (
 	Goodbye
 	Confirm
 	Withdraw // an Announce
+	Farewell // the answer to a Goodbye
 
 	// Ack has no number of its own: on the wire it is a marked Msg.
 	Ack
 )
 
 // Extension reports whether only ringfab ends may send o.
-func (o Op) Extension() bool { return o >= Atomic && o <= Withdraw }
+func (o Op) Extension() bool { return o >= Atomic && o <= Farewell }
 
 // Flags modify a frame.
 type Flags uint16

@@ -82,19 +82,23 @@ func checkFrame(t *testing.T, v vector) {
 	if want.Op == 0 && want.OpData == 2 {
 		wantOp = wire.Ack
 	}
-	same := h.Op == wantOp && int(h.Flags) == want.Flags && int(h.Code) == want.OpData && h.Count == want.MsgLen &&
-		h.HasData() == (want.CQData != "") && (want.CQData == "" || word(h.Data) == want.CQData) &&
-		(want.Tag == "" || word(h.Tag) == want.Tag) && len(h.IOVs) == len(want.IOVs)
-	for i, iov := range h.IOVs {
-		same = same && word(iov.Addr) == want.IOVs[i].Addr && iov.Len == want.IOVs[i].Len && word(iov.Key) == want.IOVs[i].Key
-	}
-	if !same {
+	if h.Op != wantOp || int(h.Flags) != want.Flags || int(h.Code) != want.OpData || !sameWords(&h, v) {
 		t.Fatalf("decoded %+v, want %+v", h, want)
 	}
 	again := make([]byte, h.Size())
 	if h.Encode(again, 0, swap); v.Canonical && !bytes.Equal(again, frame[:n]) {
 		t.Errorf("encoded as %x, want %x", again, frame[:n])
 	}
+}
+
+func sameWords(h *wire.Header, v vector) bool {
+	want := v.Fields
+	same := h.Count == want.MsgLen && len(h.IOVs) == len(want.IOVs) && (want.Tag == "" || word(h.Tag) == want.Tag) &&
+		h.HasData() == (want.CQData != "") && (want.CQData == "" || word(h.Data) == want.CQData)
+	for i, iov := range h.IOVs {
+		same = same && word(iov.Addr) == want.IOVs[i].Addr && iov.Len == want.IOVs[i].Len && word(iov.Key) == want.IOVs[i].Key
+	}
+	return same
 }
 
 func checkControl(t *testing.T, v vector) {

@@ -24,7 +24,7 @@ type Account struct {
 func (a *Account) Free() int {
 	free := a.Depth - a.Pending
 	if a.CQ != nil {
-		free = min(free, a.CQ.size-a.CQ.reserved)
+		free = min(free, a.CQ.Size-a.CQ.reserved)
 	}
 	return max(free, 0)
 }
@@ -33,20 +33,49 @@ func (a *Account) Free() int {
 // in the queue, and its goroutine is its bound.
 func (a *Account) Admit(o *Op, ledger *Ledger) error {
 	if !o.Blocking {
-		switch cq := a.CQ; {
-		case cq == nil:
-			return errNoCQ
-		case cq.Closed:
-			return errCQClosed
-		case a.Pending >= a.Depth || cq.reserved >= cq.size:
-			ledger.Count(QueueFull)
-			return op.ErrQueueFull
+		if !a.Admits() {
+			return a.refuse(ledger)
 		}
 		a.CQ.reserved++
 	}
 	a.Pending++
 	o.Account, o.Ledger = a, ledger
 	return nil
+}
+
+// Admits reports whether a post would be admitted now.
+func (a *Account) Admits() bool {
+	return a.Pending < a.Depth && a.CQ != nil && a.CQ.reserved < a.CQ.Size && !a.CQ.Closed
+}
+
+func (a *Account) refuse(ledger *Ledger) error {
+	switch {
+	case a.CQ == nil:
+		return errNoCQ
+	case a.CQ.Closed:
+		return errCQClosed
+	}
+	ledger.Count(QueueFull)
+	return op.ErrQueueFull
+}
+
+// Charge admits a post that Admits has allowed, and that has no Op.
+func (a *Account) Charge() {
+	a.Pending++
+	a.CQ.reserved++
+}
+
+// Discharge ends such a post, and returns its completion to be filled in.
+func (a *Account) Discharge() *op.Completion {
+	a.Pending--
+	return a.CQ.push()
+}
+
+// ReportSend completes a send that Admits has allowed, and that needed no Op.
+func (a *Account) ReportSend(id uint64, to op.Peer, length int) {
+	a.CQ.reserved++
+	c := a.CQ.push()
+	c.Kind, c.ID, c.Peer, c.Len = op.Send, id, to, length
 }
 
 // What a Ledger counts, beyond the kinds of completion.
@@ -64,6 +93,14 @@ const (
 // Tally counts operations and their bytes, by kind.
 type Tally [tallyKinds]struct{ Count, Bytes uint64 }
 
+// Add adds another tally to t.
+func (t *Tally) Add(other *Tally) {
+	for kind := range t {
+		t[kind].Count += other[kind].Count
+		t[kind].Bytes += other[kind].Bytes
+	}
+}
+
 // Counter counts outcomes for those who wait on them.
 type Counter struct {
 	Succeeded, Failed uint64
@@ -73,7 +110,7 @@ type Counter struct {
 // Ledger is where one endpoint's operations are counted.
 type Ledger struct {
 	Tally    Tally
-	Total    *Tally // the domain's
+	Total    *Tally // its domain's, once it has retired
 	Counters [Failure]*Counter
 }
 
@@ -81,11 +118,21 @@ type Ledger struct {
 func (l *Ledger) Count(kind op.Kind) { l.add(kind, 0) }
 
 func (l *Ledger) add(kind op.Kind, bytes uint64) {
-	own, total := &l.Tally[kind], &l.Total[kind]
-	own.Count++
-	own.Bytes += bytes
-	total.Count++
-	total.Bytes += bytes
+	l.Tally[kind].Count++
+	l.Tally[kind].Bytes += bytes
+	if l.Total != nil {
+		l.Total[kind].Count++
+		l.Total[kind].Bytes += bytes
+	}
+}
+
+// Retire adds the ledger to a total, now and from now on. Until then, whoever
+// wants the total must add the ledger to it.
+func (l *Ledger) Retire(total *Tally) {
+	if l.Total == nil {
+		l.Total = total
+		total.Add(&l.Tally)
+	}
 }
 
 // Record notes an operation's outcome.

@@ -78,6 +78,11 @@ func (l *Link) Post(o *Op) {
 	l.Out.Wake()
 }
 
+// Vacant reports whether a frame could be queued, and complete, ahead of none.
+func (l *Link) Vacant() bool {
+	return l.waiting.length|l.replies.length|l.writing.length|l.Announced.length == 0 && l.Out.Room()
+}
+
 func (l *Link) start(o *Op) bool {
 	if !l.Out.Room() || l.windowFull() {
 		return false

@@ -10,7 +10,7 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// Op is a caller's operation, from its post until its completion is read. With
+// Op is a caller's operation, from its post until it finishes. With
 // no Account it is the library's own: a reply, or the orphan that keeps a
 // cancelled operation's place.
 type Op struct {
@@ -19,8 +19,7 @@ type Op struct {
 	Bufs   Span
 	Signal progress.Signal // raised when a blocking operation is done
 
-	rangeCount int
-	ranges     [op.MaxSegments]wire.IOV
+	ranges [op.MaxSegments]wire.IOV
 }
 
 // state is the part of an Op that reuse must zero.
@@ -40,14 +39,14 @@ type state struct {
 	MinFree int32 // not 0 for a multi-receive
 	Carved  int32 // its messages that are still arriving
 
-	Frame   wire.Op // what a reply is
-	Flags   wire.Flags
-	Code    uint8
-	Trailer [wire.TrailerSize]byte
+	Frame      wire.Op // what a reply is
+	Flags      wire.Flags
+	Code       uint8
+	rangeCount uint8
+	Trailer    [wire.TrailerSize]byte
 
 	Tagged, Acked, Silent, Inject bool
 	Blocking, Done, Uncounted     bool
-	unsolicited                   bool
 }
 
 // Ranges returns the remote ranges.
@@ -73,7 +72,8 @@ func (p *Pool) Put(o *Op) {
 	if o.owned != nil {
 		p.Bytes.Put(o.owned)
 	}
-	o.Completion, o.state, o.rangeCount = op.Completion{}, state{}, 0
+	o.Completion = op.Completion{} // one by one: a tuple would go through temporaries
+	o.state = state{}
 	o.Bufs.Clear()
 	p.ops.Put(o)
 }
@@ -104,10 +104,11 @@ func (p *Pool) Finish(o *Op, err error) {
 	switch {
 	case o.Blocking:
 		o.Signal.Raise()
+		return
 	case o.Silent && err == nil:
 		account.CQ.release()
-		p.Put(o)
 	default:
-		account.CQ.push(o)
+		*account.CQ.push() = o.Completion
 	}
+	p.Put(o)
 }

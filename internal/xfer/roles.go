@@ -61,6 +61,8 @@ type Protocol interface {
 // Messenger is the Protocol for messages.
 type Messenger interface {
 	Protocol
+	// SendNow may queue a Local send of a small payload, in place of a Post.
+	SendNow(payload []byte, tag uint64, tagged bool) bool
 	// Deliver may take a whole Msg or Tag frame, in place of Begin and End.
 	Deliver(h *wire.Header, payload []byte) bool
 }
@@ -69,7 +71,9 @@ type Messenger interface {
 const PeersToFill = 4
 
 // RecvQueues makes the receive queues of one domain.
-type RecvQueues interface{ New(maxHeld int) RecvQueue }
+type RecvQueues interface {
+	New(account *Account, maxHeld int) RecvQueue
+}
 
 // RecvQueue matches messages to receives.
 type RecvQueue interface {
@@ -77,6 +81,8 @@ type RecvQueue interface {
 	// The windows are the credit that we and the peer have granted.
 	Attach(l *Link, ourWindow, theirWindow int) Messenger
 	Post(o *Op)
+	// PostPlain may admit and post one buffer, for one tag from any peer, without an Op.
+	PostPlain(buf []byte, id, tag uint64, tagged bool, ledger *Ledger) bool
 	// Peek describes the message that o would match.
 	Peek(o *Op) (op.Completion, bool)
 	// Find returns a pending receive, and Cancel finishes it.
