@@ -5,7 +5,6 @@ import (
 
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
-	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
 )
 
@@ -96,63 +95,3 @@ func (e *Endpoint) SendSpace() int { return e.sendSpace(e.out.peer) }
 // WaitSendSpace waits until SendSpace is not zero. If the CQ is what is full,
 // another goroutine must read it.
 func (e *Endpoint) WaitSendSpace(ctx context.Context) error { return e.waitSendSpace(ctx, e.out.peer) }
-
-func (p *port) postSend(to op.Peer, buf []byte, id uint64) error {
-	p.domain.driver.Lock()
-	if p.postNow(to, buf, id, 0, false, false) {
-		p.domain.driver.Unlock()
-		return nil
-	}
-	o := p.domain.pool.Get()
-	o.Kind, o.ID, o.Len = op.Send, id, len(buf)
-	o.Bufs.Add(buf)
-	return p.postOp(to, o, nil)
-}
-
-func (p *port) postSendMsg(to op.Peer, m *msg.Send) error {
-	p.domain.driver.Lock()
-	if isPlain(m) && p.postNow(to, m.Bufs[0], m.ID, m.Tag, m.Tagged, m.Silent) {
-		p.domain.driver.Unlock()
-		return nil
-	}
-	o := p.domain.pool.Get()
-	return p.postOp(to, o, fillSend(o, m))
-}
-
-func (p *port) postWrite(to op.Peer, w *rma.Write) error {
-	o := p.domain.begin()
-	return p.postOp(to, o, fillWrite(o, w))
-}
-
-func (p *port) postRead(to op.Peer, r *rma.Read) error {
-	o := p.domain.begin()
-	return p.postOp(to, o, fillRead(o, r))
-}
-
-func (p *port) postAtomic(to op.Peer, a *rma.Atomic) error {
-	o := p.domain.begin()
-	return p.postOp(to, o, fillAtomic(o, a))
-}
-
-func (p *port) send(ctx context.Context, to op.Peer, m *msg.Send) error {
-	o := p.domain.beginBlocking()
-	_, err := p.call(ctx, to, o, fillSend(o, m))
-	return err
-}
-
-func (p *port) write(ctx context.Context, to op.Peer, w *rma.Write) error {
-	o := p.domain.beginBlocking()
-	_, err := p.call(ctx, to, o, fillWrite(o, w))
-	return err
-}
-
-func (p *port) read(ctx context.Context, to op.Peer, r *rma.Read) error {
-	o := p.domain.beginBlocking()
-	_, err := p.call(ctx, to, o, fillRead(o, r))
-	return err
-}
-
-func (p *port) atomic(ctx context.Context, to op.Peer, a *rma.Atomic) (uint64, error) {
-	o := p.domain.beginBlocking()
-	return p.call(ctx, to, o, fillAtomic(o, a))
-}

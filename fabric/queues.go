@@ -1,0 +1,64 @@
+package fabric
+
+import (
+	"math"
+
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/xfer"
+)
+
+const (
+	defaultSendDepth = 1024
+	defaultRecvDepth = 16384
+	defaultBacklog   = 4 << 20
+	defaultMaxHeld   = 256 << 20
+)
+
+// Queues says where an endpoint's operations wait and complete. The zero value
+// serves blocking calls.
+type Queues struct {
+	_ struct{}
+
+	// CQ takes the completions of posts. RecvCQ, if set, takes those of receives
+	// and the [op.RemoteWrite] entries instead. With neither, those entries are
+	// only counted.
+	CQ, RecvCQ *CQ
+	// RecvQueue, if set, is shared with other endpoints in place of a queue of the
+	// endpoint's own. Receives then complete on its CQ.
+	RecvQueue *RecvQueue
+	Counters  Counters
+
+	// SendDepth is how many outgoing posts may be pending, per peer: 1,024 by default.
+	SendDepth int
+	// RecvDepth is how many receives may be posted: 16,384 by default.
+	RecvDepth int
+	// Backlog is how many bytes of unmatched messages are held, per peer, before
+	// its sends must wait: 4 MiB by default, at least 16 KiB. Each message counts
+	// 128 bytes more than its length. Those that cancelled receives leave behind
+	// come on top.
+	Backlog int
+}
+
+func (q *Queues) check(d *Domain) error {
+	switch {
+	case q.SendDepth < 0 || q.RecvDepth < 0:
+		return invalid("queue depths of %d and %d", q.SendDepth, q.RecvDepth)
+	case q.Backlog != 0 && (q.Backlog < life.MinWindow || q.Backlog > math.MaxInt32):
+		return invalid("a Backlog of %d bytes, want %d to %d", q.Backlog, life.MinWindow, math.MaxInt32)
+	case q.CQ.foreignTo(d) || q.RecvCQ.foreignTo(d) || (q.RecvQueue != nil && q.RecvQueue.domain != d):
+		return invalid("a queue of another domain")
+	case q.RecvQueue != nil && q.RecvQueue.inbox.refusal != nil:
+		return q.RecvQueue.inbox.refusal
+	}
+	return nil
+}
+
+func (cq *CQ) foreignTo(d *Domain) bool { return cq != nil && cq.domain != d }
+
+// inner returns nil for a nil CQ.
+func (cq *CQ) inner() *xfer.CQ {
+	if cq == nil {
+		return nil
+	}
+	return cq.queue
+}
