@@ -184,7 +184,7 @@ func (w *simWorld) checkNotOvertaking(m *simOp, earlier, canceled []*simOp) {
 		gaveUp := func(c *simOp) bool {
 			return c.id < r.id && c.accepts(first) && (c.canceledAt > max(r.id, m.id) || (c.err != nil && !c.canceled))
 		}
-		w.require(slices.ContainsFunc(canceled, gaveUp), "%v overtook %v into %v", m, first, r)
+		w.require(slices.ContainsFunc(canceled, gaveUp) || w.mayHaveWaitedInVain(r), "%v overtook %v into %v", m, first, r)
 	}
 }
 
@@ -197,8 +197,12 @@ func (w *simWorld) checkEarliestReceive(m *simOp, receives []*simOp) {
 		if r.multi || !r.canceled || r.canceledAt != 0 || !errors.Is(r.err, op.ErrCanceled) || !r.accepts(m) || r.doneAt <= m.receivedAt {
 			continue
 		}
-		// It may have waited meanwhile for a message that never came whole.
-		fellThrough := func(o *simOp) bool { return o.kind == op.Send && o.receive == nil && r.accepts(o) }
-		w.require(slices.ContainsFunc(w.ops, fellThrough), "%v passed over %v", m, r)
+		w.require(w.mayHaveWaitedInVain(r), "%v passed over %v", m, r)
 	}
+}
+
+// mayHaveWaitedInVain reports whether r may have matched a message that never
+// came whole. Others pass it by until it is free again.
+func (w *simWorld) mayHaveWaitedInVain(r *simOp) bool {
+	return slices.ContainsFunc(w.ops, func(m *simOp) bool { return m.receive == nil && r.accepts(m) })
 }
