@@ -177,7 +177,12 @@ func TestPeerDiesInEachPhaseOfAShutdown(t *testing.T) {
 		"after its goodbye, with our read unanswered": func(t *testing.T, e *end, p *rawPeer) {
 			stallRead(t, e, p, make([]byte, 8))
 			p.send(wire.Header{Op: wire.Goodbye}, nil)
-			p.flush()
+			p.expect(wire.Farewell)
+		},
+		"after both goodbyes, before its farewell": func(_ *testing.T, _ *end, p *rawPeer) {
+			p.send(wire.Header{Op: wire.Goodbye}, nil)
+			p.expect(wire.Farewell)
+			p.expect(wire.Goodbye)
 		},
 	}
 	eachEngine(t, func(t *testing.T, config fabric.Config) {

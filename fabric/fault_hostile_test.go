@@ -76,6 +76,7 @@ func forbiddenFrames() map[string][]byte {
 		"unasked body":                    rawFrames(wire.Header{Op: wire.Body, Code: 1}),
 		"unasked withdrawal":              rawFrames(wire.Header{Op: wire.Withdraw, Code: 1}),
 		"unasked confirmation":            rawFrames(wire.Header{Op: wire.Confirm}),
+		"unasked farewell":                rawFrames(wire.Header{Op: wire.Farewell}),
 		"credit never spent":              rawFrames(wire.Header{Op: wire.Credit, Count: 1}),
 		"credit that wraps":               rawFrames(wire.Header{Op: wire.Credit, Count: math.MaxUint64}),
 		"goodbye twice":                   rawFrames(wire.Header{Op: wire.Goodbye}, wire.Header{Op: wire.Goodbye}),

@@ -158,3 +158,23 @@ func TestOnePeerGetsAQuarterOfASharedQueue(t *testing.T) {
 		}
 	})
 }
+
+func TestReconnectingEarnsAPeerNoMoreOfASharedQueue(t *testing.T) {
+	const maxHeld, size = 64 << 10, 15 << 10
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		d := openDomain(t, config)
+		shared := must(d.NewRecvQueue(fabric.RecvQueueConfig{MaxHeld: maxHeld}))
+		rdm := must(d.OpenRDM("127.0.0.1:0", fabric.RDMConfig{Queues: fabric.Queues{RecvQueue: shared}}))
+		for restarts := range uint32(4) {
+			p := rawDial(t, rdm.Addr())
+			p.write((&wire.Control{Type: wire.Request, Data: wire.Greeting{Undialable: true, Port: 1, PID: restarts + 1}.Encode()}).Append(nil))
+			p.expectControl(wire.Response)
+			before := d.Stats()
+			p.send(wire.Header{Op: wire.Tag, Payload: size}, make([]byte, size))
+			eventually(t, "the message is held or waits", func() bool { return d.Stats().HeldMessages > before.HeldMessages })
+			if held := d.Stats().HeldBytes; held > maxHeld/4 {
+				t.Fatalf("after %d restarts, one peer holds %d of the queue's %d bytes", restarts, held, maxHeld)
+			}
+		}
+	})
+}

@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/ringfab/ringfab/cm"
@@ -85,10 +86,11 @@ type fuzzRun struct {
 	region *fabric.Region
 	memory []byte // the region, between guards
 
-	unsent   []byte // the peer's bytes that have not arrived yet
-	nextID   uint64
-	lent     map[uint64][]byte
-	returned [][]byte
+	unsent    []byte   // the peer's bytes that have not arrived yet
+	announced [256]int // the length of each of its rendezvous
+	nextID    uint64
+	lent      map[uint64][]byte
+	returned  [][]byte
 }
 
 func newFuzzRun(t *testing.T, features wire.Features) *fuzzRun {
@@ -142,7 +144,7 @@ func (r *fuzzRun) post(kind, arg byte) {
 // frame adds a well-formed frame, which random bytes would seldom be, to what the peer sends.
 func (r *fuzzRun) frame(kind, arg byte) {
 	size := fuzzSizes[arg%8]
-	h := wire.Header{Op: wire.Op(kind % 16), Count: uint64(size), Code: arg >> 6}
+	h := wire.Header{Op: wire.Op(kind) % (wire.Ack + 1), Count: uint64(size), Code: arg >> 6}
 	for bit, flag := range []wire.Flags{wire.FlagAck, wire.FlagData, wire.FlagUntagged | wire.FlagTrailer} {
 		if arg&(8<<bit) != 0 {
 			h.Flags |= flag
@@ -151,12 +153,57 @@ func (r *fuzzRun) frame(kind, arg byte) {
 	switch h.IOVs = rawRanges(r.region.Remote(), size); h.Op {
 	case wire.Msg, wire.Tag, wire.Write:
 		h.Payload, h.Code = size, 0
+	case wire.Announce:
+		r.announced[h.Code] = size
 	case wire.Body:
 		h.Payload = size
 	case wire.ReadResponse:
 		h.Payload = size + int(arg>>5&1)
 	}
+	r.queue(h)
+}
+
+func (r *fuzzRun) queue(h wire.Header) {
 	r.unsent = append(r.unsent, rawFrame(h, bytes.Repeat([]byte{1}, h.Payload))...)
+}
+
+// hear checks the library's next frame, as far as it has come, and takes it if it is whole.
+func (r *fuzzRun) hear() (h wire.Header, whole bool) {
+	out := r.peer.outbound
+	n, err := h.Decode(out, false)
+	if check(r.t, err); n == 0 {
+		return h, false
+	}
+	payload := out[n:min(n+h.Payload, len(out))]
+	if bytes.Contains(payload, bytes.Repeat([]byte{reclaimedByte}, fuzzGuard/2)) {
+		r.t.Fatalf("a frame of op %d has bytes from memory that the library does not own", h.Op)
+	}
+	if whole = len(payload) == h.Payload; whole {
+		r.peer.outbound = out[n+h.Payload:]
+	}
+	return h, whole
+}
+
+// answer has the peer behave for once, which takes a script past the first exchange.
+func (r *fuzzRun) answer() {
+	for h, whole := r.hear(); whole; h, whole = r.hear() {
+		switch h.Op {
+		case wire.Announce:
+			r.queue(wire.Header{Op: wire.Clear, Code: h.Code})
+		case wire.Clear:
+			r.queue(wire.Header{Op: wire.Body, Code: h.Code, Payload: r.announced[h.Code]})
+		case wire.ReadRequest:
+			r.queue(wire.Header{Op: wire.ReadResponse, Payload: int(h.IOVs[0].Len)})
+		case wire.Atomic:
+			r.queue(wire.Header{Op: wire.Answer})
+		case wire.Goodbye:
+			r.queue(wire.Header{Op: wire.Farewell})
+		default:
+			if h.WantsAck() && h.Op != wire.Refuse {
+				r.queue(wire.Header{Op: wire.Ack})
+			}
+		}
+	}
 }
 
 func (r *fuzzRun) deliver(n int) {
@@ -190,6 +237,7 @@ const (
 	stepPost = iota
 	stepFrame
 	stepWholeFrame
+	stepAnswer
 	stepDeliver
 	stepPoll
 	stepCancel
@@ -208,6 +256,9 @@ func (r *fuzzRun) step(kind, a, b byte) {
 	case stepWholeFrame:
 		r.frame(a, b)
 		r.deliver(len(r.unsent))
+	case stepAnswer:
+		r.answer()
+		r.deliver(int(a) << (b % 10))
 	case stepDeliver:
 		r.deliver(int(a) << (b % 8))
 	case stepPoll:
@@ -219,9 +270,10 @@ func (r *fuzzRun) step(kind, a, b byte) {
 	case stepReadLimit:
 		r.peer.readLimit = 16 + int(a)<<(b%8)
 	case stepEnd:
-		if a%4 == 0 {
+		switch a % 4 {
+		case 0:
 			_ = r.PostShutdown() // the endpoint is not closed, so it cannot fail
-		} else if a%4 == 1 {
+		case 1:
 			check(r.t, r.region.Close())
 			scribble(r.memory)
 			r.returned = append(r.returned, r.memory)
@@ -250,17 +302,8 @@ func (r *fuzzRun) finish() {
 	if s := r.Stats(); s.HeldMessages != 0 || s.HeldBytes != 0 {
 		t.Fatalf("a closed endpoint holds %d messages in %d bytes", s.HeldMessages, s.HeldBytes)
 	}
-	for out := r.peer.outbound; len(out) > 0; {
-		var h wire.Header
-		n, err := h.Decode(out, false)
-		if check(t, err); n == 0 {
-			break
-		}
-		payload := out[n:min(n+h.Payload, len(out))]
-		if bytes.Contains(payload, bytes.Repeat([]byte{reclaimedByte}, fuzzGuard/2)) {
-			t.Fatalf("a frame of op %d has bytes from memory that the library does not own", h.Op)
-		}
-		out = out[n+len(payload):]
+	for whole := true; whole; {
+		_, whole = r.hear()
 	}
 }
 
@@ -283,8 +326,18 @@ func FuzzReceivePath(f *testing.F) {
 			f.Add(size%4 != 0, exchange, []byte(nil))
 		}
 	}
-	for seed := range uint64(20) {
-		f.Add(true, pattern(120, seed), []byte(nil))
+	// Long scripts, in which the peer sends only frames that need no question.
+	unasked := []wire.Op{wire.Msg, wire.Msg, wire.Tag, wire.Write, wire.ReadRequest}
+	for seed := range uint64(100) {
+		script := pattern(240, seed)
+		for step := range slices.Chunk(script, 3) {
+			if kind := step[0] % stepKinds; kind == stepFrame || kind == stepWholeFrame {
+				step[1] = byte(unasked[int(step[1])%len(unasked)])
+			} else if kind == stepEnd && step[2] > 32 {
+				step[0] = stepPost
+			}
+		}
+		f.Add(true, script, []byte(nil))
 	}
 	f.Fuzz(func(t *testing.T, extended bool, script, stream []byte) {
 		features := rawStock

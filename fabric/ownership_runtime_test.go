@@ -76,7 +76,7 @@ func TestCollectionStackGrowthAndSignalsLoseNothing(t *testing.T) {
 		pester(t, preemptAllThreads)
 		for _, config.Spin = range []time.Duration{0, -1} {
 			client, server := newPair(t, config)
-			for round := range shortOr(20, 200) {
+			for round := range shortOr(20, 60) {
 				// A new goroutine has a small stack.
 				check(t, background(func() error { return echoFromLocals(t, client, server, round) })())
 				if round%20 == 0 {

@@ -85,7 +85,7 @@ func FuzzHeader(f *testing.F) {
 		{Op: wire.Answer, Value: 1},
 		{Op: wire.Refuse, Code: uint8(wire.BadKey), Value: 1, Count: 2},
 		{Op: wire.Credit, Count: math.MaxUint64},
-		{Op: wire.Clear}, {Op: wire.Withdraw}, {Op: wire.Goodbye}, {Op: wire.Confirm}, {Op: wire.Ack},
+		{Op: wire.Clear}, {Op: wire.Withdraw}, {Op: wire.Goodbye}, {Op: wire.Farewell}, {Op: wire.Confirm}, {Op: wire.Ack},
 	} {
 		for _, swap := range []bool{false, true} {
 			b := make([]byte, h.Size())
