@@ -94,6 +94,9 @@ func (w *simWorld) postSend(e *simEnd, size int) bool {
 		o.tag = w.random.Uint64N(4)
 	}
 	return w.post(o, func() error {
+		if o.level == op.Local && !o.tagged && !o.hasData && !o.silent && !o.inject && w.oneIn(2) {
+			return e.PostSend(o.buffer, o.id)
+		}
 		return e.PostSendMsg(msg.Send{
 			Bufs: w.split(o.buffer), ID: o.id, Level: o.level, Tag: o.tag, Tagged: o.tagged,
 			Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject,
@@ -129,6 +132,9 @@ func (w *simWorld) postRecv(o *simOp, onShared bool) bool {
 		}
 		if onShared {
 			return o.node.shared.PostRecvMsg(m)
+		}
+		if !o.multi && !o.tagged && w.oneIn(2) {
+			return o.end.PostRecv(o.buffer, o.id)
 		}
 		return o.end.PostRecvMsg(m)
 	})

@@ -36,7 +36,8 @@ var (
 // excuses failures that another may have caused.
 var (
 	simOneTrouble   = rapid.SampledFrom([][]simAction{simCancels, simShutdown, simRefusals, simAborts, nil})
-	simEveryTrouble = rapid.Just(slices.Concat(simCancels, simRefusals, simShutdown, simAborts))
+	simAllButAborts = slices.Concat(simCancels, simRefusals, simShutdown)
+	simEveryTrouble = rapid.SampledFrom([][]simAction{slices.Concat(simAllButAborts, simAborts), simAllButAborts})
 )
 
 // simScript decides a whole run. Each step is the seed of one action and of the
@@ -110,7 +111,7 @@ func (s simScript) run(t *rapid.T) []string {
 }
 
 // TestSimulation checks the library's promises on a simulated network. For a
-// long run, add -rapid.checks=5000 -timeout=0. A failure prints the
+// long run, add -rapid.checks=3500 -timeout=0. A failure prints the
 // -rapid.seed that replays it.
 func TestSimulation(t *testing.T) {
 	checkLeaks(t)
