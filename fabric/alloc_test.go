@@ -63,6 +63,7 @@ func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 	liveBytes := func() int {
 		var stats runtime.MemStats
 		runtime.GC()
+		runtime.GC() // what earlier tests left in a sync.Pool goes only now
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
@@ -79,7 +80,7 @@ func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 		must(accepted.Recv(ctx, make([]byte, 9)))
 	}
 	each := (liveBytes() - before) / (2 * count)
-	if t.Logf("%d bytes for each end", each); each >= 4096 {
-		t.Error("that is 4 KiB or more")
+	if t.Logf("%d bytes for each end", each); each <= 0 || each >= 4096 {
+		t.Error("want more than none, and under 4 KiB")
 	}
 }
