@@ -67,9 +67,10 @@ func (r *receiver) accept(o *xfer.Op, err error) error {
 		r.domain.pool.Put(o)
 		return err
 	}
+	multi := o.Kind == op.Release
 	r.inbox.queue.Post(o)
-	if dry != nil { // a multi-receive has taken all there will ever be
-		r.inbox.queue.Fail(func(pending *xfer.Op) bool { return pending == o }, dry)
+	if dry != nil && multi { // it has taken all there will ever be; or it is done, and its record reused
+		r.inbox.queue.Fail(func(pending *xfer.Op) bool { return pending == o && o.Kind == op.Release }, dry)
 	}
 	return nil
 }
