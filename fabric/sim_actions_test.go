@@ -53,7 +53,7 @@ func (w *simWorld) post(o *simOp, submit func() error) bool {
 	o.id = uint64(len(w.ops))
 	o.buffer = make([]byte, o.size)
 	if o.kind == op.Send || o.kind == op.Write {
-		o.payload = pattern(o.size, o.id)
+		o.payload = bytes.Clone(simNoise()[simRegionSize+o.id*7919%(512<<10):][:o.size])
 		if o.size >= simIDSize {
 			binary.BigEndian.PutUint64(o.payload, o.id)
 		}

@@ -89,7 +89,9 @@ type simReturned struct {
 }
 
 func (w *simWorld) poison(p []byte, owner any) {
-	copy(p, bytes.Repeat([]byte{simPoison}, len(p)))
+	for done := copy(p, []byte{simPoison}); done < len(p); done *= 2 {
+		copy(p[done:], p[:done])
+	}
 	w.returned = append(w.returned, simReturned{p, owner})
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/mr"
@@ -17,8 +18,9 @@ const simRegionSize = 320 << 10
 // simWords are the places of the atomics' region.
 var simWords = []mr.Remote{{Addr: 0, Len: 8}, {Addr: 8, Len: 4}, {Addr: 12, Len: 4}}
 
-// simInitial is what every region holds at first.
-var simInitial = pattern(simRegionSize, 0)
+// simNoise is what every region holds at first. Payloads are cut from it too,
+// which is far quicker than making each anew.
+var simNoise = sync.OnceValue(func() []byte { return pattern(3<<20, 0) })
 
 // simRegion is memory that one initiator reaches.
 type simRegion struct {
@@ -44,7 +46,7 @@ func (w *simWorld) register(e *simEnd, p []byte, access mr.Access) *simRegion {
 }
 
 func (w *simWorld) addRegion(e *simEnd) {
-	e.regions = append(e.regions, w.register(e, bytes.Clone(simInitial), mr.RemoteRead|mr.RemoteWrite))
+	e.regions = append(e.regions, w.register(e, bytes.Clone(simNoise()[:simRegionSize]), mr.RemoteRead|mr.RemoteWrite))
 }
 
 // addWords makes a region that is large enough for any access, but allows only atomics.
@@ -106,7 +108,7 @@ func (w *simWorld) checkMemory() {
 // checkSighting holds that each byte is from the last write that had surely taken
 // effect, or from a later one that may have.
 func (w *simWorld) checkSighting(r *simRegion, s simSighting, writes []*simOp) {
-	want := bytes.Clone(simInitial[s.offset:][:len(s.seen)])
+	want := bytes.Clone(simNoise()[s.offset:][:len(s.seen)])
 	for _, o := range writes {
 		from, to := max(o.offset, s.offset), min(o.offset+o.size, s.offset+len(s.seen))
 		if from >= to || o.region != r || o.id >= s.before || o.refusal != nil || o.notSent() {

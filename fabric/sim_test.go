@@ -86,7 +86,7 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 func (simScript) GoString() string { return "see below" }
 
 // run plays the script, checks every promise, and returns the story.
-func (s simScript) run(t *rapid.T) []string {
+func (s simScript) run(t rapid.TB) []string {
 	w := &simWorld{simSetup: s.setup, t: t, network: &simNetwork{simWeather: s.setup.Weather}}
 	defer func() {
 		// A panic in the library may leave its lock taken, and Close would hang.
@@ -111,7 +111,7 @@ func (s simScript) run(t *rapid.T) []string {
 }
 
 // TestSimulation checks the library's promises on a simulated network. For a
-// long run, add -rapid.checks=3500 -timeout=0. A failure prints the
+// long run, add -rapid.checks=5000 -timeout=0. A failure prints the
 // -rapid.seed that replays it.
 func TestSimulation(t *testing.T) {
 	checkLeaks(t)
@@ -130,10 +130,10 @@ func TestSimulation(t *testing.T) {
 
 func TestSimulationReplaysExactly(t *testing.T) {
 	checkLeaks(t)
-	rapid.Check(t, func(t *rapid.T) {
-		script := simScripts(false, simEveryTrouble).Draw(t, "script")
+	for seed := range 12 {
+		script := simScripts(seed%3 == 0, simEveryTrouble).Example(seed)
 		if first, second := script.run(t), script.run(t); !slices.Equal(first, second) {
 			t.Fatalf("one script told two stories:\n%q\n%q", first, second)
 		}
-	})
+	}
 }

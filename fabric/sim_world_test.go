@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"pgregory.net/rapid"
+
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/op"
@@ -36,7 +38,7 @@ type simSetup struct {
 // simWorld is a server and its clients, with the model of what they have done.
 type simWorld struct {
 	simSetup
-	t       interface{ Fatalf(string, ...any) }
+	t       rapid.TB
 	random  *rand.Rand
 	network *simNetwork
 	nodes   []*simNode // the server is first
