@@ -17,9 +17,10 @@ type channel struct {
 	arriving     *message           // whose frame is paused or landing
 	rendezvous   map[uint8]*message // announced by the peer, by index
 	heldBytes    int
-	rescuedBytes int  // the part of that which is outside the window
-	ourWindow    int  // the most that we hold for this peer
-	owed         int  // credit that the peer has earned back
+	rescuedBytes int // the part of that which is outside the window
+	ourWindow    int // the most that we hold for this peer
+	owed         int // credit that the peer has earned back
+	stopped      bool
 	streak       bool // the last message matched on arrival
 
 	theirWindow int // 0 if the peer has no flow control
@@ -137,7 +138,7 @@ func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
 	}
 	switch {
 	case bytes > allowed:
-	case !c.queue.hasRoom(bytes):
+	case !c.queue.hasRoom(bytes), c.queue.leftBehind[c.link.Peer] > 0 && bytes > c.shareLeft():
 		c.queue.full.Add(c.link)
 	default:
 		c.queue.store(m, bytes)
@@ -148,7 +149,9 @@ func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
 }
 
 // shareLeft is what the peer may still have held when its window does not apply.
-func (c *channel) shareLeft() int { return c.queue.maxHeld/xfer.PeersToFill - c.heldBytes - overhead }
+func (c *channel) shareLeft() int {
+	return c.queue.maxHeld/xfer.PeersToFill - c.heldBytes - c.queue.leftBehind[c.link.Peer] - overhead
+}
 
 // aim points the incoming payload at m's receive, or else at its body.
 func (c *channel) aim(m *message) {
@@ -215,4 +218,6 @@ func (c *channel) Stop() {
 			}
 		}
 	}
+	c.stopped = true
+	c.queue.leaveBehind(c.link.Peer, c.heldBytes)
 }

@@ -25,7 +25,10 @@ type queue struct {
 	retired xfer.Queue
 
 	heldCount, heldBytes, maxHeld int
-	full                          xfer.Waitlist
+	// leftBehind is what ended connections still hold, by peer, so that connecting
+	// anew earns a peer no further share.
+	leftBehind map[op.Peer]int
+	full       xfer.Waitlist
 }
 
 // domain is what the queues of one domain share.
@@ -193,9 +196,22 @@ func (q *queue) uncharge(m *message) {
 		m.from.rescuedBytes -= m.charge
 	}
 	q.heldBytes -= m.charge
+	if m.from.stopped {
+		q.leaveBehind(m.from.link.Peer, -m.charge)
+	}
 	m.body, m.charge = nil, 0
 	m.from.link.Out.Resume()
 	q.full.Resume()
+}
+
+func (q *queue) leaveBehind(from op.Peer, bytes int) {
+	if bytes += q.leftBehind[from]; bytes == 0 {
+		delete(q.leftBehind, from)
+	} else if q.leftBehind == nil {
+		q.leftBehind = map[op.Peer]int{from: bytes}
+	} else {
+		q.leftBehind[from] = bytes
+	}
 }
 
 // drop forgets a message that will never be whole, or that nobody will receive.
