@@ -47,7 +47,6 @@ func FuzzHandshake(f *testing.F) {
 			peer := newScriptedEngine()
 			peer.inbound, peer.readLimit = stream, int(chunk)+1
 			d := fabric.OpenOn(fabric.Config{ManualProgress: true}, peer)
-			t.Cleanup(func() { check(t, d.Close()) })
 			config, wanted := fabric.EndpointConfig{EQ: must(d.NewEQ()), Conn: scriptedOptions}, wire.Request
 			switch role {
 			case "client":
@@ -69,6 +68,7 @@ func FuzzHandshake(f *testing.F) {
 					t.Fatalf("the %s took junk for a handshake", role)
 				}
 			})
+			check(t, d.Close())
 		}
 	})
 }
@@ -96,7 +96,6 @@ type fuzzRun struct {
 func newFuzzRun(t *testing.T, features wire.Features) *fuzzRun {
 	r := &fuzzRun{end: &end{}, t: t, peer: newScriptedEngine(), lent: map[uint64][]byte{}}
 	r.domain = fabric.OpenOn(fabric.Config{ManualProgress: true}, r.peer)
-	t.Cleanup(func() { check(t, r.domain.Close()) })
 	r.cq, r.eq = must(r.domain.NewCQ(fabric.CQConfig{Size: 8})), must(r.domain.NewEQ())
 	r.memory = make([]byte, fuzzSizes[len(fuzzSizes)-1]+2*fuzzGuard)
 	scribble(r.memory)
@@ -350,5 +349,6 @@ func FuzzReceivePath(f *testing.F) {
 			r.step(script[0], script[1], script[2])
 		}
 		r.finish()
+		check(t, r.domain.Close()) // not deferred: after a panic under the lock it would hang, and hide that
 	})
 }
