@@ -86,8 +86,8 @@ func TestAtomicsAgainstOtherDomainsAndTheTarget(t *testing.T) {
 	first, second := adders[0](), adders[1]()
 	stop.Store(true)
 	check(t, errors.Join(first, second, hammer()))
-	if word[0] != local+2*each {
-		t.Errorf("the word is %d after %d additions", word[0], local+2*each)
+	if got := atomic.LoadUint64(&word[0]); got != local+2*each {
+		t.Errorf("the word is %d after %d additions", got, local+2*each)
 	}
 }
 

@@ -176,7 +176,8 @@ func TestZeroCopySendsStopOnceTheKernelCopies(t *testing.T) {
 	for i := range uint64(5) {
 		copy(buffer.Bytes(), pattern(size, i))
 		check(t, client.Write(ctx, buffer.Bytes(), remote))
-		if server.Stats(); !bytes.Equal(memory, buffer.Bytes()) {
+		got := make([]byte, size)
+		if check(t, client.Read(ctx, got, remote)); !bytes.Equal(got, buffer.Bytes()) {
 			t.Fatalf("write %d arrived changed", i)
 		}
 	}

@@ -14,7 +14,8 @@ import (
 // slow to read. So streams that have sent are checked until all is acknowledged.
 
 const (
-	sweepInterval    = 250 * time.Millisecond
+	// sweepSlack lets one sweep serve the streams that are due at about the same time.
+	sweepSlack       = 100 * time.Millisecond
 	checksPerTimeout = 6
 )
 
@@ -28,9 +29,18 @@ func (s *Stream) watchDelivery() {
 		s.probing = true
 		m.engine.ProbeEvery(s.socket, s.peerTimeout/checksPerTimeout)
 	}
-	if m.watched = append(m.watched, s); len(m.watched) == 1 {
-		m.cancelSweep = m.options.After(sweepInterval, m.sweep)
+	m.watched = append(m.watched, s)
+	m.sweepBy(s.checkDue)
+}
+
+func (m *Mux) sweepBy(due time.Time) {
+	if m.cancelSweep != nil {
+		if !due.Before(m.sweepDue) {
+			return
+		}
+		m.cancelSweep()
 	}
+	m.sweepDue, m.cancelSweep = due, m.options.After(time.Until(due)+sweepSlack, m.sweep)
 }
 
 // Close stops the mux's timer, after its streams have ended.
@@ -58,8 +68,8 @@ func (m *Mux) sweep() {
 		}
 		return !health.Unacked
 	})
-	if len(m.watched) > 0 {
-		m.cancelSweep = m.options.After(sweepInterval, m.sweep)
+	if m.cancelSweep = nil; len(m.watched) > 0 {
+		m.sweepBy(slices.MinFunc(m.watched, func(a, b *Stream) int { return a.checkDue.Compare(b.checkDue) }).checkDue)
 	}
 	for _, s := range dead {
 		s.End(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))

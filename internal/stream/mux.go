@@ -52,6 +52,7 @@ type Mux struct {
 	newlyReadable     bool
 	latest            *Stream // to bring data
 	watched           []*Stream
+	sweepDue          time.Time
 	cancelSweep       func()
 	passes            uint64
 
