@@ -301,3 +301,25 @@ func TestKilledProcessFailsEveryKindOfOperation(t *testing.T) {
 		othersGoOn(t)
 	})
 }
+
+// A supervisor starts the successor as soon as it has reaped a crashed server.
+func TestKilledProcessLeavesItsPortsToASuccessor(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		if isRerun(t) {
+			serveAsVictim(t, config)
+			return
+		}
+		d := openDomain(t, config)
+		for range shortOr(2, 10) {
+			victim, listener, rdm := startVictim(t)
+			served := must(d.Dial(bounded(t), listener.String(), fabric.EndpointConfig{}))
+			check(t, victim.Kill())
+			must(victim.Wait())
+			ln, err := d.Listen(listener.String(), fabric.ListenConfig{})
+			check(t, err)
+			successor, err := d.OpenRDM(rdm.String(), fabric.RDMConfig{})
+			check(t, err)
+			check(t, errors.Join(ln.Close(), successor.Close(), served.Close()))
+		}
+	})
+}

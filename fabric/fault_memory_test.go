@@ -167,7 +167,7 @@ func TestReconnectingEarnsAPeerNoMoreOfASharedQueue(t *testing.T) {
 		rdm := must(d.OpenRDM("127.0.0.1:0", fabric.RDMConfig{Queues: fabric.Queues{RecvQueue: shared}}))
 		for restarts := range uint32(4) {
 			p := rawDial(t, rdm.Addr())
-			p.write((&wire.Control{Type: wire.Request, Data: wire.Greeting{Undialable: true, Port: 1, PID: restarts + 1}.Encode()}).Append(nil))
+			p.write((&wire.Control{Type: wire.Request, Data: wire.Greeting{Port: 1, PID: restarts + 1}.Encode()}).Append(nil))
 			p.expectControl(wire.Response)
 			before := d.Stats()
 			p.send(wire.Header{Op: wire.Tag, Payload: size}, make([]byte, size))
