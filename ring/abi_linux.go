@@ -48,6 +48,7 @@ const (
 	enterGetEvents = 1 << 0
 	enterNoIOWait  = 1 << 7
 
+	sqeFixedFile = 1 << 0
 	sqCQOverflow = 1 << 1
 
 	cqeMore  = 1 << 1
@@ -57,6 +58,8 @@ const (
 	sendZCReportUsage = 1 << 3
 
 	registerProbe         = 8
+	registerFiles2        = 13
+	registerFilesUpdate2  = 14
 	registerBuffers2      = 15
 	registerBuffersUpdate = 16
 	registerNAPI          = 27

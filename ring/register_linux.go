@@ -49,11 +49,26 @@ func (r *Ring) RegisterBuffers(slots uint16) error {
 func (r *Ring) UpdateBuffer(slot uint16, p []byte) error {
 	iov := &unix.Iovec{Base: unsafe.SliceData(p)}
 	iov.SetLen(len(p))
-	var pinner runtime.Pinner // the kernel finds iov through a plain integer
-	pinner.Pin(iov)
+	return r.update("register a buffer", registerBuffersUpdate, uint32(slot), unsafe.Pointer(iov))
+}
+
+// RegisterFiles makes a table of empty slots for [Ring.UpdateFile].
+func (r *Ring) RegisterFiles(slots uint32) error {
+	table := rsrcRegister{nr: slots, flags: rsrcRegisterSparse}
+	return r.register("make the file table", registerFiles2, unsafe.Pointer(&table), unsafe.Sizeof(table))
+}
+
+// UpdateFile puts fd's file in a slot, which keeps it open, or empties the slot if fd is -1.
+func (r *Ring) UpdateFile(slot uint32, fd int) error {
+	return r.update("register a file", registerFilesUpdate2, slot, unsafe.Pointer(new(int32(fd))))
+}
+
+func (r *Ring) update(what string, opcode uintptr, slot uint32, entry unsafe.Pointer) error {
+	var pinner runtime.Pinner // the kernel finds the entry through a plain integer
+	pinner.Pin(entry)
 	defer pinner.Unpin()
-	update := rsrcUpdate{offset: uint32(slot), data: uint64(uintptr(unsafe.Pointer(iov))), nr: 1}
-	return r.register("register a buffer", registerBuffersUpdate, unsafe.Pointer(&update), unsafe.Sizeof(update))
+	update := rsrcUpdate{offset: slot, data: uint64(uintptr(entry)), nr: 1}
+	return r.register(what, opcode, unsafe.Pointer(&update), unsafe.Sizeof(update))
 }
 
 // RegisterNAPI makes Wait poll the network card's queues for up to timeout

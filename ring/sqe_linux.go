@@ -8,11 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SQE is a submission queue entry. Call exactly one of its methods on a fresh
+// SQE is a submission queue entry. Call exactly one operation's method on a fresh
 // one. The kernel owns the memory that a method is given until the last CQE.
 type SQE struct {
 	opcode   Opcode
-	_        uint8
+	flags    uint8
 	ioprio   uint16
 	fd       int32
 	off      uint64
@@ -29,6 +29,9 @@ func (s *SQE) prepare(opcode Opcode, fd int, addr unsafe.Pointer, length int, fl
 }
 
 func start(p []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(p)) }
+
+// FixedFile makes a prepared operation use a registered file in place of its descriptor.
+func (s *SQE) FixedFile(slot uint32) { s.flags, s.fd = sqeFixedFile, int32(slot) }
 
 // Nop does nothing but complete.
 func (s *SQE) Nop() { s.opcode = OpNop }

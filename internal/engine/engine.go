@@ -82,6 +82,9 @@ type Socket struct {
 	lent     int    // zero-copy sends not yet released
 	shared   bool   // another descriptor may listen on it too
 	sockaddr []byte // of a connect in flight
+
+	registered  bool // in the ring's file table
+	file, spins uint32
 }
 
 // Owner handles a socket's events.
@@ -114,10 +117,11 @@ type Event struct {
 // Transfer is one attempt to send or receive. An engine may attempt only a
 // prefix of Bufs.
 type Transfer struct {
-	Socket   *Socket
-	Bufs     [][]byte // none is empty
-	Send     bool
-	ZeroCopy bool // of the one buffer, which CanLend allows
+	Socket      *Socket
+	Bufs        [][]byte // none is empty
+	Send        bool
+	Speculative bool // a receive for which there may well be nothing
+	ZeroCopy    bool // of the one buffer, which CanLend allows
 
 	N    int   // bytes moved
 	Full bool  // all that was attempted moved, so more might
@@ -157,5 +161,6 @@ const (
 	// MaxBufs is the most buffers in one Transfer.
 	MaxBufs = 64
 
-	stagingSize = 512 << 10 // in each direction
+	stagingOut = 1 << 20
+	stagingIn  = 512 << 10
 )

@@ -38,7 +38,7 @@ func NewEpoll(Options) (Engine, error) {
 	if err != nil {
 		return nil, errors.Join(os.NewSyscallError("eventfd", err), unix.Close(fd))
 	}
-	return &epoll{fd: fd, wakeFD: wakeFD, staging: make([]byte, 2*stagingSize), sockets: map[int32]*Socket{}}, nil
+	return &epoll{fd: fd, wakeFD: wakeFD, staging: make([]byte, stagingOut+stagingIn), sockets: map[int32]*Socket{}}, nil
 }
 
 func (e *epoll) Close() error { return errors.Join(unix.Close(e.fd), unix.Close(e.wakeFD)) }
@@ -55,7 +55,7 @@ func (e *epoll) Features() []Feature {
 
 func (e *epoll) Syscalls() uint64 { return e.syscalls.Load() }
 func (e *epoll) Staging() (out, in []byte) {
-	return e.staging[:stagingSize:stagingSize], e.staging[stagingSize:]
+	return e.staging[:stagingOut:stagingOut], e.staging[stagingOut:]
 }
 func (e *epoll) Pin([]byte) func()    { return nil }
 func (e *epoll) CanLend([]byte) bool  { return false }

@@ -24,11 +24,16 @@ func request(slot int32, place int, kind Kind) uint64 {
 	return uint64(slot)<<32 | uint64(place)<<8 | uint64(kind)
 }
 
+// fixedFrom is the least transfer that takes a FIXED opcode. Those go through the
+// file layer, which costs a small or an empty one more than the buffer saves.
+const fixedFrom = 8 << 10
+
 // uring is the engine in which every send, receive, accept and connect is an SQE.
 type uring struct {
 	kernelSockets
 	ring    *ring.Ring
 	pins    pinTable
+	files   fileTable
 	staging []byte
 
 	// A slot is reused only after the last CQE that names it.
@@ -48,7 +53,7 @@ type uring struct {
 	zeroCopy   bool
 	napi       bool
 	asleep     atomic.Bool
-	syscalls   atomic.Uint64
+	syscalls   uint64
 }
 
 // NewURing returns an engine on io_uring, or why the system refuses one.
@@ -60,13 +65,14 @@ func NewURing(options Options) (Engine, error) {
 	if !r.Supports(ring.OpSend, ring.OpRecv, ring.OpSendmsg, ring.OpRecvmsg, ring.OpAccept, ring.OpConnect) {
 		return nil, errors.Join(fmt.Errorf("%w: io_uring lacks socket operations; use Linux 6.1 or later", op.ErrUnsupported), r.Close())
 	}
-	staging, err := mem.Map(2 * stagingSize)
+	staging, err := mem.Map(stagingOut + stagingIn)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("map staging memory: %w", err), r.Close())
 	}
 	u := &uring{ring: r, staging: staging, zeroCopy: r.Supports(ring.OpSendZC)}
 	u.fixedFlags = probeFixedFlags()
 	u.pins.open(r, staging)
+	u.files.open(r)
 	u.napi = r.RegisterNAPI(options.BusyPoll) == nil
 	return u, nil
 }
@@ -117,9 +123,9 @@ func (u *uring) Features() []Feature {
 	}
 }
 
-func (u *uring) Syscalls() uint64 { return u.syscalls.Load() }
+func (u *uring) Syscalls() uint64 { return u.syscalls }
 func (u *uring) Staging() (out, in []byte) {
-	return u.staging[:stagingSize:stagingSize], u.staging[stagingSize:]
+	return u.staging[:stagingOut:stagingOut], u.staging[stagingOut:]
 }
 func (u *uring) Pin(p []byte) func() { return u.pins.pin(p) }
 func (u *uring) Pending() bool       { return len(u.toArm) > 0 || len(u.events) > 0 }
@@ -131,6 +137,11 @@ func (u *uring) CanLend(p []byte) bool {
 
 func (u *uring) Run(transfers []Transfer) []Event {
 	u.batch, u.unsettled = transfers, len(transfers)
+	for i := range transfers {
+		if t := &transfers[i]; t.Speculative && !t.Socket.registered {
+			u.files.warm(t.Socket)
+		}
+	}
 	for i := range transfers {
 		u.prepareTransfer(i)
 	}
@@ -154,15 +165,18 @@ func (u *uring) Run(transfers []Transfer) []Event {
 
 // exchange submits what is prepared and reaps what has completed.
 func (u *uring) exchange() {
-	u.reap()
-	for u.ring.Unsubmitted() > 0 || u.ring.Overflowed() {
-		u.submit()
-		u.reap()
+	for due := u.ring.Unsubmitted() > 0; ; due = true {
+		if due {
+			u.submit()
+		}
+		if u.reap(); u.ring.Unsubmitted() == 0 && !u.ring.Overflowed() {
+			return
+		}
 	}
 }
 
 func (u *uring) submit() {
-	u.syscalls.Add(1)
+	u.syscalls++
 	switch err := u.ring.Submit(); {
 	case err == nil:
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EBUSY), errors.Is(err, unix.EINTR), errors.Is(err, unix.ENOMEM):
@@ -185,32 +199,41 @@ func (u *uring) nextSQE(request uint64) *ring.SQE {
 
 func (u *uring) prepareTransfer(i int) {
 	t := &u.batch[i]
-	sqe, fd, first := u.nextSQE(request(t.Socket.slot, i, transferred)), t.Socket.FD, t.Bufs[0]
-	if len(t.Bufs) > 1 {
-		var message *unix.Msghdr
-		message, u.attempted[i] = u.vectors.message(i, t.Bufs)
-		if t.Send {
-			sqe.Sendmsg(fd, message, unix.MSG_DONTWAIT)
-		} else {
-			sqe.Recvmsg(fd, message, unix.MSG_DONTWAIT)
-		}
-		return
+	sqe := u.nextSQE(request(t.Socket.slot, i, transferred))
+	if len(t.Bufs) == 1 {
+		u.attempted[i] = len(t.Bufs[0])
+		u.prepareSingle(sqe, t)
+	} else if message, total := u.vectors.message(i, t.Bufs); t.Send {
+		u.attempted[i] = total
+		sqe.Sendmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+	} else {
+		u.attempted[i] = total
+		sqe.Recvmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
 	}
-	u.attempted[i] = len(first)
-	slot, pinned := u.pins.find(first)
+	if t.Socket.registered {
+		sqe.FixedFile(t.Socket.file)
+	}
+}
+
+func (u *uring) prepareSingle(sqe *ring.SQE, t *Transfer) {
+	fd, p := t.Socket.FD, t.Bufs[0]
+	var slot uint16
+	var pinned bool
+	if t.ZeroCopy || (len(p) >= fixedFrom && !t.Speculative) {
+		slot, pinned = u.pins.find(p)
+	}
 	t.ZeroCopy = t.ZeroCopy && pinned && u.zeroCopy
-	fixed := pinned && u.fixedFlags != 0
-	switch {
+	switch fixed := pinned && u.fixedFlags != 0; {
 	case t.ZeroCopy:
-		sqe.SendZC(fd, first, slot, unix.MSG_DONTWAIT)
+		sqe.SendZC(fd, p, slot, unix.MSG_DONTWAIT)
 	case fixed && t.Send:
-		sqe.WriteFixed(fd, first, slot, u.fixedFlags)
+		sqe.WriteFixed(fd, p, slot, u.fixedFlags)
 	case fixed:
-		sqe.ReadFixed(fd, first, slot, unix.RWF_NOWAIT)
+		sqe.ReadFixed(fd, p, slot, unix.RWF_NOWAIT)
 	case t.Send:
-		sqe.Send(fd, first, unix.MSG_DONTWAIT)
+		sqe.Send(fd, p, unix.MSG_DONTWAIT)
 	default:
-		sqe.Recv(fd, first, unix.MSG_DONTWAIT)
+		sqe.Recv(fd, p, unix.MSG_DONTWAIT)
 	}
 }
 
@@ -238,7 +261,9 @@ func (u *uring) settleTransfer(cqe ring.CQE) {
 	i := int(uint32(cqe.UserData) >> 8)
 	t := &u.batch[i]
 	u.unsettled--
-	u.vectors.forget(i)
+	if len(t.Bufs) > 1 {
+		u.vectors.forget(i)
+	}
 	if t.Lent = cqe.More(); t.Lent {
 		t.Socket.lent++
 	}
@@ -250,10 +275,12 @@ func (u *uring) settleTransfer(cqe ring.CQE) {
 	}
 }
 
-func (u *uring) PrepareSleep() { u.asleep.Store(true) }
+func (u *uring) PrepareSleep() {
+	u.syscalls++
+	u.asleep.Store(true)
+}
 
 func (u *uring) Sleep() {
-	u.syscalls.Add(1)
 	_ = u.ring.Wait() // a lasting failure shows in the next submit
 	u.asleep.Store(false)
 }

@@ -153,6 +153,7 @@ func (u *uring) CloseSocket(s *Socket) {
 }
 
 func (u *uring) retire(s *Socket) {
+	u.files.release(s)
 	s.FD, s.Owner, s.wanted = -1, nil, 0
 	u.recycle(s)
 }
@@ -171,7 +172,7 @@ func (u *uring) cancel(s *Socket) {
 }
 
 func (u *uring) awaitCompletion() {
-	u.syscalls.Add(1)
+	u.syscalls++
 	_ = u.ring.Wait() // as in Sleep
 	u.exchange()
 	u.Wake()

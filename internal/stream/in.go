@@ -71,10 +71,15 @@ type read struct {
 }
 
 // prepareRead describes the next receive, which may use the staging memory in area.
-func (s *Stream) prepareRead(area []byte, bufs [][]byte) (engine.Transfer, read) {
-	r := read{stream: s, staged: area[:copy(area, s.backlog)]}
-	s.setBacklog(nil)
-	area = area[len(r.staged):]
+func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte) {
+	kept := 0
+	if len(s.backlog) > 0 {
+		kept = copy(area, s.backlog)
+		s.setBacklog(nil)
+	}
+	r.stream, r.staged, r.direct = s, area[:kept], 0
+	area = area[kept:]
+	bufs := t.Bufs
 	switch {
 	case s.phase == awaitingPayload && s.header.Payload >= directFrom && len(s.landing.Bufs()) > 0:
 		for _, p := range s.landing.Bufs() {
@@ -90,15 +95,16 @@ func (s *Stream) prepareRead(area []byte, bufs [][]byte) (engine.Transfer, read)
 	default:
 		bufs = append(bufs, area)
 	}
-	return engine.Transfer{Socket: s.socket, Bufs: bufs}, r
+	t.Socket, t.Bufs, t.Speculative = s.socket, bufs, !s.more
 }
 
 // settle accounts for what has landed, before any handler can move the landing.
 func (r *read) settle(t *engine.Transfer) {
 	s := r.stream
 	landed := min(t.N, r.direct)
-	if landed > 0 {
+	if r.direct > 0 {
 		s.landing.Skip(landed)
+		clear(t.Bufs) // callers' buffers must not be kept alive
 	}
 	r.staged = r.staged[:len(r.staged)+t.N-landed]
 	s.more = t.Full
@@ -127,10 +133,8 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 }
 
 func (s *Stream) setBacklog(buf []byte) {
-	if s.backlogBuf != nil || buf != nil {
-		s.mux.pool.Put(s.backlogBuf)
-		s.backlog, s.backlogBuf = buf, buf
-	}
+	s.mux.pool.Put(s.backlogBuf)
+	s.backlog, s.backlogBuf = buf, buf
 }
 
 // retry offers the paused frame again, and those behind it.

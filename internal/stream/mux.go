@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"math/bits"
 	"slices"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 
 const (
 	// gatherLimit is how many bytes may gather before they are sent.
-	gatherLimit = 256 << 10
+	gatherLimit = 768 << 10
 	// maxRead is the most staging memory that one stream reads into.
 	maxRead = 256 << 10
 
@@ -61,7 +62,6 @@ type Mux struct {
 	faults  []error
 	reads   []read
 	batch   []engine.Transfer
-	bufs    [engine.MaxBatch][][]byte
 	events  []engine.Event
 }
 
@@ -69,6 +69,7 @@ type Mux struct {
 func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
 	m := &Mux{engine: e, pool: pool, options: options, eager: true}
 	m.out, m.in = e.Staging()
+	m.batch, m.reads = make([]engine.Transfer, 0, engine.MaxBatch), make([]read, 0, maxReads)
 	return m
 }
 
@@ -98,7 +99,10 @@ func (m *Mux) Pass() bool {
 	// A stream that has just worked through its backlog is read in the next pass,
 	// after the program has had the chance to post receives.
 	read := len(m.resumed) == 0 || m.passes%2 == 0
-	busy := m.retryResumed()
+	busy := len(m.resumed) > 0
+	if busy {
+		m.retryResumed()
+	}
 	busy = m.round(read) || busy
 	if len(m.dirty) > 0 || (read && m.newlyReadable) {
 		m.round(read && m.newlyReadable) // replies, and sockets just found ready
@@ -110,19 +114,20 @@ func (m *Mux) Pass() bool {
 // Flush sends what has gathered.
 func (m *Mux) Flush() { m.round(false) }
 
-func (m *Mux) retryResumed() bool {
+func (m *Mux) retryResumed() {
 	n := len(m.resumed)
 	for i := range n {
 		m.resumed[i].retry()
 	}
 	m.resumed = slices.Delete(m.resumed, 0, n)
-	return n > 0
 }
 
 // round is one trip to the engine, or more if very many streams are dirty.
 // Handlers run only at its end, when staging memory is free again.
 func (m *Mux) round(read bool) bool {
-	m.pumpDirty()
+	if len(m.dirty) > 0 {
+		m.pumpDirty()
+	}
 	unsent := m.sending
 	for ; len(unsent) > maxSends; unsent = unsent[maxSends:] {
 		m.run(unsent[:maxSends], false)
@@ -144,9 +149,6 @@ func (m *Mux) round(read bool) bool {
 }
 
 func (m *Mux) pumpDirty() {
-	if len(m.dirty) == 0 {
-		return
-	}
 	for i := 0; i < len(m.dirty); i++ { // a pump may wake another stream
 		if s := m.dirty[i]; s.pump() {
 			if !s.sending {
@@ -164,27 +166,35 @@ func (m *Mux) pumpDirty() {
 
 func (m *Mux) run(sending []*Stream, read bool) {
 	m.batch = m.batch[:0]
-	for i, s := range sending {
-		m.add(i, s.prepareSend(m.bufs[i][:0]))
+	for _, s := range sending {
+		s.prepareSend(m.nextTransfer())
 	}
 	if read {
 		m.prepareReads()
 	}
-	m.events = append(m.events, m.engine.Run(m.batch)...)
+	if events := m.engine.Run(m.batch); len(events) > 0 {
+		m.events = append(m.events, events...)
+	}
 	for i, s := range sending {
 		s.settleSend(&m.batch[i])
 		m.faults = append(m.faults, m.batch[i].Err)
+		clear(m.batch[i].Bufs) // callers' buffers must not be kept alive
 	}
 	for i := range m.reads {
 		m.reads[i].settle(&m.batch[len(sending)+i])
 	}
-	for i := range m.batch {
-		clear(m.bufs[i]) // callers' buffers must not be kept alive
-	}
 }
 
-func (m *Mux) add(i int, t engine.Transfer) {
-	m.bufs[i], m.batch = t.Bufs, append(m.batch, t)
+// nextTransfer adds a blank transfer to the batch. Its Bufs keep their capacity.
+func (m *Mux) nextTransfer() *engine.Transfer {
+	n := len(m.batch)
+	batch := m.batch[:n+1]
+	m.batch = batch
+	t := &batch[n]
+	bufs := t.Bufs[:0]
+	*t = engine.Transfer{}
+	t.Bufs = bufs
+	return t
 }
 
 // prepareReads shares staging memory among the streams that have waited longest.
@@ -194,18 +204,17 @@ func (m *Mux) prepareReads() {
 	if n == 0 {
 		return
 	}
-	share := min(len(m.in)/n, maxRead)
+	share := min(len(m.in)>>bits.Len(uint(n-1)), maxRead)
 	for j, s := range m.reading[:n] {
 		if s.ended || s.phase == awaitingVerdict {
 			s.reading = false
 			continue
 		}
-		i := len(m.batch)
-		t, r := s.prepareRead(m.in[j*share:(j+1)*share], m.bufs[i][:0])
-		m.add(i, t)
-		m.reads = append(m.reads, r)
+		reads := m.reads[:len(m.reads)+1]
+		m.reads = reads
+		s.prepareRead(m.nextTransfer(), &reads[len(reads)-1], m.in[j*share:(j+1)*share])
 	}
-	m.reading = slices.Delete(m.reading, 0, n)
+	m.reading = append(m.reading[:0], m.reading[n:]...)
 }
 
 func (m *Mux) afterSends() {
@@ -221,8 +230,9 @@ func (m *Mux) afterSends() {
 }
 
 func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
-	for i, r := range m.reads {
-		s, t := r.stream, &results[i]
+	for i := range m.reads {
+		r, t := &m.reads[i], &results[i]
+		s := r.stream
 		if t.N > 0 || t.Err != nil {
 			busy, m.latest = true, s
 		}
@@ -237,7 +247,6 @@ func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 			s.cool()
 		}
 	}
-	clear(m.reads)
 	m.reads = m.reads[:0]
 	return busy
 }

@@ -184,9 +184,9 @@ func (s *Stream) pump() bool {
 }
 
 // prepareSend describes the next send. A zero-copy segment goes alone.
-func (s *Stream) prepareSend(bufs [][]byte) engine.Transfer {
-	t := engine.Transfer{Socket: s.socket, Send: true, ZeroCopy: s.zeroCopy && s.segments[0].zeroCopy}
-	room := maxTransfer
+func (s *Stream) prepareSend(t *engine.Transfer) {
+	t.Socket, t.Send, t.ZeroCopy = s.socket, true, s.zeroCopy && s.segments[0].zeroCopy
+	bufs, room := t.Bufs, maxTransfer
 	for i := range min(len(s.segments), engine.MaxBufs) {
 		g := &s.segments[i]
 		if room == 0 || (i > 0 && (t.ZeroCopy || (g.zeroCopy && s.zeroCopy))) {
@@ -200,7 +200,6 @@ func (s *Stream) prepareSend(bufs [][]byte) engine.Transfer {
 		bufs, room = append(bufs, p), room-len(p)
 	}
 	t.Bufs = bufs
-	return t
 }
 
 // settleSend drops what was sent. It makes no calls that could queue more.
