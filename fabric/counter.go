@@ -61,7 +61,7 @@ func (c Counters) bind(d *Domain, ledger *xfer.Ledger) error {
 		if counter.domain != d {
 			return invalid("a counter of another domain")
 		}
-		ledger.Counters[kind] = &counter.counts
+		ledger.Counters[kind], ledger.Observed = &counter.counts, true
 	}
 	return nil
 }

@@ -96,14 +96,10 @@ func (p *port) submit(to op.Peer, o *xfer.Op, err error) (*outbox, error) {
 		return box, nil
 	}
 	box.conn.Link.Post(o)
-	d.posted()
-	return box, nil
-}
-
-func (d *Domain) posted() {
 	if d.env.Mux.Posted() {
 		d.driver.Touch()
 	}
+	return box, nil
 }
 
 // isPlain reports whether m is a send that a connection may take with SendNow.
@@ -124,9 +120,12 @@ func (p *port) postNow(to op.Peer, payload []byte, id, tag uint64, tagged, silen
 		return false
 	}
 	if !silent {
-		box.account.ReportSend(id, to, len(payload))
+		c := box.account.Complete()
+		c.Kind, c.ID, c.Peer, c.Len = op.Send, id, to, len(payload)
 	}
-	p.domain.posted()
+	if d := p.domain; d.env.Mux.Posted() {
+		d.driver.Touch()
+	}
 	return true
 }
 

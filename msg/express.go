@@ -83,18 +83,18 @@ func (c *channel) Deliver(h *wire.Header, payload []byte) bool {
 	if r.tag != tag || len(r.buf) < len(payload) || (h.Op == wire.Tag && link.Features&wire.FeatureTagged == 0) {
 		return false
 	}
-	copy(r.buf, payload)
-	done := q.account.Discharge()
+	buf, done := r.buf, q.account.Discharge()
 	done.Kind, done.ID, done.Len, done.Tag, done.Peer = op.Recv, r.id, len(payload), tag, link.Peer
 	if h.Flags&wire.FlagData != 0 {
 		done.Data, done.HasData = h.Data, true
 	}
 	s.express.pop()
-	link.Ledger.Record(op.Recv, len(payload), nil)
+	link.Ledger.Succeed(op.Recv, len(payload))
 	if h.WantsAck() {
 		link.Reply(&wire.Header{Op: wire.Ack})
 	}
 	c.repay(len(payload) + overhead)
 	c.streak = true
+	copy(buf, payload)
 	return true
 }

@@ -17,22 +17,17 @@ var errNoTags = fmt.Errorf("%w: this peer takes no tagged messages", op.ErrUnsup
 // SendNow is the short way for the common case: a payload that is copied at once,
 // so that no record of the operation is needed.
 func (c *channel) SendNow(payload []byte, tag uint64, tagged bool) bool {
-	cost, link := len(payload)+overhead, c.link
-	if len(payload) > xfer.CopyLimit || (tagged && link.Features&wire.FeatureTagged == 0) || !link.Vacant() {
+	if len(payload) > xfer.CopyLimit || (tagged && c.link.Features&wire.FeatureTagged == 0) {
 		return false
 	}
+	cost := 0
 	if c.theirWindow > 0 {
-		if cost > c.credit || cost > c.theirWindow/2 {
-			return false
-		}
-		c.credit -= cost
+		cost = len(payload) + overhead
 	}
-	h := wire.Header{Op: wire.Msg, Payload: len(payload), Tag: tag}
-	if tagged {
-		h.Op = wire.Tag
+	if cost > c.credit || cost > c.theirWindow/2 || !c.link.EmitPlain(payload, tag, tagged) {
+		return false
 	}
-	copy(link.Reserve(&h, len(payload)), payload)
-	link.Ledger.Record(op.Send, len(payload), nil)
+	c.credit -= cost
 	return true
 }
 

@@ -77,11 +77,15 @@ func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
 // post leaves at once; the posts of a burst gather.
 func (m *Mux) Posted() (passed bool) {
 	m.posts++
-	if m.gathered >= gatherLimit || m.staged+2*largestCopy > len(m.out) {
+	return (m.posts == 1 || m.gathered >= gatherLimit) && m.release()
+}
+
+func (m *Mux) release() (passed bool) {
+	if m.gathered >= gatherLimit {
 		m.Pass()
 		return true
 	}
-	if m.posts == 1 && m.eager {
+	if m.eager {
 		m.Flush()
 	}
 	return false

@@ -71,6 +71,22 @@ func (s *Stream) Reserve(n int) []byte {
 	return s.tail[start:]
 }
 
+// TryReserve is Reserve if there is Room, and else returns nil.
+func (s *Stream) TryReserve(n int) []byte {
+	start := len(s.tail)
+	if start+n > cap(s.tail) || s.hungUp { // room that is reserved already needs no asking
+		if !s.Room() {
+			return nil
+		}
+		return s.Reserve(n)
+	}
+	tail := s.tail[:start+n]
+	s.tail = tail
+	s.queued += uint64(n)
+	s.mux.gathered += n
+	return tail[start:]
+}
+
 // growTail takes staging memory, with spare room in proportion to what has
 // gathered, so that streams which take turns still get long segments.
 func (s *Stream) growTail(n int) {
@@ -87,6 +103,9 @@ func (s *Stream) growTail(n int) {
 	}
 	m.staged = min(used+n+spare, len(m.out))
 	s.tail = m.out[m.lastStart:used:m.staged]
+	if m.staged+2*largestCopy > len(m.out) {
+		m.gathered = gatherLimit // spare room has used up staging memory early
+	}
 }
 
 func (s *Stream) closeTail() {

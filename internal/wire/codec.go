@@ -40,6 +40,26 @@ func (h *Header) Encode(b []byte, id uint8, swap bool) {
 	}
 }
 
+// PlainSize returns the length of the header that EncodePlain writes.
+func PlainSize(tagged bool) int {
+	if tagged {
+		return MinHeader + wordSize
+	}
+	return MinHeader
+}
+
+// EncodePlain is Encode, without swapping, for a Msg or a Tag that has no flags.
+// The frame has room for its payload too.
+func EncodePlain(frame []byte, id uint8, tag uint64, tagged bool) {
+	first := uint64(id)<<56 | MinHeader<<48 | version
+	if tagged {
+		first += wordSize<<48 | uint64(Tag)<<8
+		binary.NativeEndian.PutUint64(frame[MinHeader:], tag)
+	}
+	binary.NativeEndian.PutUint64(frame[8:], uint64(len(frame)))
+	binary.LittleEndian.PutUint64(frame, first)
+}
+
 func (h *Header) encodeWords(b []byte) {
 	w := words(b[MinHeader:])
 	if h.HasData() {

@@ -71,11 +71,10 @@ func (a *Account) Discharge() *op.Completion {
 	return a.CQ.push()
 }
 
-// ReportSend completes a send that Admits has allowed, and that needed no Op.
-func (a *Account) ReportSend(id uint64, to op.Peer, length int) {
+// Complete is Charge and Discharge in one.
+func (a *Account) Complete() *op.Completion {
 	a.CQ.reserved++
-	c := a.CQ.push()
-	c.Kind, c.ID, c.Peer, c.Len = op.Send, id, to, length
+	return a.CQ.push()
 }
 
 // What a Ledger counts, beyond the kinds of completion.
@@ -112,6 +111,7 @@ type Ledger struct {
 	Tally    Tally
 	Total    *Tally // its domain's, once it has retired
 	Counters [Failure]*Counter
+	Observed bool // it has either of those
 }
 
 // Count notes an occurrence that is not an operation.
@@ -130,9 +130,20 @@ func (l *Ledger) add(kind op.Kind, bytes uint64) {
 // wants the total must add the ledger to it.
 func (l *Ledger) Retire(total *Tally) {
 	if l.Total == nil {
-		l.Total = total
+		l.Total, l.Observed = total, true
 		total.Add(&l.Tally)
 	}
+}
+
+// Succeed is Record for a success, and quicker when nothing else observes it.
+func (l *Ledger) Succeed(kind op.Kind, bytes int) {
+	if l.Observed {
+		l.Record(kind, bytes, nil)
+		return
+	}
+	t := &l.Tally[kind]
+	t.Count++
+	t.Bytes += uint64(bytes)
 }
 
 // Record notes an operation's outcome.

@@ -3,6 +3,7 @@ package xfer
 import (
 	"fmt"
 
+	"github.com/ringfab/ringfab/internal/bswap"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -78,9 +79,23 @@ func (l *Link) Post(o *Op) {
 	l.Out.Wake()
 }
 
-// Vacant reports whether a frame could be queued, and complete, ahead of none.
-func (l *Link) Vacant() bool {
-	return l.waiting.length|l.replies.length|l.writing.length|l.Announced.length == 0 && l.Out.Room()
+// EmitPlain queues a small message that has no flags, if nothing is ahead of it.
+func (l *Link) EmitPlain(payload []byte, tag uint64, tagged bool) bool {
+	if l.waiting.length|l.replies.length|l.writing.length|l.Announced.length != 0 {
+		return false
+	}
+	size := wire.PlainSize(tagged)
+	frame := l.Out.TryReserve(size + len(payload))
+	if frame == nil {
+		return false
+	}
+	wire.EncodePlain(frame, l.frames, tag, tagged)
+	if l.frames++; l.Swap {
+		bswap.Header(frame[:size])
+	}
+	l.Ledger.Succeed(op.Send, len(payload))
+	copy(frame[size:], payload)
+	return true
 }
 
 func (l *Link) start(o *Op) bool {

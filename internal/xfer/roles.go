@@ -16,6 +16,8 @@ type Outlet interface {
 	Room() bool
 	// Reserve queues n bytes, for the caller to fill at once.
 	Reserve(n int) []byte
+	// TryReserve is Reserve if there is Room, and else returns nil.
+	TryReserve(n int) []byte
 	// Unreserve takes back the last Reserve.
 	Unreserve(n int)
 	// Lend queues p itself, and reports whether the kernel will not copy it.

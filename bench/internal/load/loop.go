@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -16,8 +17,12 @@ func (s *Side) step(ctx context.Context) (err error) {
 	} else {
 		n, err = s.cq.Wait(ctx, s.completions[:])
 	}
-	for i := 0; i < n && err == nil; i++ {
-		err = s.handle(&s.completions[i])
+	if s.streamsSends {
+		err = cmp.Or(err, s.streamSends(s.completions[:n]))
+	} else {
+		for i := 0; i < n && err == nil; i++ {
+			err = s.handle(&s.completions[i])
+		}
 	}
 	if err == nil && len(s.deferred) > 0 {
 		err = s.retry()
@@ -26,6 +31,34 @@ func (s *Side) step(ctx context.Context) (err error) {
 		return err
 	}
 	return ctx.Err()
+}
+
+// streamSends is handle for a stream of unverified sends, where this program's own
+// bookkeeping would be a good part of the cost. It only posts the next send or
+// receive, and leaves all else to handle.
+func (s *Side) streamSends(completions []op.Completion) (err error) {
+	for i := 0; i < len(completions) && err == nil; i++ {
+		c := &completions[i]
+		t := ticket(c.ID)
+		switch l := &s.links[t.link()]; {
+		case c.Err == nil && c.Kind == op.Send && t.purpose() == transfer && l.streaming && s.quota > 0:
+			s.completed++
+			s.quota--
+			l.started++
+			err = s.postTransfer(l, t)
+		case c.Err == nil && c.Kind == op.Recv && t.purpose() == receive && c.Len == s.targetSize && !l.gotFence:
+			l.arrived++
+			err = s.postReceive(l, t)
+		default:
+			if err := s.handle(c); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			err = s.postLater(t, err)
+		}
+	}
+	return err
 }
 
 func (s *Side) retry() error {

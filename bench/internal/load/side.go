@@ -43,6 +43,7 @@ type Side struct {
 
 	spins        bool
 	seesArrivals bool
+	streamsSends bool
 	level        op.Level
 
 	quota       int64 // transfers that this phase may still start
@@ -70,6 +71,7 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 		spins:        p.Wait == plan.Spin && verb != plan.Call,
 		seesArrivals: verb == plan.Send || verb == plan.Tag || p.Test.PingPongs() || (verb == plan.Call && role == Server),
 	}
+	s.streamsSends = p.Test.Streams && !p.Verify && (verb == plan.Send || verb == plan.Tag)
 	if p.Level == plan.Delivered {
 		s.level = op.Delivered
 	}
@@ -149,7 +151,15 @@ func (s *Side) post(t ticket) error {
 	case signalIn:
 		err = l.postRecvMsg(&msg.Recv{ID: uint64(t), From: l.Peer, Tag: signalTag, Tagged: true})
 	}
-	if err == nil || !errors.Is(err, op.ErrQueueFull) {
+	if err == nil {
+		return nil
+	}
+	return s.postLater(t, err)
+}
+
+// postLater takes a post that was refused, if only room was lacking.
+func (s *Side) postLater(t ticket, err error) error {
+	if !errors.Is(err, op.ErrQueueFull) {
 		return err
 	}
 	if len(s.deferred) >= 2*len(s.links)*s.depth() {
