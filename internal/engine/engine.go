@@ -83,6 +83,9 @@ type Socket struct {
 	shared   bool   // another descriptor may listen on it too
 	sockaddr []byte // of a connect in flight
 
+	gate           int // of a listener: see uring.adoptListener
+	gated, knocked bool
+
 	registered  bool // in the ring's file table
 	file, spins uint32
 }

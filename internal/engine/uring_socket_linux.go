@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"net/netip"
 	"os"
 
@@ -36,7 +37,23 @@ func (u *uring) Listen(addr netip.AddrPort, t Tuning) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return u.Adopt(fd), nil
+	return u.adoptListener(fd, false)
+}
+
+// adoptListener waits for clients on an epoll descriptor, the gate, and submits an
+// accept only when one has knocked. A request that waited on the socket itself
+// would keep the port bound after a crash, until the kernel has torn the ring down.
+func (u *uring) adoptListener(fd int, shared bool) (*Socket, error) {
+	gate, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, errors.Join(os.NewSyscallError("epoll_create1", err), unix.Close(fd))
+	}
+	if err := unix.EpollCtl(gate, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+		return nil, errors.Join(os.NewSyscallError("epoll_ctl", err), unix.Close(gate), unix.Close(fd))
+	}
+	s := u.Adopt(fd)
+	s.gate, s.gated, s.shared = gate, true, shared
+	return s, nil
 }
 
 func (u *uring) ListenFile(f *os.File) (*Socket, error) {
@@ -44,9 +61,7 @@ func (u *uring) ListenFile(f *os.File) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := u.Adopt(fd)
-	s.shared = true
-	return s, nil
+	return u.adoptListener(fd, true)
 }
 
 // Arm only takes a note. An SQE prepared now could be submitted after the
@@ -86,7 +101,11 @@ func prepareArm(sqe *ring.SQE, s *Socket, kind Kind) {
 	case Connected:
 		sqe.Connect(s.FD, s.sockaddr)
 	case Accepted:
-		sqe.Accept(s.FD, socketFlags)
+		if s.knocked {
+			sqe.Accept(s.FD, socketFlags)
+		} else {
+			sqe.PollAdd(s.gate, unix.POLLIN)
+		}
 	default:
 		sqe.PollAdd(s.FD, unix.POLLRDHUP)
 	}
@@ -98,17 +117,20 @@ func (u *uring) complete(cqe ring.CQE, kind Kind) {
 	s.armed &^= kind.bit()
 	event := Event{Socket: s, Kind: kind}
 	errno := unix.Errno(-cqe.Res)
+	accepted := kind == Accepted && s.knocked && cqe.Res >= 0
+	knock := kind == Accepted && !s.knocked && cqe.Res >= 0
+	s.knocked = knock
 	switch {
 	case kind == Released:
 		s.lent--
 		event.Copied = cqe.Copied()
-	case kind == Accepted && cqe.Res >= 0:
+	case accepted:
 		event.FD = int(cqe.Res)
 	case s.FD < 0:
 	case errno == unix.ECANCELED || errno == unix.EFAULT || errno == unix.EINTR:
 		u.Arm(s, kind) // the thread that submitted it has exited
 		return
-	case kind == Connected && (errno == unix.EALREADY || errno == unix.EINPROGRESS):
+	case knock, kind == Connected && (errno == unix.EALREADY || errno == unix.EINPROGRESS):
 		u.Arm(s, kind)
 		return
 	case cqe.Res < 0 && errno != unix.EISCONN:
@@ -120,7 +142,7 @@ func (u *uring) complete(cqe ring.CQE, kind Kind) {
 		u.events = append(u.events, event)
 		return
 	}
-	if kind == Accepted && cqe.Res >= 0 {
+	if accepted {
 		_ = unix.Close(event.FD) // the listener has closed; so does this connection
 	}
 	u.recycle(s)
@@ -145,6 +167,9 @@ func (u *uring) CloseSocket(s *Socket) {
 	u.retire(s)
 	if s.armed&(Accepted.bit()|Connected.bit()) != 0 || s.lent > 0 {
 		u.cancel(s)
+	}
+	if s.gated {
+		_ = unix.Close(s.gate) // it has nothing to flush
 	}
 	closeSocket(&open)
 	for s.lent > 0 { // the reset has freed the pages; the notices are on their way

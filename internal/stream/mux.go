@@ -210,6 +210,7 @@ func (m *Mux) prepareReads() {
 	}
 	share := min(len(m.in)>>bits.Len(uint(n-1)), maxRead)
 	for j, s := range m.reading[:n] {
+		m.reading[j] = nil
 		if s.ended || s.phase == awaitingVerdict {
 			s.reading = false
 			continue
@@ -218,7 +219,11 @@ func (m *Mux) prepareReads() {
 		m.reads = reads
 		s.prepareRead(m.nextTransfer(), &reads[len(reads)-1], m.in[j*share:(j+1)*share])
 	}
-	m.reading = append(m.reading[:0], m.reading[n:]...)
+	if n == len(m.reading) {
+		m.reading = m.reading[:0]
+	} else {
+		m.reading = slices.Delete(m.reading, 0, n)
+	}
 }
 
 func (m *Mux) afterSends() {
@@ -237,6 +242,7 @@ func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 	for i := range m.reads {
 		r, t := &m.reads[i], &results[i]
 		s := r.stream
+		r.stream = nil
 		if t.N > 0 || t.Err != nil {
 			busy, m.latest = true, s
 		}
