@@ -35,6 +35,7 @@ type uring struct {
 	pins    pinTable
 	files   fileTable
 	staging []byte
+	mapping []byte // that holds it
 
 	// A slot is reused only after the last CQE that names it.
 	sockets   []*Socket
@@ -65,11 +66,11 @@ func NewURing(options Options) (Engine, error) {
 	if !r.Supports(ring.OpSend, ring.OpRecv, ring.OpSendmsg, ring.OpRecvmsg, ring.OpAccept, ring.OpConnect) {
 		return nil, errors.Join(fmt.Errorf("%w: io_uring lacks socket operations; use Linux 6.1 or later", op.ErrUnsupported), r.Close())
 	}
-	staging, err := mem.Map(stagingOut + stagingIn)
+	staging, mapping, err := mem.MapHuge()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("map staging memory: %w", err), r.Close())
 	}
-	u := &uring{ring: r, staging: staging, zeroCopy: r.Supports(ring.OpSendZC)}
+	u := &uring{ring: r, staging: staging[:stagingOut+stagingIn], mapping: mapping, zeroCopy: r.Supports(ring.OpSendZC)}
 	u.fixedFlags = probeFixedFlags()
 	u.pins.open(r, staging)
 	u.files.open(r)
@@ -111,7 +112,7 @@ func probeFixedFlags() uint32 {
 
 func (u *uring) Close() error {
 	u.pins.close()
-	return errors.Join(u.ring.Close(), mem.Unmap(u.staging))
+	return errors.Join(u.ring.Close(), mem.Unmap(u.mapping))
 }
 
 func (u *uring) Features() []Feature {
