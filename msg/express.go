@@ -76,7 +76,7 @@ func (c *channel) Deliver(h *wire.Header, payload []byte) bool {
 	if h.Op == wire.Tag {
 		s, tag = &q.tagged, h.Tag
 	}
-	if s.posted.count > 0 || s.express.empty() || (h.WantsAck() && !link.MayReply()) {
+	if s.express.empty() || (s.posted.count > 0 && !s.posted.passes(tag, link.Peer)) || (h.WantsAck() && !link.MayReply()) {
 		return false
 	}
 	r := &s.express.recvs[s.express.head]

@@ -25,6 +25,10 @@ type posted struct {
 	spare    *chain
 	directed int // receives in chains of one peer
 	masked   xfer.Queue
+
+	// The last message that matched nothing, until a receive is added.
+	passedTag  uint64
+	passedFrom op.Peer
 }
 
 func accepts(recv *xfer.Op, tag uint64, from op.Peer) bool {
@@ -66,6 +70,7 @@ func (p *posted) find(tag uint64, from op.Peer) *chain {
 // queueFor counts recv in, and returns where it belongs.
 func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
 	p.count++
+	p.passedFrom = op.AnyPeer
 	if recv.Mask != 0 {
 		return &p.masked
 	}
@@ -147,6 +152,18 @@ func (p *posted) match(tag uint64, from op.Peer) *xfer.Op {
 		}
 	}
 	return best
+}
+
+// passes reports whether no receive accepts a message. It is quick for a run of like ones.
+func (p *posted) passes(tag uint64, from op.Peer) bool {
+	if p.passedFrom == from && p.passedTag == tag {
+		return true
+	}
+	if p.match(tag, from) != nil {
+		return false
+	}
+	p.passedTag, p.passedFrom = tag, from
+	return true
 }
 
 // appendAll adds every receive to all, in no order.

@@ -20,8 +20,8 @@ ROWS = [
 # Over veth the goal is only to be behind by no more than the noise.
 VETH_TARGET = 0.9
 MAX_IDLE_BYTES = 4 * KIB
-# A run allocates a little as it starts and ends.
-MAX_ALLOCS_PER_OP = 0.01
+# Pools grow as a run starts: up to two allocations for each message that a backlog holds.
+MAX_ALLOCS_PER_OP = 0.05
 
 
 class Ratio(NamedTuple):

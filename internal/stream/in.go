@@ -15,8 +15,8 @@ import (
 const (
 	// directFrom is the least payload that is worth a read straight to its place.
 	directFrom = 16 << 10
-	// lookAhead is what such a read takes beyond the payload: enough for the next
-	// header, and little of a next payload that is probably large too.
+	// After a payload too large for one read, the next is probably large too. Then
+	// only lookAhead bytes are staged: enough for its header, and little to copy.
 	lookAhead = 512
 )
 
@@ -79,20 +79,19 @@ func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte) {
 	}
 	r.stream, r.staged, r.direct = s, area[:kept], 0
 	area = area[kept:]
+	direct := s.phase == awaitingPayload && s.header.Payload >= directFrom && len(s.landing.Bufs()) > 0
+	if s.header.Payload >= maxRead && (direct || s.phase == awaitingHeader) {
+		area = area[:lookAhead]
+	}
 	bufs := t.Bufs
-	switch {
-	case s.phase == awaitingPayload && s.header.Payload >= directFrom && len(s.landing.Bufs()) > 0:
+	if direct {
 		for _, p := range s.landing.Bufs() {
 			if p = p[:min(len(p), maxTransfer-r.direct)]; len(p) > 0 {
 				bufs, r.direct = append(bufs, p), r.direct+len(p)
 			}
 		}
-		if r.direct == s.header.Payload-s.landing.Arrived {
-			bufs = append(bufs, area[:lookAhead])
-		}
-	case s.phase == awaitingHeader && s.header.Payload >= directFrom:
-		bufs = append(bufs, area[:lookAhead])
-	default:
+	}
+	if !direct || r.direct == s.header.Payload-s.landing.Arrived {
 		bufs = append(bufs, area)
 	}
 	t.Socket, t.Bufs, t.Speculative = s.socket, bufs, !s.more

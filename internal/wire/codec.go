@@ -115,10 +115,14 @@ func (h *Header) Decode(b []byte, swap bool) (int, error) {
 		return 0, malformed("frame of op %d has %d bytes, with a header of %d", b[1], size, headerSize)
 	}
 	h.Op, h.Code, h.Flags, h.Payload = kind, code, flags, int(size)-headerSize
-	if kind == Msg && flags&FlagData == 0 {
-		return headerSize, nil
+	switch plain := flags&FlagData == 0; {
+	case plain && kind == Msg:
+	case plain && kind == Tag && headerSize >= MinHeader+wordSize:
+		h.Tag = binary.NativeEndian.Uint64(b[MinHeader:])
+	default:
+		return headerSize, h.decodeWords(b)
 	}
-	return headerSize, h.decodeWords(b)
+	return headerSize, nil
 }
 
 func (h *Header) decodeWords(b []byte) error {

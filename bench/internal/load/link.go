@@ -51,6 +51,20 @@ func (p *Path) postSendMsg(m *msg.Send) error {
 	return p.RDM.PostSendMsg(p.Peer, *m)
 }
 
+func (p *Path) postTaggedSend(buf []byte, tag, id uint64, level op.Level) error {
+	if p.Endpoint != nil {
+		return p.Endpoint.PostSendMsg(msg.Send{Bufs: [][]byte{buf}, Tagged: true, Tag: tag, ID: id, Level: level})
+	}
+	return p.RDM.PostSendMsg(p.Peer, msg.Send{Bufs: [][]byte{buf}, Tagged: true, Tag: tag, ID: id, Level: level})
+}
+
+func (p *Path) postTaggedRecv(buf []byte, tag, id uint64) error {
+	if p.Endpoint != nil {
+		return p.Endpoint.PostRecvMsg(msg.Recv{Bufs: [][]byte{buf}, Tagged: true, Tag: tag, ID: id})
+	}
+	return p.RDM.PostRecvMsg(msg.Recv{Bufs: [][]byte{buf}, Tagged: true, Tag: tag, ID: id})
+}
+
 func (p *Path) postRecv(buf []byte, id uint64) error {
 	if p.Endpoint != nil {
 		return p.Endpoint.PostRecv(buf, id)

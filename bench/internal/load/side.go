@@ -57,7 +57,6 @@ type Side struct {
 	segment [1][]byte
 	remotes [1]mr.Remote
 	send    msg.Send
-	recv    msg.Recv
 	write   rma.Write
 }
 
@@ -76,10 +75,6 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 		s.level = op.Delivered
 	}
 	s.send = msg.Send{Bufs: s.segment[:], Level: s.level, Tagged: verb != plan.Send}
-	if verb == plan.Tag {
-		s.send.Tag = dataTag
-	}
-	s.recv = msg.Recv{Bufs: s.segment[:], Tag: dataTag, Tagged: true}
 	s.write = rma.Write{Bufs: s.segment[:], Remotes: s.remotes[:], Level: s.level, HasData: p.Test.PingPongs()}
 	var err error
 	if s.cq, err = domain.NewCQ(fabric.CQConfig{Size: max(4096, 2*p.Conns*s.depth())}); err != nil {
@@ -188,6 +183,7 @@ func (s *Side) postTransfer(l *link, t ticket) error {
 	case plan.Call:
 		s.send.Tag = uint64(t.slot())
 	case plan.Tag:
+		return l.postTaggedSend(s.source(t), dataTag, uint64(t), s.level)
 	}
 	s.segment[0], s.send.ID = s.source(t), uint64(t)
 	return l.postSendMsg(&s.send)
@@ -195,8 +191,7 @@ func (s *Side) postTransfer(l *link, t ticket) error {
 
 func (s *Side) postReceive(l *link, t ticket) (err error) {
 	if s.plan.Test.Verb == plan.Tag {
-		s.segment[0], s.recv.ID = s.target(t), uint64(t)
-		err = l.postRecvMsg(&s.recv)
+		err = l.postTaggedRecv(s.target(t), dataTag, uint64(t))
 	} else {
 		err = l.postRecv(s.target(t), uint64(t))
 	}
