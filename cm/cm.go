@@ -54,7 +54,7 @@ func (c Caps) String() string {
 
 // Options govern a connection. The zero value works.
 type Options struct {
-	_ struct{}
+	_ [0]func()
 
 	// Require fails the handshake with [op.ErrNotOffered] unless the peer
 	// offers these capabilities.

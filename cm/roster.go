@@ -67,7 +67,7 @@ func (r *roster) Insert(addr netip.AddrPort) (*life.Entry, error) {
 	} else {
 		r.entries = append(r.entries, nil)
 	}
-	e := &life.Entry{Peer: r.Peers.New(index), Addr: canonical(addr)}
+	e := &life.Entry{Peer: life.NewPeer(index), Addr: canonical(addr)}
 	r.entries[index], r.byAddr[e.Addr] = e, e
 	return e, nil
 }

@@ -203,3 +203,13 @@ func TestListenerSurvivesARestartAsAFile(t *testing.T) {
 		wantErr(t, err, op.ErrInvalid)
 	})
 }
+
+func TestAcceptPassesOverAClientThatCannotTakeItsData(t *testing.T) {
+	checkLeaks(t)
+	ctx, d := bounded(t), openDomain(t, fabric.Config{})
+	ln := must(d.Listen("127.0.0.1:0", fabric.ListenConfig{}))
+	accepted := background(func() error { return errOf(ln.Accept(ctx, fabric.EndpointConfig{Data: make([]byte, cm.MaxData)})) })
+	wantErr(t, errOf(d.Dial(ctx, ln.Addr().String(), fabric.EndpointConfig{Conn: asStock})), op.ErrRejected)
+	must(d.Dial(ctx, ln.Addr().String(), fabric.EndpointConfig{}))
+	check(t, accepted())
+}

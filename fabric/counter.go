@@ -16,7 +16,7 @@ type Counter struct {
 // Counters bind counters to an endpoint's operations. Any may be nil, and one
 // counter may serve several kinds and several endpoints.
 type Counters struct {
-	_ struct{}
+	_ [0]func()
 
 	// The endpoint's own operations. A Local write that the peer refuses counts
 	// first as succeeded, and then as failed too.

@@ -3,7 +3,6 @@ package fabric
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
@@ -15,14 +14,11 @@ const (
 	pollsPerPass = 4096
 )
 
-var (
-	errCQClosed = fmt.Errorf("CQ %w", op.ErrClosed)
-	errNoRoom   = invalid("no room for even one entry")
-)
+var errNoRoom = invalid("no room for even one entry")
 
 // CQConfig configures a [CQ]. The zero value works.
 type CQConfig struct {
-	_ struct{}
+	_ [0]func()
 
 	// Size is how many posts may be pending or unread: 4,096 by default. As many
 	// entries again may come from peers, who are paused beyond that.
@@ -85,18 +81,19 @@ func (cq *CQ) ready() bool { return cq.queue.Len() > 0 || cq.queue.Closed }
 
 func (cq *CQ) read(out []op.Completion) (int, error) {
 	if cq.queue.Len() == 0 && cq.queue.Closed {
-		return 0, errCQClosed
+		return 0, xfer.ErrCQClosed
 	}
 	return cq.queue.Read(out), nil
 }
 
-// Ready returns a channel for a select statement. It yields one value once Poll
-// has something to return; call Ready again for the next. With
+// Ready returns a channel for a select statement. It is closed once Poll has
+// something to return; call Ready again for the next. With
 // [Config.ManualProgress] something else must drive the domain meanwhile.
 func (cq *CQ) Ready() <-chan struct{} { return cq.domain.watch(&cq.queue.Arrival, cq.ready) }
 
 // Close refuses further posts to the CQ and ends every Wait. What was posted
-// before still completes here and can be read.
+// before still completes here and can be polled, but entries that peers cause,
+// such as a multi-receive's messages, are dropped. So close its endpoints first.
 func (cq *CQ) Close() error {
 	cq.domain.closeMember(cq)
 	return nil

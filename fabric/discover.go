@@ -50,11 +50,11 @@ type Limits struct {
 // Hints narrow what [Discover] returns. The zero value accepts everything but
 // link-local addresses.
 type Hints struct {
-	_ struct{}
+	_ [0]func()
 
-	// Source says that node and service name a local address to listen on
+	// Listen says that node and service name a local address to listen on
 	// instead of a peer, as libfabric's FI_SOURCE does.
-	Source bool
+	Listen bool
 	// StockPeer asks for what holds when the peer is libfabric, not ringfab.
 	StockPeer bool
 	// LinkLocal admits link-local addresses that node does not name itself.
@@ -67,9 +67,9 @@ type Hints struct {
 	Limits    Limits  // the least that will do
 }
 
-// Info is one way to communicate.
-type Info struct {
-	_ struct{}
+// EndpointInfo is one way to communicate.
+type EndpointInfo struct {
+	_ [0]func()
 
 	Route    Route          // Route.Addr is the address to listen on or to dial from
 	PeerAddr netip.AddrPort // the address to dial; zero unless a peer was named
@@ -88,7 +88,7 @@ type Info struct {
 //
 // The list is never empty, and the preferred entry comes first. If a hint rules
 // everything out, the error names it and wraps [op.ErrUnsupported].
-func Discover(ctx context.Context, node, service string, hints Hints) ([]Info, error) {
+func Discover(ctx context.Context, node, service string, hints Hints) ([]EndpointInfo, error) {
 	infos, err := discover(ctx, node, service, hints)
 	if err != nil {
 		return nil, fmt.Errorf("fabric: discover: %w", err)
@@ -96,7 +96,7 @@ func Discover(ctx context.Context, node, service string, hints Hints) ([]Info, e
 	return infos, nil
 }
 
-func discover(ctx context.Context, node, service string, hints Hints) ([]Info, error) {
+func discover(ctx context.Context, node, service string, hints Hints) ([]EndpointInfo, error) {
 	if runtime.GOOS != "linux" {
 		return nil, fmt.Errorf("%w: ringfab needs Linux, not %s", op.ErrUnsupported, runtime.GOOS)
 	}
@@ -112,7 +112,7 @@ func discover(ctx context.Context, node, service string, hints Hints) ([]Info, e
 	if err != nil {
 		return nil, err
 	}
-	var infos []Info
+	var infos []EndpointInfo
 	for _, path := range paths {
 		for _, info := range offers {
 			info.MTU = path.local.Interface.MTU
@@ -127,9 +127,9 @@ func discover(ctx context.Context, node, service string, hints Hints) ([]Info, e
 	return infos, nil
 }
 
-// offers returns an Info, as yet without addresses, for each fitting type of endpoint.
-func (h Hints) offers() ([]Info, error) {
-	connected := Info{
+// offers returns an EndpointInfo, as yet without addresses, for each fitting type of endpoint.
+func (h Hints) offers() ([]EndpointInfo, error) {
+	connected := EndpointInfo{
 		Type:     MsgEndpoint,
 		Caps:     cm.Extended | cm.Tagged | cm.Atomics,
 		Limits:   Limits{Segments: op.MaxSegments, Inject: msg.MaxInject, PrivateData: cm.MaxData},
@@ -141,18 +141,18 @@ func (h Hints) offers() ([]Info, error) {
 		connected.Caps, connected.Limits.PrivateData = 0, cm.MaxStockData
 		connectionless.Caps = cm.Tagged
 	}
-	return narrow([]Info{connected, connectionless}, []hintCheck[Info]{
-		{"Type", h.Type, func(i Info) (any, bool) {
+	return narrow([]EndpointInfo{connected, connectionless}, []hintCheck[EndpointInfo]{
+		{"Type", h.Type, func(i EndpointInfo) (any, bool) {
 			return i.Type, h.Type == AnyEndpoint || h.Type == i.Type
 		}},
-		{"Caps", h.Caps, func(i Info) (any, bool) { return i.Caps, h.Caps&^i.Caps == 0 }},
-		{"Limits.Segments", h.Limits.Segments, func(i Info) (any, bool) {
+		{"Caps", h.Caps, func(i EndpointInfo) (any, bool) { return i.Caps, h.Caps&^i.Caps == 0 }},
+		{"Limits.Segments", h.Limits.Segments, func(i EndpointInfo) (any, bool) {
 			return i.Limits.Segments, h.Limits.Segments <= i.Limits.Segments
 		}},
-		{"Limits.Inject", h.Limits.Inject, func(i Info) (any, bool) {
+		{"Limits.Inject", h.Limits.Inject, func(i EndpointInfo) (any, bool) {
 			return i.Limits.Inject, h.Limits.Inject <= i.Limits.Inject
 		}},
-		{"Limits.PrivateData", h.Limits.PrivateData, func(i Info) (any, bool) {
+		{"Limits.PrivateData", h.Limits.PrivateData, func(i EndpointInfo) (any, bool) {
 			return i.Limits.PrivateData, h.Limits.PrivateData <= i.Limits.PrivateData
 		}},
 	})
@@ -173,7 +173,7 @@ func (h Hints) paths(ctx context.Context, node string) ([]netPath, error) {
 	var paths []netPath
 	var firstErr error
 	for _, host := range hosts {
-		found, err := pathsFor(host, h.Source)
+		found, err := pathsFor(host, h.Listen)
 		paths, firstErr = append(paths, found...), cmp.Or(firstErr, err)
 	}
 	if paths == nil {

@@ -39,7 +39,7 @@ func TestDiscoverAddresses(t *testing.T) {
 		{"a peer", "10.1.0.9", fabric.Hints{}, []string{"wide 9000 10.1.0.1:0 to 10.1.0.9:7"}},
 		{"a peer keeps its zone", "fe80::9%bare", fabric.Hints{}, []string{"bare 1500 [fe80::1%bare]:0 to [fe80::9%bare]:7"}},
 		{"a peer by name", "localhost", fabric.Hints{IPVersion: 4}, []string{"lo 65536 127.0.0.1:0 to 127.0.0.1:7"}},
-		{"a source keeps its zone", "fe80::1%bare", fabric.Hints{Source: true}, []string{"bare 1500 [fe80::1%bare]:7"}},
+		{"a source keeps its zone", "fe80::1%bare", fabric.Hints{Listen: true}, []string{"bare 1500 [fe80::1%bare]:7"}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			tc.hints.Type = fabric.MsgEndpoint
@@ -65,7 +65,7 @@ func TestDiscoverAddresses(t *testing.T) {
 	if _, err := fabric.Discover(t.Context(), "10.9.0.9", "", fabric.Hints{}); !errors.Is(err, op.ErrUnreachable) {
 		t.Errorf("a peer without a route: %v, want ErrUnreachable", err)
 	}
-	if _, err := fabric.Discover(t.Context(), "10.1.0.9", "", fabric.Hints{Source: true}); !errors.Is(err, op.ErrInvalid) {
+	if _, err := fabric.Discover(t.Context(), "10.1.0.9", "", fabric.Hints{Listen: true}); !errors.Is(err, op.ErrInvalid) {
 		t.Errorf("a source that is not ours: %v, want ErrInvalid", err)
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/engine"
-	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -28,7 +27,7 @@ var errDomainClosed = fmt.Errorf("domain %w", op.ErrClosed)
 
 // Config configures a [Domain]. The zero value works.
 type Config struct {
-	_ struct{}
+	_ [0]func()
 
 	// Engine is by default io_uring, or epoll where the system refuses that.
 	// Naming one forbids the other.
@@ -66,7 +65,6 @@ type Domain struct {
 
 	queues  xfer.RecvQueues
 	regions xfer.Regions
-	peers   life.Peers
 	tally   xfer.Tally // of those that are no longer members
 	members map[member]struct{}
 	closed  bool
@@ -196,7 +194,7 @@ func join[M member](d *Domain, m M) (joined M, err error) {
 	return joined, err
 }
 
-// watch returns a channel that gets a value once ready is true.
+// watch returns a channel that is closed once ready is true.
 func (d *Domain) watch(signal *progress.Signal, ready func() bool) <-chan struct{} {
 	d.driver.Lock()
 	defer d.driver.Unlock()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
@@ -30,7 +31,7 @@ type EndpointConfig struct {
 	// [cm.MaxStockData] if that is libfabric. It is copied.
 	Data []byte
 	// DataFor, if set, makes Data once this host's end of the path is known. It
-	// runs on the goroutine that dials or accepts.
+	// runs on the goroutine that dials or accepts, and its result is copied.
 	DataFor func(Route) ([]byte, error)
 	// Source is the address to dial from. Its port may be 0.
 	Source netip.AddrPort
@@ -63,7 +64,7 @@ func (d *Domain) newEndpoint(config *EndpointConfig, posted bool) (*Endpoint, er
 	if err := e.init(d, config.Queues, config.Conn); err != nil {
 		return nil, err
 	}
-	e.out, e.outboxFor = e.newOutbox(d.peers.New(0)), e.onlyOutbox
+	e.out, e.outboxFor = e.newOutbox(life.NewPeer(0)), e.onlyOutbox
 	e.out.conn = conn.New(&e.setup, e.out.peer, (*endpointOwner)(e))
 	if e.shared != nil {
 		e.only = e.out.peer
@@ -106,6 +107,7 @@ func (e *endpointOwner) Ended(c *conn.Conn, cause error) {
 	e.cause, e.refusal = cause, cause
 	e.inbox.queue.Fail(func(o *xfer.Op) bool { return e.owns(o) || o.Peer == e.out.peer }, cause)
 	e.resign((*Endpoint)(e))
+	e.wakeSenders()
 	e.changed.Raise()
 	e.domain.log.ended(c, cause)
 	if e.cancelCtx != nil {

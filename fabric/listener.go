@@ -26,7 +26,7 @@ var (
 
 // ListenConfig configures a [Listener]. The zero value works.
 type ListenConfig struct {
-	_ struct{}
+	_ [0]func()
 
 	// EQ, if set, gets each request as an event, in place of Accept and NextRequest.
 	EQ *EQ
@@ -185,14 +185,14 @@ func (l *Listener) Accept(ctx context.Context, config EndpointConfig) (*Endpoint
 		if err == nil {
 			return e, nil
 		}
+		_ = r.Reject(nil) // it fails if the request got as far as an answer
 		if !slices.ContainsFunc(clientFaults, func(fault error) bool { return errors.Is(err, fault) }) {
-			_ = r.Reject(nil) // it fails if the request got as far as an answer
 			return nil, err
 		}
 	}
 }
 
-var clientFaults = []error{op.ErrReset, op.ErrTimedOut, op.ErrNotOffered, op.ErrProtocol, op.ErrShutdown, op.ErrUnreachable}
+var clientFaults = []error{op.ErrReset, op.ErrTimedOut, op.ErrNotOffered, op.ErrProtocol, op.ErrShutdown, op.ErrUnreachable, errStockClient}
 
 // Close frees the port, drops the requests that are unanswered, and removes the
 // listener's unread events. Accepted endpoints go on. A second Close does nothing.

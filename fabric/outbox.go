@@ -19,6 +19,8 @@ type outbox struct {
 	// Meanwhile they wait here, and connect is called.
 	waiting xfer.Queue
 	connect func()
+	// lost is what an ended connection has left for the next Flush or Shutdown to report.
+	lost error
 }
 
 func (p *port) newOutbox(peer op.Peer) outbox {

@@ -82,6 +82,13 @@ func (p *port) closeInbox() {
 	}
 }
 
+// wakeSenders has those who wait for room in the CQ see that a connection has ended.
+func (p *port) wakeSenders() {
+	if cq := p.setup.SendCQ; cq != nil {
+		cq.Space.Raise()
+	}
+}
+
 func (p *port) gaugeInbox(s *Stats) {
 	if p.shared == nil {
 		p.inbox.gauge(s)

@@ -17,7 +17,7 @@ const (
 // Queues says where an endpoint's operations wait and complete. The zero value
 // serves blocking calls.
 type Queues struct {
-	_ struct{}
+	_ [0]func()
 
 	// CQ takes the completions of posts. RecvCQ, if set, takes those of receives
 	// and the [op.RemoteWrite] entries instead. With neither, those entries are

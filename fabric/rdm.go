@@ -54,6 +54,8 @@ type RDM struct {
 
 // OpenRDM returns a connectionless endpoint that listens on "host:port". Peers
 // know it by the address that they see it connect from, with its listening port.
+// So on a host with several addresses, name the one that peers insert: with a
+// wildcard they may take it for two endpoints, and fail to reach one.
 func (d *Domain) OpenRDM(addr string, config RDMConfig) (*RDM, error) {
 	addrs, err := listenAddrs(addr)
 	if err != nil {
@@ -82,7 +84,7 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	r.setup.Implied, r.outboxFor, r.direct = wire.FeatureTagged, r.peerOutbox, r.checkSource
 	r.acceptor = conn.NewAcceptor(&d.env, socket, r.setup.Policy, defaultListenLimits, (*rdmDoorman)(r))
 	r.roster = cm.NewRoster(life.RosterConfig{
-		Peers: &d.peers, Port: r.Addr().Port(), Undialable: config.Undialable,
+		Port: r.Addr().Port(), Undialable: config.Undialable,
 		MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers), ConnectTimeout: r.setup.Policy.ConnectTimeout(),
 		Evict: r.remove,
 	})
@@ -90,7 +92,8 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	return nil
 }
 
-// Addr returns the address that the endpoint listens on, for peers to insert.
+// Addr returns the address that the endpoint listens on. Unless its host is a
+// wildcard, that is what peers insert.
 func (r *RDM) Addr() netip.AddrPort { return r.acceptor.Addr }
 
 // Insert adds an address to the table, or finds it there. It does not connect.
@@ -181,14 +184,15 @@ func (r *RDM) checkSource(o *xfer.Op) error {
 }
 
 // Shutdown refuses further sends, and ends every connection in order once its
-// operations are done. It returns the first failure. If ctx ends first, it aborts.
-// Messages that arrived before can be received until Close.
+// operations are done. It returns the first failure, or a loss that no Flush has
+// reported. If ctx ends first, it aborts. Messages that arrived before can be received until Close.
 func (r *RDM) Shutdown(ctx context.Context) error {
 	return r.domain.locked(func() error {
 		if r.closed {
 			return errEndpointClosed
 		}
 		r.stopping = op.ErrShutdown
+		r.wakeSenders()
 		for _, p := range r.allPeers() {
 			p.shutdown()
 		}
@@ -199,6 +203,9 @@ func (r *RDM) Shutdown(ctx context.Context) error {
 			return errEndpointClosed
 		}
 		r.stop(cmp.Or(err, op.ErrShutdown))
+		for _, p := range r.allPeers() {
+			r.failure = cmp.Or(r.failure, p.lost)
+		}
 		return cmp.Or(err, r.failure)
 	})
 }
@@ -218,10 +225,10 @@ func (r *RDM) stop(cause error) {
 		r.listening = false
 		r.acceptor.Close()
 	}
+	r.inbox.queue.Fail(r.owns, cause)
 	for _, p := range r.allPeers() {
 		p.abandon(cause)
 	}
-	r.inbox.queue.Fail(r.owns, cause)
 	r.resign(r)
 }
 

@@ -1,6 +1,8 @@
 package fabric
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -61,6 +63,16 @@ func (p *rdmPeer) redial() {
 	}
 }
 
+func (p *rdmPeer) redialIfNeeded() {
+	if p.waiting.Len() > 0 || p.rdm.inbox.queue.Find(p.isSource) != nil {
+		p.redial()
+	} else {
+		p.fail(op.ErrShutdown) // all that waited for it has been cancelled
+	}
+}
+
+func (p *rdmPeer) isSource(recv *xfer.Op) bool { return recv.Peer == p.peer }
+
 // dial makes an attempt. An error is final.
 func (p *rdmPeer) dial() error {
 	r := p.rdm
@@ -94,7 +106,7 @@ func (p *rdmPeer) retry(cause error) error {
 		p.entry.State = life.Idle
 		return fmt.Errorf("connect to %v: %w", p.entry.Addr, err)
 	}
-	p.cancelPause = p.rdm.domain.after(pause, p.redial)
+	p.cancelPause = p.rdm.domain.after(pause, p.redialIfNeeded)
 	return nil
 }
 
@@ -119,8 +131,9 @@ func (p *rdmPeer) fail(cause error) {
 }
 
 func (p *rdmPeer) failReceives(cause error) {
-	p.rdm.inbox.queue.Fail(func(o *xfer.Op) bool { return o.Peer == p.peer }, cause)
+	p.rdm.inbox.queue.Fail(p.isSource, cause)
 	p.rdm.noteEnd(cause)
+	p.rdm.wakeSenders()
 }
 
 // abandon ends everything that concerns this peer.
@@ -137,7 +150,15 @@ func (p *rdmPeer) disconnect(cause error) {
 	if c := p.conn; c != nil {
 		p.conn = nil
 		c.Abort(cause)
+		p.noteLoss(c, cause)
 		p.failReceives(cause)
+	}
+}
+
+func (p *rdmPeer) noteLoss(c *conn.Conn, cause error) {
+	p.lost = cmp.Or(p.lost, c.Link.Refused)
+	if p.lost == nil && c.Link.Unconfirmed() && !errors.Is(cause, op.ErrShutdown) {
+		p.lost = fmt.Errorf("earlier sends to %v: %w", p.entry.Addr, xfer.OutcomeUnknown(cause))
 	}
 }
 
@@ -184,10 +205,8 @@ func (p *rdmPeer) Ended(c *conn.Conn, cause error) {
 	case p.conn:
 		p.conn, p.entry.State = nil, life.Idle
 		p.rdm.domain.log.ended(c, cause)
+		p.noteLoss(c, cause)
 		p.failReceives(cause)
-		if c.Link.Refused != nil {
-			p.rdm.noteEnd(c.Link.Refused)
-		}
 		if p.waiting.Len() > 0 { // posted while it was shutting down
 			p.redial()
 		}

@@ -151,3 +151,25 @@ func TestRDMAnswersAnUndialableClientOnItsOwnConnection(t *testing.T) {
 		}
 	})
 }
+
+func TestRDMFlushReportsWhatABrokenConnectionMayHaveLost(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	checkLeaks(t)
+	const addr = "127.0.0.1:7000"
+	ctx, client := bounded(t), newNode(t, fabric.Config{}, "127.0.0.1:0", fabric.RDMConfig{})
+	to, server := must(client.Insert(netip.MustParseAddrPort(addr))), newNode(t, fabric.Config{}, addr, fabric.RDMConfig{})
+	for _, flushed := range []bool{true, false} {
+		if check(t, client.Send(ctx, to, nil)); flushed {
+			check(t, client.Flush(ctx, to))
+		}
+		check(t, server.Close())
+		eventually(t, "the client knows", func() bool { return client.Stats().Connections == 0 })
+		server = newNode(t, fabric.Config{}, addr, fabric.RDMConfig{})
+		if !flushed {
+			wantErr(t, client.Flush(ctx, to), op.ErrOutcomeUnknown, op.ErrReset)
+		}
+		check(t, client.Flush(ctx, to))
+	}
+}

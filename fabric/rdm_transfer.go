@@ -77,7 +77,8 @@ func (r *RDM) Atomic(ctx context.Context, at op.Peer, a rma.Atomic) (old uint64,
 	return r.atomic(ctx, at, &a)
 }
 
-// Flush is [Endpoint.Flush] for one peer.
+// Flush is [Endpoint.Flush] for one peer. If an earlier connection to it broke while
+// Local operations may have been on their way, it fails once with [op.ErrOutcomeUnknown].
 func (r *RDM) Flush(ctx context.Context, to op.Peer) error { return r.flush(ctx, to) }
 
 // Cancel is [Endpoint.Cancel], over all peers.

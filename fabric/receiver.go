@@ -3,6 +3,7 @@ package fabric
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
@@ -56,7 +57,7 @@ func (r *receiver) accept(o *xfer.Op, err error) error {
 		dry = cmp.Or(r.direct(o), dry)
 	}
 	if dry != nil {
-		if _, held := r.inbox.queue.Peek(o); r.closed || !held {
+		if _, held := r.inbox.queue.Peek(o); !held || r.closed || errors.Is(dry, op.ErrUnknownPeer) {
 			err = dry
 		}
 	}

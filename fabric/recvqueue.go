@@ -13,7 +13,7 @@ var errRecvQueueClosed = fmt.Errorf("%w: receive queue %w", op.ErrCanceled, op.E
 
 // RecvQueueConfig configures a [RecvQueue]. The zero value serves blocking calls.
 type RecvQueueConfig struct {
-	_ struct{}
+	_ [0]func()
 
 	// CQ takes the completions of its receives.
 	CQ *CQ

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
@@ -13,6 +15,8 @@ import (
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
+
+var errStockClient = errors.New("the client is libfabric")
 
 // Request is a client that waits to be accepted or rejected. If it has gone or
 // expired meanwhile, either answer fails and nothing is left to clean up. An
@@ -72,7 +76,9 @@ func (r *Request) PostAccept(on *Domain, config EndpointConfig) (*Endpoint, erro
 // accept never holds both domains' locks, so two domains can accept for each other.
 func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint) error) (*Endpoint, error) {
 	on = cmp.Or(on, r.listener.domain)
-	config.Conn = cmp.Or(config.Conn, r.listener.options)
+	if reflect.ValueOf(config.Conn).IsZero() {
+		config.Conn = r.listener.options
+	}
 	config.Conn.Withhold |= r.listener.options.Withhold
 	var e *Endpoint
 	var fd int
@@ -100,8 +106,11 @@ func (r *Request) take(policy life.Policy, data []byte) (fd int, err error) {
 	d, control := r.listener.domain, &r.pending.Control
 	err = d.locked(func() error {
 		d.driver.Pass() // to learn whether the client has gone
-		if err := cmp.Or(r.pending.Err, policy.CheckData(control, data)); err != nil {
+		if err := cmp.Or(r.pending.Err, policy.CheckData(nil, data)); err != nil {
 			return err
+		}
+		if err := policy.CheckData(control, data); err != nil {
+			return fmt.Errorf("%w: %w", errStockClient, err)
 		}
 		if nack := policy.Screen(control); nack != nil {
 			r.pending.Refuse(nack)

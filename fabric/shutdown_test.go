@@ -109,3 +109,19 @@ func TestCloseAborts(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseEndsEveryWaitOnAFullCQ(t *testing.T) {
+	checkLeaks(t)
+	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
+	client.config.CQ = must(client.domain.NewCQ(fabric.CQConfig{Size: 1}))
+	connectEnds(t, client, server)
+	check(t, client.PostSend(nil, 1))
+	ctx, first, second := bounded(t), client.cq.Ready(), client.cq.Ready()
+	waited := background(func() error { return client.WaitSendSpace(ctx) })
+	must(server.Recv(ctx, nil))
+	check(t, client.Close())
+	wantErr(t, waited(), op.ErrClosed)
+	check(t, client.cq.Close())
+	<-first
+	<-second
+}

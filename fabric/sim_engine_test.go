@@ -12,10 +12,11 @@ import (
 
 // simEngine is one domain's engine.Engine on a simNetwork.
 type simEngine struct {
-	network *simNetwork
-	handles []*simHandle
-	out, in []byte
-	runs    uint64
+	emptyLoans []engine.Event
+	network    *simNetwork
+	handles    []*simHandle
+	out, in    []byte
+	runs       uint64
 }
 
 // simHandle is an open socket, with the events that its owner has asked for.
@@ -87,7 +88,8 @@ func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
 		e.transfer(&transfers[i])
 	}
 	e.network.tick()
-	var events []engine.Event
+	events := e.emptyLoans
+	e.emptyLoans = nil
 	for _, h := range e.handles {
 		events = e.appendEvents(events, h)
 	}
@@ -108,7 +110,10 @@ func (e *simEngine) transfer(t *engine.Transfer) {
 	} else {
 		t.N, t.Err = n.receive(s, bufs)
 	}
-	t.Full, t.Lent = t.N == simTotal(bufs), t.ZeroCopy && t.N > 0
+	t.Full, t.Lent = t.N == simTotal(bufs), t.ZeroCopy && t.Err == nil
+	if t.Lent && t.N == 0 { // the kernel gives notice of these too, at once
+		e.emptyLoans = append(e.emptyLoans, engine.Event{Socket: t.Socket, Kind: engine.Released, Copied: true})
+	}
 	n.moves += t.N
 }
 

@@ -175,11 +175,15 @@ func (p *port) flush(ctx context.Context, to op.Peer) error {
 	}
 	p.domain.driver.Lock()
 	defer p.domain.driver.Unlock()
-	var refused error
-	if box, _ := p.outboxFor(to); box != nil && box.conn != nil {
-		refused, box.conn.Link.Refused = box.conn.Link.Refused, nil
+	box, err := p.outboxFor(to)
+	if err != nil {
+		return nil // it has ended since, which the next call reports
 	}
-	return refused
+	err, box.lost = box.lost, nil
+	if err == nil && box.conn != nil {
+		err, box.conn.Link.Refused = box.conn.Link.Refused, nil
+	}
+	return err
 }
 
 func (p *port) sendSpace(to op.Peer) int {
@@ -205,7 +209,7 @@ func (p *port) waitSendSpace(ctx context.Context, to op.Peer) error {
 			return nil
 		}
 		if account.CQ != nil && account.CQ.Closed {
-			return errCQClosed
+			return xfer.ErrCQClosed
 		}
 		signal := &account.Space
 		if account.Pending < account.Depth {
@@ -213,7 +217,8 @@ func (p *port) waitSendSpace(ctx context.Context, to op.Peer) error {
 		}
 		pending := account.Pending
 		changed := func() bool {
-			return account.Free() > 0 || account.Pending != pending || (account.CQ != nil && account.CQ.Closed)
+			_, err := p.outboxFor(to)
+			return err != nil || account.Free() > 0 || account.Pending != pending || (account.CQ != nil && account.CQ.Closed)
 		}
 		if err := p.domain.driver.Await(ctx, signal, true, changed); err != nil {
 			return err

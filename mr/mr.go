@@ -15,7 +15,7 @@ const (
 // Options say how to register a region. The zero value gives a random key and
 // addresses that count from the region's start.
 type Options struct {
-	_ struct{}
+	_ [0]func()
 
 	// Key is the region's key if UseKey is set. Anyone who can connect can
 	// guess a chosen key; a random one is a secret.

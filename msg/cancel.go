@@ -13,6 +13,9 @@ import (
 func (q *queue) pending(wanted func(*xfer.Op) bool) []*xfer.Op {
 	q.promoteAll(&q.untagged)
 	q.promoteAll(&q.tagged)
+	if q.account.Pending == 0 {
+		return nil
+	}
 	all := q.tagged.posted.appendAll(q.untagged.posted.appendAll(nil, wanted), wanted)
 	for m := q.matched.head; m != nil; m = m.next {
 		if wanted(m.recv) {

@@ -1,11 +1,8 @@
 package msg
 
 import (
-	"fmt"
-
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
-	"github.com/ringfab/ringfab/op"
 )
 
 // channel is the message protocol of one connection. This file has its
@@ -31,10 +28,6 @@ type channel struct {
 
 func (q *queue) Attach(l *xfer.Link, ourWindow, theirWindow int) xfer.Messenger {
 	return &channel{link: l, queue: q, ourWindow: ourWindow, theirWindow: theirWindow, credit: theirWindow}
-}
-
-func violation(what string, args ...any) error {
-	return fmt.Errorf("%w: %s", op.ErrProtocol, fmt.Sprintf(what, args...))
 }
 
 func (c *channel) Begin(h *wire.Header) (xfer.Verdict, error) {
@@ -93,11 +86,11 @@ func (c *channel) check(h *wire.Header) error {
 	switch {
 	case h.Op == wire.Msg:
 	case isTagged(h) && c.link.Features&wire.FeatureTagged == 0:
-		return violation("a tagged message on a connection without tags")
+		return wire.Violation("a tagged message on a connection without tags")
 	case !isTagged(h) && !c.link.Extended():
-		return violation("an untagged rendezvous from a stock peer")
+		return wire.Violation("an untagged rendezvous from a stock peer")
 	case h.Op == wire.Announce && c.rendezvous[h.Code] != nil:
-		return violation("rendezvous %d announced twice", h.Code)
+		return wire.Violation("rendezvous %d announced twice", h.Code)
 	}
 	return nil
 }

@@ -39,7 +39,7 @@ func (c *channel) announce(h *wire.Header, o *xfer.Op) bool {
 func (c *channel) cleared(index uint8) error {
 	o := c.findAnnounced(index)
 	if o == nil {
-		return violation("rendezvous %d cleared but not announced", index)
+		return wire.Violation("rendezvous %d cleared but not announced", index)
 	}
 	c.link.Announced.Remove(o)
 	if o.Account == nil { // withdrawn
@@ -70,7 +70,7 @@ func (c *channel) clear(m *message) {
 func (c *channel) beginBody(h *wire.Header) error {
 	m := c.rendezvous[h.Code]
 	if m == nil || m.stage != cleared || m.length != h.Payload {
-		return violation("%d bytes for rendezvous %d, which was not cleared for that", h.Payload, h.Code)
+		return wire.Violation("%d bytes for rendezvous %d, which was not cleared for that", h.Payload, h.Code)
 	}
 	delete(c.rendezvous, h.Code)
 	c.arriving = m
@@ -81,7 +81,7 @@ func (c *channel) beginBody(h *wire.Header) error {
 func (c *channel) withdrawn(index uint8) error {
 	m := c.rendezvous[index]
 	if m == nil {
-		return violation("rendezvous %d withdrawn but not announced", index)
+		return wire.Violation("rendezvous %d withdrawn but not announced", index)
 	}
 	delete(c.rendezvous, index)
 	if m.stage == announced {

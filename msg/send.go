@@ -80,7 +80,7 @@ func (c *channel) spend(cost int) bool {
 
 func (c *channel) earn(credit uint64) error {
 	if spent := c.theirWindow - c.credit; credit > uint64(spent) {
-		return violation("%d bytes of credit returned, but %d spent", credit, spent)
+		return wire.Violation("%d bytes of credit returned, but %d spent", credit, spent)
 	}
 	c.credit += int(credit)
 	c.link.Wake()

@@ -1,6 +1,7 @@
 package netconn
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -17,6 +18,7 @@ type listener struct {
 // NewListener returns a listener that accepts l's clients with config, and makes
 // a stream of each with [New]. Closing it closes l, which must have no EQ.
 func NewListener(l *fabric.Listener, config fabric.EndpointConfig) net.Listener {
+	config.Data = bytes.Clone(config.Data)
 	return &listener{inner: l, config: config}
 }
 

@@ -20,7 +20,8 @@ var (
 	ErrUnknownPeer = errors.New("unknown peer")
 )
 
-// Why one operation failed while its connection lives on.
+// Why one operation failed. Its connection lives on, unless Close was the cause,
+// or the peer is libfabric and an access was refused.
 var (
 	// ErrCanceled ends an operation that Cancel or Close took back.
 	ErrCanceled = errors.New("canceled")

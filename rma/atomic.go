@@ -9,7 +9,7 @@ import (
 
 func (c *channel) serveAtomic(h *wire.Header) error {
 	if c.link.Features&wire.FeatureAtomics == 0 {
-		return violation("an atomic on a connection without atomics")
+		return wire.Violation("an atomic on a connection without atomics")
 	}
 	old, status := c.perform(h)
 	c.link.Ledger.Record(xfer.RemoteAtomic, 0, status.Err())

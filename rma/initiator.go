@@ -20,10 +20,6 @@ type channel struct {
 	trailer [wire.TrailerSize]byte // of the response that is arriving
 }
 
-func violation(what string, args ...any) error {
-	return fmt.Errorf("%w: %s", op.ErrProtocol, fmt.Sprintf(what, args...))
-}
-
 func (c *channel) Start(o *xfer.Op) bool {
 	h := wire.Header{Op: wire.ReadRequest, IOVs: o.Ranges()}
 	switch {
@@ -81,7 +77,7 @@ func (c *channel) End(h *wire.Header) error {
 	case wire.Answer:
 		o := c.link.Fetches.Head()
 		if o.Kind == op.Read && wire.Status(h.Code) == wire.OK {
-			return violation("a read answered without its bytes")
+			return wire.Violation("a read answered without its bytes")
 		}
 		o.Data = h.Value
 		c.fetched(wire.Status(h.Code))
@@ -103,7 +99,7 @@ func (c *channel) beginResponse(h *wire.Header) (xfer.Verdict, error) {
 		length -= wire.TrailerSize
 	}
 	if o.Kind != op.Read || length != o.Len {
-		return xfer.Pause, violation("a response of %d bytes to a %v of %d", length, o.Kind, o.Len)
+		return xfer.Pause, wire.Violation("a response of %d bytes to a %v of %d", length, o.Kind, o.Len)
 	}
 	c.link.Fetching, c.trailer[0] = true, byte(wire.OK)
 	c.link.Landing.AddPrefix(o.Bufs.Bufs(), length)
@@ -122,12 +118,12 @@ func (c *channel) refused(h *wire.Header) error {
 	err := wire.Status(h.Code).Err()
 	switch {
 	case err == nil:
-		return violation("a refusal without a reason")
+		return wire.Violation("a refusal without a reason")
 	case h.WantsAck() && c.link.Unacked().Kind == op.Write:
 		c.link.Acked(err)
 		return nil
 	case h.WantsAck() || h.Count == 0 || h.Count > c.unacked:
-		return violation("a refusal of writes that were not made")
+		return wire.Violation("a refusal of writes that were not made")
 	case c.link.SendCQ != nil:
 		c.link.SendCQ.Report(op.Completion{Kind: op.Refusal, Err: err, Peer: c.link.Peer, Data: h.Value, Len: int(h.Count)})
 	case c.link.Refused == nil:

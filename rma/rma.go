@@ -69,7 +69,7 @@ const (
 // value. The integer is in the peer's own byte order, and the change is atomic
 // against other domains and against package sync/atomic.
 type Atomic struct {
-	_ struct{}
+	_ [0]func()
 
 	Op AtomicOp
 	// Remote is the word: 4 or 8 bytes, aligned to that size in the peer's

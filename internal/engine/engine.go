@@ -103,7 +103,7 @@ const (
 	HungUp    // the peer has closed, or the connection has failed
 	Connected // or Err
 	Accepted  // FD, or Err
-	Released  // the oldest zero-copy send is over
+	Released  // a zero-copy send is over: the oldest, or one that moved nothing
 )
 
 func (k Kind) bit() uint8 { return 1 << k }

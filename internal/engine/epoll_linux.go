@@ -204,6 +204,9 @@ func (e *epoll) report(s *Socket, happened uint32, err error) {
 		case kind == Accepted:
 			e.syscalls.Add(1)
 			event.FD, _, event.Err = unix.Accept4(s.FD, socketFlags)
+			if errno, failed := errors.AsType[unix.Errno](event.Err); failed {
+				event.Err = classify(errno)
+			}
 		}
 		e.events = append(e.events, event)
 	}

@@ -142,6 +142,8 @@ func openListener(addr netip.AddrPort, t Tuning) (int, error) {
 	if err != nil {
 		return -1, err
 	}
+	// A wildcard takes IPv4 too, whatever the system's default. On IPv4 this just fails.
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
 	if err = bind(fd, addr); err == nil {
 		err = os.NewSyscallError("listen", unix.Listen(fd, listenBacklog))
 	}

@@ -119,7 +119,7 @@ func (u *uring) Features() []Feature {
 	return []Feature{
 		{Name: "registered buffers", Present: u.pins.err == nil, Remedy: fmt.Sprint(u.pins.err)},
 		{Name: "FIXED opcodes on sockets", Present: u.fixedFlags != 0, Remedy: "use Linux 6.4 or later"},
-		{Name: "zero-copy sends", Present: u.zeroCopy, Remedy: "use Linux 6.2 or later"},
+		{Name: "zero-copy sends", Present: u.zeroCopy, Remedy: "use Linux 6.2 or later, and leave room under ulimit -l and net.core.optmem_max"},
 		{Name: "NAPI busy polling", Present: u.napi, Remedy: "use Linux 6.9 or later"},
 	}
 }

@@ -2,6 +2,7 @@ package life
 
 import (
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/wire"
@@ -13,21 +14,17 @@ const indexBits = 24
 // MaxPeers is the most entries that a roster can have.
 const MaxPeers = 1 << indexBits
 
-// Peers makes a domain's Peer values: a serial number above an index.
-type Peers struct{ serial uint64 }
+var peerSerial atomic.Uint64
 
-// New returns a value that has not been used, for an index in a roster.
-func (p *Peers) New(index int) op.Peer {
-	p.serial++
-	return op.Peer(p.serial<<indexBits | uint64(index))
-}
+// NewPeer returns a value that this process has not used: a serial number above
+// an index in a roster.
+func NewPeer(index int) op.Peer { return op.Peer(peerSerial.Add(1)<<indexBits | uint64(index)) }
 
 // IndexOf returns the index that a Peer was made for.
 func IndexOf(peer op.Peer) int { return int(peer % MaxPeers) }
 
 // RosterConfig describes the endpoint that a Roster serves.
 type RosterConfig struct {
-	Peers          *Peers
 	Port           uint16
 	Undialable     bool
 	MaxPeers       int

@@ -7,12 +7,11 @@ import "slices"
 type Signal struct {
 	waiters []*waiter
 	watch   chan struct{}
-	watched bool
 }
 
 // Raise makes every waiter look again.
 func (s *Signal) Raise() {
-	if len(s.waiters) > 0 || s.watched {
+	if len(s.waiters) > 0 || s.watch != nil {
 		s.raise()
 	}
 }
@@ -23,32 +22,29 @@ func (s *Signal) raise() {
 	}
 	clear(s.waiters)
 	s.waiters = s.waiters[:0]
-	if s.watched {
-		s.watched = false
-		select {
-		case s.watch <- struct{}{}:
-		default:
-		}
+	if s.watch != nil {
+		close(s.watch)
+		s.watch = nil
 	}
 }
 
-// Watch returns a channel that gets one value at the next Raise, or at once if
-// the thing waited for has already happened.
+// Watch returns a channel that is closed at the next Raise, or already if the
+// thing waited for has happened.
 func (s *Signal) Watch(happened bool) <-chan struct{} {
-	if s.watch == nil {
-		s.watch = make(chan struct{}, 1)
-	}
-	s.watched = true
 	if happened {
-		s.raise()
-		return s.watch
+		return closed
 	}
-	select {
-	case <-s.watch: // stale
-	default:
+	if s.watch == nil {
+		s.watch = make(chan struct{})
 	}
 	return s.watch
 }
+
+var closed = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
 
 func (s *Signal) add(w *waiter) {
 	w.signal, w.raised = s, false

@@ -42,6 +42,7 @@ type outbound struct {
 
 	queued, sent uint64
 	loans        []uint64 // where each zero-copy send that the kernel holds began
+	emptyLoans   int      // those that sent nothing, whose notices come out of turn
 
 	dirty     bool // the mux will write it in the next pass
 	sending   bool // it is in this round's batch
@@ -223,8 +224,10 @@ func (s *Stream) prepareSend(t *engine.Transfer) {
 
 // settleSend drops what was sent. It makes no calls that could queue more.
 func (s *Stream) settleSend(t *engine.Transfer) {
-	if t.Lent {
+	if t.Lent && t.N > 0 {
 		s.loans = append(s.loans, s.sent)
+	} else if t.Lent {
+		s.emptyLoans++
 	}
 	s.sent += uint64(t.N)
 	done := 0
@@ -273,6 +276,10 @@ func (s *Stream) afterSend(err error) {
 }
 
 func (s *Stream) released(copied bool) {
+	if s.emptyLoans > 0 {
+		s.emptyLoans--
+		return
+	}
 	s.loans = slices.Delete(s.loans, 0, 1)
 	if copied {
 		s.zeroCopy = false // on this path it is a copy with extra cost

@@ -95,7 +95,7 @@ func (h *Header) Decode(b []byte, swap bool) (int, error) {
 	}
 	headerSize := int(b[6])
 	if headerSize < MinHeader || headerSize > MaxHeader {
-		return 0, malformed("frame header of %d bytes, want %d to %d", headerSize, MinHeader, MaxHeader)
+		return 0, Violation("frame header of %d bytes, want %d to %d", headerSize, MinHeader, MaxHeader)
 	}
 	if len(b) < headerSize {
 		return 0, nil
@@ -106,13 +106,13 @@ func (h *Header) Decode(b []byte, swap bool) (int, error) {
 	}
 	kind, code, flags, size := Op(b[1]), b[4], Flags(binary.NativeEndian.Uint16(b[2:])), binary.NativeEndian.Uint64(b[8:])
 	if kind >= Ack {
-		return 0, malformed("unknown frame op %d", kind)
+		return 0, Violation("unknown frame op %d", kind)
 	}
 	if kind == Msg && code == ackMark {
 		kind = Ack
 	}
 	if size < uint64(headerSize) || size > math.MaxInt || (size > uint64(headerSize) && !layouts[kind].payload) {
-		return 0, malformed("frame of op %d has %d bytes, with a header of %d", b[1], size, headerSize)
+		return 0, Violation("frame of op %d has %d bytes, with a header of %d", b[1], size, headerSize)
 	}
 	h.Op, h.Code, h.Flags, h.Payload = kind, code, flags, int(size)-headerSize
 	switch plain := flags&FlagData == 0; {
@@ -129,7 +129,7 @@ func (h *Header) decodeWords(b []byte) error {
 	hasIOVs := layouts[h.Op].iovs
 	if hasIOVs {
 		if b[5] > op.MaxSegments {
-			return malformed("frame with %d ranges, at most %d allowed", b[5], op.MaxSegments)
+			return Violation("frame with %d ranges, at most %d allowed", b[5], op.MaxSegments)
 		}
 		if cap(h.IOVs) < op.MaxSegments {
 			h.IOVs = make([]IOV, op.MaxSegments)
@@ -137,7 +137,7 @@ func (h *Header) decodeWords(b []byte) error {
 		h.IOVs = h.IOVs[:b[5]]
 	}
 	if len(b) < h.Size() {
-		return malformed("frame of op %d needs a header of %d bytes, has %d", h.Op, h.Size(), len(b))
+		return Violation("frame of op %d needs a header of %d bytes, has %d", h.Op, h.Size(), len(b))
 	}
 	w := words(b[MinHeader:])
 	if h.HasData() {
@@ -158,7 +158,7 @@ func (h *Header) decodeWords(b []byte) error {
 	case h.Op == Announce:
 		w.get(&h.Tag).get(&h.Count)
 		if h.Count > math.MaxInt-MaxHeader {
-			return malformed("announced message of %d bytes", h.Count)
+			return Violation("announced message of %d bytes", h.Count)
 		}
 	case h.Op == Answer:
 		w.get(&h.Value)
@@ -175,15 +175,15 @@ func (h *Header) checkRanges() error {
 	var total uint64
 	for _, iov := range h.IOVs {
 		if iov.Len > most-total {
-			return malformed("ranges of more than %d bytes in one frame", most)
+			return Violation("ranges of more than %d bytes in one frame", most)
 		}
 		total += iov.Len
 	}
 	if h.Op == Write && total != uint64(h.Payload) {
-		return malformed("write of %d bytes to ranges of %d", h.Payload, total)
+		return Violation("write of %d bytes to ranges of %d", h.Payload, total)
 	}
 	if h.Op == Atomic && (len(h.IOVs) != 1 || (total != 4 && total != 8)) {
-		return malformed("atomic on %d bytes in %d ranges", total, len(h.IOVs))
+		return Violation("atomic on %d bytes in %d ranges", total, len(h.IOVs))
 	}
 	return nil
 }

@@ -67,7 +67,8 @@ type Control struct {
 	Data     []byte
 }
 
-func malformed(format string, args ...any) error {
+// Violation returns the error for something that the protocol forbids.
+func Violation(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", op.ErrProtocol, fmt.Sprintf(format, args...))
 }
 
@@ -95,7 +96,7 @@ func (c *Control) Append(b []byte) []byte {
 // or 0 if b holds only part of one. c.Data points into b.
 func (c *Control) Decode(b []byte) (int, error) {
 	if len(b) > 0 && b[0] != version {
-		return 0, malformed("handshake version %d, want %d", b[0], version)
+		return 0, Violation("handshake version %d, want %d", b[0], version)
 	}
 	if len(b) < ControlSize {
 		return 0, nil
@@ -111,11 +112,11 @@ func (c *Control) Decode(b []byte) (int, error) {
 	case longRequest:
 		c.Type = Request
 	default:
-		return 0, malformed("handshake message of type %d", c.Type)
+		return 0, Violation("handshake message of type %d", c.Type)
 	}
 	dataLen := int(binary.BigEndian.Uint16(b[2:]))
 	if dataLen > limit {
-		return 0, malformed("%d bytes of private data, at most %d allowed", dataLen, limit)
+		return 0, Violation("%d bytes of private data, at most %d allowed", dataLen, limit)
 	}
 	if len(b) < ControlSize+dataLen {
 		return 0, nil

@@ -8,8 +8,9 @@ import (
 )
 
 var (
-	errNoCQ     = fmt.Errorf("%w: a post needs a CQ in the configuration", op.ErrInvalid)
-	errCQClosed = fmt.Errorf("CQ %w", op.ErrClosed)
+	errNoCQ = fmt.Errorf("%w: a post needs a CQ in the configuration", op.ErrInvalid)
+	// ErrCQClosed reports the use of a CQ after its Close.
+	ErrCQClosed = fmt.Errorf("CQ %w", op.ErrClosed)
 )
 
 // Account bounds the operations of one send or receive queue.
@@ -53,7 +54,7 @@ func (a *Account) refuse(ledger *Ledger) error {
 	case a.CQ == nil:
 		return errNoCQ
 	case a.CQ.Closed:
-		return errCQClosed
+		return ErrCQClosed
 	}
 	ledger.Count(QueueFull)
 	return op.ErrQueueFull

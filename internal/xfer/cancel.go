@@ -10,7 +10,8 @@ import (
 // NotSent adds to a cause that the operation had no effect.
 func NotSent(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrNotSent) }
 
-func outcomeUnknown(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrOutcomeUnknown) }
+// OutcomeUnknown adds to a cause that the operation may have taken effect.
+func OutcomeUnknown(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrOutcomeUnknown) }
 
 // Cancel finishes a pending operation now, and leaves the stream well formed.
 func (l *Link) Cancel(o *Op, cause error) {
@@ -37,7 +38,7 @@ func (l *Link) Cancel(o *Op, cause error) {
 			l.Landing.Clear()
 		}
 		l.orphan(o)
-		cause = outcomeUnknown(cause)
+		cause = OutcomeUnknown(cause)
 	}
 	l.Pool.Finish(o, cause)
 	l.Wake()
@@ -54,7 +55,7 @@ func (l *Link) cancelWriting(o *Op, cause error) {
 	if isPush && !o.Acked {
 		l.Pool.Finish(o, nil) // its buffer is free and it will be sent, which is all that Local says
 	} else {
-		l.Pool.Finish(o, outcomeUnknown(cause))
+		l.Pool.Finish(o, OutcomeUnknown(cause))
 	}
 }
 
@@ -81,7 +82,7 @@ func (l *Link) Fail(cause error) {
 		}
 		err := NotSent(cause)
 		if q == &l.acks || q == &l.Fetches || q == &l.writing {
-			err = outcomeUnknown(cause)
+			err = OutcomeUnknown(cause)
 		}
 		for q.head != nil {
 			l.Pool.Finish(q.Pop(), err)

@@ -50,6 +50,9 @@ type Link struct {
 	writing          Queue // framed, but the stream still needs them or one before them
 	acks             Queue
 	frames           uint8
+	// locals counts the operations completed at Local, and confirmed how many of
+	// them came before one that was acked.
+	locals, confirmed uint64
 
 	waitlist      *Waitlist
 	waitlistIndex int
@@ -93,6 +96,7 @@ func (l *Link) EmitPlain(payload []byte, tag uint64, tagged bool) bool {
 	if l.frames++; l.Swap {
 		bswap.Header(frame[:size])
 	}
+	l.locals++
 	l.Ledger.Succeed(op.Send, len(payload))
 	copy(frame[size:], payload)
 	return true
@@ -205,8 +209,12 @@ func (l *Link) written(o *Op) {
 	case o.Kind == op.Read || o.Kind == op.Atomic:
 		l.Fetches.Push(o)
 	case o.Acked:
+		o.Position = l.locals
 		l.acks.Push(o)
+	case o.Kind == 0: // a reply
+		l.Pool.Put(o)
 	default:
+		l.locals++
 		l.Pool.Finish(o, nil)
 	}
 }
@@ -240,9 +248,13 @@ func (l *Link) Unacked() *Op { return l.acks.head }
 
 // Acked finishes it.
 func (l *Link) Acked(err error) {
+	l.confirmed = l.acks.head.Position
 	l.Pool.Finish(l.acks.Pop(), err)
 	l.Wake()
 }
+
+// Unconfirmed reports whether something that completed at Local may not have arrived.
+func (l *Link) Unconfirmed() bool { return l.locals > l.confirmed }
 
 // Settled reports whether none of the caller's operations is pending.
 func (l *Link) Settled() bool { return l.Find(func(*Op) bool { return true }) == nil }

@@ -30,8 +30,8 @@ type state struct {
 	Account *Account
 	Ledger  *Ledger
 
-	// Position is where its frame ends in the stream, or for a receive its place
-	// in posting order.
+	// Position is where its frame ends in the stream; while it waits for an ack, how
+	// many Local operations went before it; for a receive, its place in posting order.
 	Position uint64
 	Mask     uint64 // a receive's Ignore, or an atomic's Compare
 	owned    []byte // the pooled copy of an injected payload
