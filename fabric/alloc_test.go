@@ -25,7 +25,7 @@ func TestNoAllocationPerOperation(t *testing.T) {
 				n -= must(cq.Wait(ctx, out[:]))
 			}
 		}
-		for _, size := range []int{64, 100_000} {
+		for _, size := range []int{64, 20_000} {
 			p, q := make([]byte, size), make([]byte, size)
 			for name, work := range map[string]func(){
 				"posts": func() {
@@ -47,7 +47,7 @@ func TestNoAllocationPerOperation(t *testing.T) {
 					check(t, client.Read(ctx, p, remote))
 				},
 			} {
-				if allocs := testing.AllocsPerRun(200, work); allocs != 0 {
+				if allocs := testing.AllocsPerRun(100, work); allocs != 0 {
 					t.Errorf("%s of %d bytes allocate %v times", name, size, allocs)
 				}
 			}

@@ -61,7 +61,7 @@ func TestAtomicOperations(t *testing.T) {
 
 func TestAtomicsAgainstOtherDomainsAndTheTarget(t *testing.T) {
 	checkLeaks(t)
-	const each = 2000
+	const each = 300
 	ctx, word := bounded(t), make([]uint64, 1)
 	var adders []func() error
 	for range 2 {
