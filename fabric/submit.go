@@ -18,9 +18,7 @@ func (p *port) postSend(to op.Peer, buf []byte, id uint64) error {
 		return nil
 	}
 	o := p.domain.pool.Get()
-	o.Kind, o.ID, o.Len = op.Send, id, len(buf)
-	o.Bufs.Add(buf)
-	return p.postOp(to, o, nil)
+	return p.postOp(to, o, fillSend(o, &msg.Send{Bufs: [][]byte{buf}, ID: id}))
 }
 
 func (p *port) postSendMsg(to op.Peer, m *msg.Send) error {

@@ -204,12 +204,14 @@ func (u *uring) prepareTransfer(i int) {
 	if len(t.Bufs) == 1 {
 		u.attempted[i] = len(t.Bufs[0])
 		u.prepareSingle(sqe, t)
-	} else if message, total := u.vectors.message(i, t.Bufs); t.Send {
-		u.attempted[i] = total
-		sqe.Sendmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
 	} else {
+		message, total := u.vectors.message(i, t.Bufs)
 		u.attempted[i] = total
-		sqe.Recvmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+		if t.Send {
+			sqe.Sendmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+		} else {
+			sqe.Recvmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+		}
 	}
 	if t.Socket.registered {
 		sqe.FixedFile(t.Socket.file)

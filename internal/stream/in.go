@@ -107,7 +107,7 @@ func (r *read) settle(t *engine.Transfer) {
 	}
 	r.staged = r.staged[:len(r.staged)+t.N-landed]
 	s.more = t.Full
-	if r.direct > 0 && s.landing.Guarded && t.Err != nil && errors.Is(t.Err, syscall.EFAULT) {
+	if r.direct > 0 && s.landing.Guarded && errors.Is(t.Err, syscall.EFAULT) {
 		s.landing.Fault()
 		t.Err, s.more = nil, true
 	}

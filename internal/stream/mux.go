@@ -48,7 +48,6 @@ type Mux struct {
 	eager bool // posts have been coming one to a pass
 
 	dirty, unfinished []*Stream
-	starved           int // how many of unfinished got no staging memory
 	reading, resumed  []*Stream
 	newlyReadable     bool
 	latest            *Stream // to bring data
@@ -153,18 +152,19 @@ func (m *Mux) round(read bool) bool {
 }
 
 func (m *Mux) pumpDirty() {
+	starved := 0                        // how many of unfinished got no staging memory
 	for i := 0; i < len(m.dirty); i++ { // a pump may wake another stream
 		if s := m.dirty[i]; s.pump() {
 			if !s.sending {
 				s.sending, m.sending = true, append(m.sending, s)
 			}
 		} else if n := len(m.unfinished); n > 0 && m.unfinished[n-1] == s {
-			m.starved++
-			m.unfinished[n-1], m.unfinished[m.starved-1] = m.unfinished[m.starved-1], s
+			m.unfinished[n-1], m.unfinished[starved] = m.unfinished[starved], s
+			starved++
 		}
 	}
 	clear(m.dirty)
-	m.dirty, m.starved = m.dirty[:0], 0
+	m.dirty = m.dirty[:0]
 	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.ended })
 }
 
