@@ -37,15 +37,15 @@ func (c *Counter) Value() (succeeded, failed uint64) {
 }
 
 // Wait drives the domain until n operations in all have finished, well or not.
-// It fails if ctx ends or the domain closes first.
+// It fails if ctx ends or the domain ends first.
 func (c *Counter) Wait(ctx context.Context, n uint64) error {
 	d := c.domain
 	d.driver.Lock()
 	defer d.driver.Unlock()
 	reached := func() bool { return c.counts.Succeeded+c.counts.Failed >= n }
-	err := d.driver.Await(ctx, &c.counts.Changed, true, func() bool { return reached() || d.closed })
+	err := d.driver.Await(ctx, &c.counts.Changed, true, func() bool { return reached() || d.ended() != nil })
 	if err == nil && !reached() {
-		return errDomainClosed
+		return d.ended()
 	}
 	return err
 }

@@ -43,13 +43,13 @@ func (d *Domain) NewCQ(config CQConfig) (*CQ, error) {
 
 // Poll moves completions to out, oldest first, and returns how many. It never
 // blocks. When it has none it drives the domain, which sends what has gathered.
-// It fails only when the CQ is closed and empty.
+// It fails only when the CQ is empty, and closed or its domain has failed.
 func (cq *CQ) Poll(out []op.Completion) (int, error) {
 	driver := cq.domain.driver
 	driver.LockLast()
 	if cq.polls++; cq.queue.Len() == 0 || cq.polls == pollsPerPass {
 		cq.polls = 0
-		driver.Pass()
+		driver.Poll()
 	}
 	n, err := cq.read(out)
 	driver.Unlock()
@@ -69,7 +69,7 @@ func (cq *CQ) Wait(ctx context.Context, out []op.Completion) (int, error) {
 		cq.polls = 0
 	} else if cq.polls == pollsPerPass {
 		cq.polls = 0
-		driver.Pass()
+		driver.Poll()
 	}
 	if err := driver.Await(ctx, &cq.queue.Arrival, true, cq.ready); err != nil {
 		return 0, err
@@ -77,13 +77,16 @@ func (cq *CQ) Wait(ctx context.Context, out []op.Completion) (int, error) {
 	return cq.read(out)
 }
 
-func (cq *CQ) ready() bool { return cq.queue.Len() > 0 || cq.queue.Closed }
+func (cq *CQ) ready() bool { return cq.queue.Len() > 0 || cq.queue.Closed || cq.domain.failure != nil }
 
 func (cq *CQ) read(out []op.Completion) (int, error) {
-	if cq.queue.Len() == 0 && cq.queue.Closed {
+	switch {
+	case cq.queue.Len() > 0:
+		return cq.queue.Read(out), nil
+	case cq.queue.Closed:
 		return 0, xfer.ErrCQClosed
 	}
-	return cq.queue.Read(out), nil
+	return 0, cq.domain.failure
 }
 
 // Ready returns a channel for a select statement. It is closed once Poll has
@@ -103,5 +106,7 @@ func (cq *CQ) close() {
 	delete(cq.domain.members, cq)
 	cq.queue.Close()
 }
+
+func (cq *CQ) fail(error) { cq.queue.Arrival.Raise() }
 
 func (*CQ) gauge(*Stats) {}

@@ -18,10 +18,7 @@ import (
 	"github.com/ringfab/ringfab/rma"
 )
 
-const (
-	defaultSpin         = 50 * time.Microsecond
-	defaultZeroCopyFrom = 64 << 10
-)
+const defaultZeroCopyFrom = 64 << 10
 
 var errDomainClosed = fmt.Errorf("domain %w", op.ErrClosed)
 
@@ -37,8 +34,9 @@ type Config struct {
 	// Then gathered posts leave, and peers are served, only during Poll, Wait, a
 	// blocking call or [Domain.Progress].
 	ManualProgress bool
-	// Spin is how long a goroutine that waits keeps looking before it sleeps:
-	// 50 µs by default, not at all if negative.
+	// Spin is how long a goroutine that waits keeps looking before it sleeps, or if
+	// negative that it never does. By default it adapts: up to 100 µs while that
+	// finds work, and not at all while it does not, or other threads need the core.
 	Spin time.Duration
 
 	// ZeroCopyFrom is the least size at which a buffer in a pinned region is sent
@@ -68,11 +66,14 @@ type Domain struct {
 	tally   xfer.Tally // of those that are no longer members
 	members map[member]struct{}
 	closed  bool
+	failure error // why the engine can do no more
 }
 
 // member is something that closes with its domain.
 type member interface {
 	close()
+	// fail ends its work, because the domain has failed.
+	fail(cause error)
 	// gauge adds what the member holds now.
 	gauge(s *Stats)
 }
@@ -88,26 +89,29 @@ func Open(config Config) (*Domain, error) {
 
 func newDomain(config Config, e engine.Engine, info DomainInfo) *Domain {
 	d := &Domain{manual: config.ManualProgress, info: info, regions: mr.NewTable(), members: map[member]struct{}{}}
-	spin := cmp.Or(config.Spin, defaultSpin)
 	mux := stream.NewMux(e, &d.pool.Bytes, stream.Options{
-		Spinning:     spin > 0,
+		Spinning:     config.Spin >= 0,
 		ZeroCopyFrom: max(cmp.Or(config.ZeroCopyFrom, defaultZeroCopyFrom), 0),
 		After:        d.after,
+		Failed:       func(cause error) { d.after(0, func() { d.fail(cause) }) }, // not in the middle of a call
 	})
 	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), After: d.after}
 	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger)
 	if info.Fallback != nil {
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
 	}
-	d.driver = progress.Start(mux, spin, config.ManualProgress)
+	d.driver = progress.Start(mux, config.Spin, config.ManualProgress)
 	return d
 }
 
 // Close aborts everything in the domain and returns when all buffers are back.
 // Its CQs can still be read. A second Close does nothing.
+//
+// Streams of package netconn that have been closed first get to deliver what was
+// written to them, for as long as their peers keep taking it.
 func (d *Domain) Close() error {
 	d.driver.Lock()
-	if d.closed {
+	if d.linger(); d.closed {
 		d.driver.Unlock()
 		return nil
 	}
@@ -121,6 +125,7 @@ func (d *Domain) Close() error {
 			m.close()
 		}
 	}
+	d.awaitStranded(func(*xfer.Op) bool { return true })
 	for _, m := range cqs {
 		m.close()
 	}
@@ -132,11 +137,29 @@ func (d *Domain) Close() error {
 	return err
 }
 
+// fail ends everything in the domain with the engine's error.
+func (d *Domain) fail(cause error) {
+	d.failure = cause
+	d.log.add(slog.LevelError, "the domain has failed", slog.Any("cause", cause))
+	for m := range d.members {
+		m.fail(cause)
+	}
+	d.driver.RaiseAll()
+}
+
+// ended returns why the domain does no more work, or nil.
+func (d *Domain) ended() error {
+	if d.closed {
+		return errDomainClosed
+	}
+	return d.failure
+}
+
 // Progress does whatever work is ready, without blocking. Only a domain with
 // [Config.ManualProgress] needs it.
 func (d *Domain) Progress() {
 	d.driver.LockLast()
-	d.driver.Pass()
+	d.driver.Poll()
 	d.driver.Unlock()
 }
 
@@ -156,12 +179,12 @@ func (d *Domain) after(delay time.Duration, f func()) (cancel func()) {
 	}
 }
 
-// locked runs f under the lock, unless the domain is closed.
+// locked runs f under the lock, unless the domain has ended.
 func (d *Domain) locked(f func() error) error {
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	if d.closed {
-		return errDomainClosed
+	if err := d.ended(); err != nil {
+		return err
 	}
 	return f()
 }
@@ -174,6 +197,20 @@ func (d *Domain) closeMember(m member) {
 		d.env.Mux.Flush()
 	}
 	m.close()
+	if p, sends := m.(interface{ owns(*xfer.Op) bool }); sends {
+		d.awaitStranded(p.owns)
+	}
+}
+
+// awaitStranded follows an abort. It waits, without the lock, until the kernel has
+// let go of the wanted operations' buffers, and reports whether it held any.
+func (d *Domain) awaitStranded(wanted func(*xfer.Op) bool) bool {
+	released := func() bool { return d.pool.Stranded.Find(wanted) == nil }
+	if released() {
+		return false
+	}
+	_ = d.driver.Await(context.Background(), &d.pool.Released, true, released) // that context never ends
+	return true
 }
 
 // awaitPatiently waits for something that is not on the data path.

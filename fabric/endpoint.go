@@ -45,6 +45,7 @@ type Endpoint struct {
 
 	posted    bool // its handshake reports to the EQ
 	connected bool
+	lingering bool  // its byte stream has closed, and it is shutting down
 	cause     error // why it ended
 	changed   progress.Signal
 
@@ -225,6 +226,9 @@ func (e *Endpoint) Shutdown(ctx context.Context) error {
 // [op.ErrCanceled], and the endpoint's unread events are removed. Bytes still on
 // their way may be lost: Shutdown first to have them arrive. A second Close does
 // nothing.
+//
+// If the kernel holds a buffer for a zero-copy send, Close waits until its packets
+// have left this host's queues. Nothing else in the domain waits with it.
 func (e *Endpoint) Close() error {
 	e.domain.closeMember(e)
 	return nil
@@ -238,6 +242,8 @@ func (e *Endpoint) close() {
 	e.closeInbox()
 	e.eq.retract(func(event Event) bool { return event.Endpoint == e })
 }
+
+func (e *Endpoint) fail(cause error) { e.out.conn.Abort(cause) }
 
 func (e *Endpoint) gauge(s *Stats) {
 	e.gaugeInbox(s)

@@ -82,11 +82,11 @@ func (e *Endpoint) Flush(ctx context.Context) error { return e.flush(ctx, e.out.
 // reports whether there was one. Its completion is ready when Cancel returns,
 // with [op.ErrCanceled]; but a Local send or write that has begun goes on from a
 // copy, and succeeds. If more than 64 MiB of a frame are unsent, or the kernel
-// holds it for a zero-copy send, the connection is aborted.
+// holds it for a zero-copy send, the connection is aborted as by [Endpoint.Close].
 func (e *Endpoint) Cancel(id uint64) bool {
 	e.domain.driver.Lock()
 	defer e.domain.driver.Unlock()
-	return e.cancelRecv(id) || e.out.cancelPost(e.domain, id)
+	return e.cancelRecv(id) || e.finishCancel(id, e.out.cancelPost(e.domain, id))
 }
 
 // SendSpace returns how many more outgoing operations can be posted now.

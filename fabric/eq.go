@@ -67,13 +67,14 @@ type EQ struct {
 func (d *Domain) NewEQ() (*EQ, error) { return join(d, &EQ{domain: d}) }
 
 // Poll moves events to out, oldest first, and returns how many. It never blocks.
-// When it has none it drives the domain. It fails only when the EQ is closed.
+// When it has none it drives the domain. It fails only when the EQ is closed, or
+// is empty and its domain has failed.
 func (eq *EQ) Poll(out []Event) (int, error) {
 	driver := eq.domain.driver
 	driver.LockLast()
 	defer driver.Unlock()
 	if !eq.ready() {
-		driver.Pass()
+		driver.Poll()
 	}
 	return eq.read(out)
 }
@@ -101,11 +102,14 @@ func (eq *EQ) Close() error {
 	return nil
 }
 
-func (eq *EQ) ready() bool { return len(eq.events) > 0 || eq.closed }
+func (eq *EQ) ready() bool { return len(eq.events) > 0 || eq.closed || eq.domain.failure != nil }
 
 func (eq *EQ) read(out []Event) (int, error) {
 	if eq.closed {
 		return 0, errEQClosed
+	}
+	if len(eq.events) == 0 {
+		return 0, eq.domain.failure
 	}
 	n := copy(out, eq.events)
 	clear(eq.events[:n])
@@ -133,5 +137,7 @@ func (eq *EQ) close() {
 	eq.events, eq.closed = nil, true
 	eq.arrival.Raise()
 }
+
+func (eq *EQ) fail(error) { eq.arrival.Raise() }
 
 func (*EQ) gauge(*Stats) {}

@@ -166,7 +166,7 @@ func (l *Listener) NextRequest(ctx context.Context) (*Request, error) {
 		return nil, err
 	}
 	if l.closed {
-		return nil, errListenerClosed
+		return nil, cmp.Or(l.domain.failure, errListenerClosed)
 	}
 	r := l.requests[0]
 	l.requests[0], l.requests = nil, l.requests[1:]
@@ -211,6 +211,8 @@ func (l *Listener) close() {
 	l.acceptor.Close()
 	l.arrival.Raise()
 }
+
+func (l *Listener) fail(error) { l.close() }
 
 func (*Listener) gauge(*Stats) {}
 

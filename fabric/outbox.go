@@ -43,12 +43,20 @@ func (b *outbox) unsupported(o *xfer.Op) error {
 }
 
 func (b *outbox) cancel(d *Domain, o *xfer.Op, cause error) {
-	if o.Queue() == &b.waiting {
+	switch o.Queue() {
+	case &d.pool.Stranded:
+	case &b.waiting:
 		b.waiting.Remove(o)
 		d.pool.Finish(o, xfer.NotSent(cause))
-	} else {
+	default:
 		b.conn.Cancel(o, cause)
 	}
+}
+
+// withdraw cancels a blocking operation, and returns once it is done.
+func (b *outbox) withdraw(d *Domain, o *xfer.Op, cause error) {
+	b.cancel(d, o, cause)
+	d.awaitStranded(func(stranded *xfer.Op) bool { return stranded == o })
 }
 
 func (b *outbox) cancelPost(d *Domain, id uint64) bool {

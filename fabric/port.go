@@ -82,6 +82,13 @@ func (p *port) closeInbox() {
 	}
 }
 
+// finishCancel waits for a post that the cancel, or an earlier abort, has left
+// stranded. It reports whether there was a post at all.
+func (p *port) finishCancel(id uint64, found bool) bool {
+	isPost := postWithID(id)
+	return p.domain.awaitStranded(func(o *xfer.Op) bool { return p.owns(o) && isPost(o) }) || found
+}
+
 // wakeSenders has those who wait for room in the CQ see that a connection has ended.
 func (p *port) wakeSenders() {
 	if cq := p.setup.SendCQ; cq != nil {

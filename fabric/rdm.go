@@ -121,6 +121,7 @@ func (r *RDM) Remove(peer op.Peer) error {
 			return op.ErrUnknownPeer
 		}
 		r.remove(e)
+		r.domain.awaitStranded(func(o *xfer.Op) bool { return o.Peer == peer })
 		return nil
 	})
 }
@@ -244,6 +245,8 @@ func (r *RDM) close() {
 		r.closeInbox()
 	}
 }
+
+func (r *RDM) fail(cause error) { r.stop(cause) }
 
 func (r *RDM) gauge(s *Stats) {
 	r.gaugeInbox(s)

@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
@@ -88,12 +89,7 @@ func (r *RDM) Cancel(id uint64) bool {
 	if r.cancelRecv(id) {
 		return true
 	}
-	for _, p := range r.allPeers() {
-		if p.cancelPost(r.domain, id) {
-			return true
-		}
-	}
-	return false
+	return r.finishCancel(id, slices.ContainsFunc(r.allPeers(), func(p *rdmPeer) bool { return p.cancelPost(r.domain, id) }))
 }
 
 // SendSpace is [Endpoint.SendSpace] for one peer.

@@ -119,10 +119,15 @@ func (r *receiver) Recv(ctx context.Context, p []byte) (int, error) {
 
 // RecvMsg is the general form of Recv. Its error is also the completion's.
 func (r *receiver) RecvMsg(ctx context.Context, m msg.Recv) (op.Completion, error) {
+	return r.recv(ctx, &m, false)
+}
+
+// recv counts an ended context as a failure, unless that is routine.
+func (r *receiver) recv(ctx context.Context, m *msg.Recv, routine bool) (op.Completion, error) {
 	d := r.domain
 	o := d.beginBlocking()
 	defer d.driver.Unlock()
-	err := fillRecv(o, &m)
+	err := fillRecv(o, m)
 	if err == nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -130,6 +135,7 @@ func (r *receiver) RecvMsg(ctx context.Context, m msg.Recv) (op.Completion, erro
 		return op.Completion{Kind: op.Recv, ID: m.ID, Err: err}, err
 	}
 	if err := d.awaitOp(ctx, o); err != nil {
+		o.Forgiven = routine
 		r.inbox.queue.Cancel(o, err)
 	}
 	c := o.Completion
@@ -152,7 +158,7 @@ func (r *receiver) Peek(m msg.Recv) (op.Completion, bool) {
 	if c, found := r.inbox.queue.Peek(o); found {
 		return c, true
 	}
-	d.driver.Pass()
+	d.driver.Poll()
 	return r.inbox.queue.Peek(o)
 }
 

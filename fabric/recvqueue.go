@@ -78,4 +78,9 @@ func (q *RecvQueue) close() {
 	}
 }
 
+func (q *RecvQueue) fail(cause error) {
+	q.refusal = cause
+	q.inbox.queue.Fail(q.owns, cause)
+}
+
 func (q *RecvQueue) gauge(s *Stats) { q.inbox.gauge(s) }

@@ -3,6 +3,7 @@ package fabric
 import (
 	"fmt"
 
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 )
@@ -57,6 +58,9 @@ func (d *Domain) register(to op.Peer, p []byte, access mr.Access, options mr.Opt
 	} else if options.Key != 0 {
 		return nil, invalid("Key is set without UseKey")
 	}
+	if options.Pin {
+		d.preparePin(p)
+	}
 	r := &Region{domain: d}
 	err := d.locked(func() error {
 		granted, err := d.regions.Add(p, uint8(access), to, key, options.VirtualAddress)
@@ -70,6 +74,24 @@ func (d *Domain) register(to op.Peer, p []byte, access mr.Access, options mr.Opt
 		return nil, fmt.Errorf("register %d bytes: %w", len(p), err)
 	}
 	return r, nil
+}
+
+// preparePin brings p's pages in without the lock, so that pinning them under it
+// is brief. It first tries one page, since memory that cannot be pinned, such as a
+// file's, must not be dirtied for nothing.
+func (d *Domain) preparePin(p []byte) {
+	first := p[:min(len(p), 1)]
+	mem.Prefault(first, false)
+	var unpin func()
+	_ = d.locked(func() error { // register reports a domain that has ended
+		if unpin = d.env.Engine.Pin(first); unpin != nil {
+			unpin()
+		}
+		return nil
+	})
+	if unpin != nil {
+		mem.Prefault(p, true)
+	}
 }
 
 // Remote returns what a peer needs to reach the whole region.

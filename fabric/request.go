@@ -105,7 +105,7 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 func (r *Request) take(policy life.Policy, data []byte) (fd int, err error) {
 	d, control := r.listener.domain, &r.pending.Control
 	err = d.locked(func() error {
-		d.driver.Pass() // to learn whether the client has gone
+		d.driver.Poll() // to learn whether the client has gone
 		if err := cmp.Or(r.pending.Err, policy.CheckData(nil, data)); err != nil {
 			return err
 		}
@@ -127,9 +127,9 @@ func (e *Endpoint) adopt(pending *conn.Request, fd int, data []byte, wait func(*
 	d := e.domain
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	if d.closed || e.inbox.refusal != nil {
+	if err := cmp.Or(e.inbox.refusal, d.ended()); err != nil {
 		d.env.Engine.Discard(fd)
-		return cmp.Or(e.inbox.refusal, errDomainClosed)
+		return err
 	}
 	if err := e.out.conn.Accept(pending, fd, data); err != nil {
 		return err

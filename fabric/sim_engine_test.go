@@ -12,11 +12,12 @@ import (
 
 // simEngine is one domain's engine.Engine on a simNetwork.
 type simEngine struct {
-	emptyLoans []engine.Event
-	network    *simNetwork
-	handles    []*simHandle
-	out, in    []byte
-	runs       uint64
+	notices []engine.Event // of loans that are over already
+	network *simNetwork
+	handles []*simHandle
+	closing []*simHandle // closed, but the kernel still holds their loans
+	out, in []byte
+	runs    uint64
 }
 
 // simHandle is an open socket, with the events that its owner has asked for.
@@ -64,8 +65,14 @@ func (e *simEngine) Detach(s *engine.Socket) int {
 	return h.fd
 }
 
+func (e *simEngine) CloseSocket(s *engine.Socket) {
+	if h := e.find(s); len(h.loans) > 0 {
+		e.closing = append(e.closing, h)
+	}
+	e.Discard(e.Detach(s))
+}
+
 func (e *simEngine) Discard(fd int)                         { e.network.close(e.network.sockets[fd]) }
-func (e *simEngine) CloseSocket(s *engine.Socket)           { e.Discard(e.Detach(s)) }
 func (e *simEngine) CloseWrite(s *engine.Socket)            { e.find(s).sentFIN = true }
 func (e *simEngine) Arm(s *engine.Socket, kind engine.Kind) { e.find(s).armed[kind] = true }
 
@@ -76,10 +83,10 @@ func (e *simEngine) Addrs(s *engine.Socket) (local, peer netip.AddrPort) {
 
 func (e *simEngine) Health(s *engine.Socket) engine.Health {
 	h := e.find(s)
-	return engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes > 0}
+	return engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes}
 }
 
-func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
+func (e *simEngine) Run(transfers []engine.Transfer, _ bool) []engine.Event {
 	e.runs++
 	if len(transfers) > engine.MaxBatch {
 		e.network.misused("%d transfers in one Run", len(transfers))
@@ -88,8 +95,15 @@ func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
 		e.transfer(&transfers[i])
 	}
 	e.network.tick()
-	events := e.emptyLoans
-	e.emptyLoans = nil
+	events := e.notices
+	e.notices = nil
+	for _, h := range e.closing {
+		for len(h.loans) > 0 && !e.network.delays() {
+			e.network.release(h.simSocket)
+			events = append(events, engine.Event{Socket: h.public, Kind: engine.Released})
+		}
+	}
+	e.closing = slices.DeleteFunc(e.closing, func(h *simHandle) bool { return len(h.loans) == 0 })
 	for _, h := range e.handles {
 		events = e.appendEvents(events, h)
 	}
@@ -112,7 +126,7 @@ func (e *simEngine) transfer(t *engine.Transfer) {
 	}
 	t.Full, t.Lent = t.N == simTotal(bufs), t.ZeroCopy && t.Err == nil
 	if t.Lent && t.N == 0 { // the kernel gives notice of these too, at once
-		e.emptyLoans = append(e.emptyLoans, engine.Event{Socket: t.Socket, Kind: engine.Released, Copied: true})
+		e.notices = append(e.notices, engine.Event{Socket: t.Socket, Kind: engine.Released, Copied: true})
 	}
 	n.moves += t.N
 }
@@ -124,10 +138,9 @@ func (e *simEngine) appendEvents(events []engine.Event, h *simHandle) []engine.E
 		events = append(events, engine.Event{Socket: h.public, Kind: engine.Released, Copied: n.CopiesLoans})
 	}
 	spurious := !n.calm && n.random.IntN(32) == 0
-	hangsUp := n.UnaskedHangUp && h.hungUp()
 	ready := [...]bool{
 		engine.Readable:  h.arrived.Len() > 0 || h.hungUp() || spurious,
-		engine.Writable:  h.flyingBytes < n.SocketBuffer || hangsUp || spurious,
+		engine.Writable:  h.flyingBytes < n.SocketBuffer || spurious,
 		engine.HungUp:    h.hungUp(),
 		engine.Connected: true,
 		engine.Accepted:  len(h.unaccepted) > 0,
@@ -140,8 +153,6 @@ func (e *simEngine) appendEvents(events []engine.Event, h *simHandle) []engine.E
 		event := engine.Event{Socket: h.public, Kind: kind}
 		if kind == engine.Accepted {
 			event.FD, h.unaccepted = h.unaccepted[0].fd, h.unaccepted[1:]
-		} else if kind == engine.Writable && hangsUp {
-			event.Kind = engine.HungUp
 		}
 		events = append(events, event)
 	}
@@ -149,14 +160,15 @@ func (e *simEngine) appendEvents(events []engine.Event, h *simHandle) []engine.E
 }
 
 func (e *simEngine) Close() error {
-	if len(e.handles) > 0 {
-		e.network.misused("the engine was closed with %d sockets open", len(e.handles))
+	if len(e.handles) > 0 || len(e.closing) > 0 {
+		e.network.misused("the engine was closed with %d sockets open and %d lending", len(e.handles), len(e.closing))
 	}
 	return nil
 }
 
-// Sleep never happens: the simulation makes no call that waits.
-func (e *simEngine) Sleep() { e.network.misused("a domain slept although nobody waits") }
+// The only calls that wait in the simulation are those that wait for loans.
+func (e *simEngine) Pending() bool { return len(e.closing) > 0 }
+func (e *simEngine) Sleep()        { e.network.misused("a domain slept although nobody waits") }
 
 func (e *simEngine) Staging() (out, in []byte) { return e.out, e.in }
 func (e *simEngine) Syscalls() uint64          { return e.runs }
@@ -165,7 +177,8 @@ func (*simEngine) ListenFile(*os.File) (*engine.Socket, error) { return nil, op.
 func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.ErrUnsupported }
 func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
 func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
-func (*simEngine) Pending() bool                               { return false }
+func (*simEngine) YieldToNetpoller()                           {}
+func (*simEngine) Push(*engine.Socket)                         {}
 func (*simEngine) PrepareSleep()                               {}
 func (*simEngine) Wake()                                       {}
 func (*simEngine) Pin([]byte) (unpin func())                   { return func() {} }

@@ -15,11 +15,10 @@ var errSimReset = fmt.Errorf("%w: %w", op.ErrReset, syscall.ECONNRESET)
 
 // simWeather is how badly the simulated network behaves.
 type simWeather struct {
-	SocketBuffer  int
-	ShortPercent  int  // of transfers, that move less than they could
-	DelayPercent  int  // of chances to deliver or report, that are passed over
-	CopiesLoans   bool // as loopback does
-	UnaskedHangUp bool // a wait for room ends in a hang-up, as on io_uring
+	SocketBuffer int
+	ShortPercent int  // of transfers, that move less than they could
+	DelayPercent int  // of chances to deliver or report, that are passed over
+	CopiesLoans  bool // as loopback does
 }
 
 // simNetwork is TCP in memory. Only its random source decides what happens when.
@@ -190,9 +189,6 @@ func (n *simNetwork) close(s *simSocket) {
 	s.closed, s.sentFIN = true, true
 	if s.arrived.Len() > 0 || len(s.loans) > 0 {
 		s.abort()
-	}
-	for len(s.loans) > 0 {
-		n.release(s)
 	}
 	for _, waiting := range s.unaccepted {
 		waiting.closed = true

@@ -57,11 +57,10 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 		oneOf := func(label string, values ...int) int { return rapid.SampledFrom(values).Draw(t, label) }
 		setup := simSetup{
 			Weather: simWeather{
-				SocketBuffer:  oneOf("socket buffer", 64<<10, 4<<10, 1<<20, 20<<10),
-				ShortPercent:  oneOf("short", 0, 30, 90),
-				DelayPercent:  oneOf("delay", 0, 30, 70),
-				CopiesLoans:   rapid.Bool().Draw(t, "copies loans"),
-				UnaskedHangUp: rapid.Bool().Draw(t, "unasked hang-up"),
+				SocketBuffer: oneOf("socket buffer", 64<<10, 4<<10, 1<<20, 20<<10),
+				ShortPercent: oneOf("short", 0, 30, 90),
+				DelayPercent: oneOf("delay", 0, 30, 70),
+				CopiesLoans:  rapid.Bool().Draw(t, "copies loans"),
 			},
 			Stock:        stock,
 			Clients:      oneOf("clients", 1, 2),

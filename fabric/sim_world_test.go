@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -108,7 +109,7 @@ func (w *simWorld) reseed(seed, stream uint64) {
 func (w *simWorld) addNode(name string) *simNode {
 	n := &simNode{name: name}
 	n.engine = &simEngine{network: w.network, out: make([]byte, simStagingSize), in: make([]byte, simStagingSize)}
-	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom}
+	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom, Spin: time.Hour} // one that adapts would spoil a replay
 	if !w.Spinning {
 		config.Spin = -1
 	}

@@ -3,6 +3,7 @@ package fabric
 import (
 	"context"
 
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -47,7 +48,19 @@ func (p *port) postAtomic(to op.Peer, a *rma.Atomic) error {
 }
 
 func (p *port) send(ctx context.Context, to op.Peer, m *msg.Send) error {
-	o := p.domain.beginBlocking()
+	d := p.domain
+	plain := isPlain(m) && ctx.Err() == nil
+	d.driver.Lock()
+	if d.env.Mux.Eager() {
+		mem.GrowStack()
+	}
+	if box := p.openOutbox(to); plain && box != nil && box.conn.SendNow(m.Bufs[0], m.Tag, m.Tagged) {
+		d.posted()
+		d.leave()
+		return nil
+	}
+	o := d.pool.Get()
+	o.Blocking = true
 	_, err := p.call(ctx, to, o, fillSend(o, m))
 	return err
 }
@@ -88,16 +101,35 @@ func (p *port) submit(to op.Peer, o *xfer.Op, err error) (*outbox, error) {
 	}
 	o.Peer = box.peer
 	if box.conn == nil || box.conn.Draining {
-		d.pool.Keep(o)
-		box.waiting.Push(o)
-		box.connect()
+		if d.pool.Keep(o) {
+			box.waiting.Push(o)
+			box.connect()
+		}
 		return box, nil
 	}
 	box.conn.Link.Post(o)
+	d.posted()
+	return box, nil
+}
+
+// posted follows each outgoing operation that a connection has taken.
+func (d *Domain) posted() {
 	if d.env.Mux.Posted() {
 		d.driver.Touch()
 	}
-	return box, nil
+}
+
+// openOutbox returns a peer's outbox if it has a connection, and else nil.
+func (p *port) openOutbox(to op.Peer) *outbox {
+	box := p.lastUsed
+	if box == nil || box.peer != to {
+		box, _ = p.outboxFor(to)
+		p.lastUsed = box
+	}
+	if box == nil || box.conn == nil {
+		return nil
+	}
+	return box
 }
 
 // isPlain reports whether m is a send that a connection may take with SendNow.
@@ -109,21 +141,15 @@ func isPlain(m *msg.Send) bool {
 // postNow completes a small Local send on the spot, if nothing is in its way. It
 // needs the lock, and leaves every error to the general path.
 func (p *port) postNow(to op.Peer, payload []byte, id, tag uint64, tagged, silent bool) bool {
-	box := p.lastUsed
-	if box == nil || box.peer != to {
-		box, _ = p.outboxFor(to)
-		p.lastUsed = box
-	}
-	if box == nil || box.conn == nil || !box.account.Admits() || !box.conn.SendNow(payload, tag, tagged) {
+	box := p.openOutbox(to)
+	if box == nil || !box.account.Admits() || !box.conn.SendNow(payload, tag, tagged) {
 		return false
 	}
 	if !silent {
 		c := box.account.Complete()
 		c.Kind, c.ID, c.Peer, c.Len = op.Send, id, to, len(payload)
 	}
-	if d := p.domain; d.env.Mux.Posted() {
-		d.driver.Touch()
-	}
+	p.domain.posted()
 	return true
 }
 
@@ -138,7 +164,7 @@ func (p *port) postOp(to op.Peer, o *xfer.Op, err error) error {
 // lock. It returns the completion's Data.
 func (p *port) call(ctx context.Context, to op.Peer, o *xfer.Op, err error) (uint64, error) {
 	d := p.domain
-	defer d.driver.Unlock()
+	defer d.leave()
 	if err == nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -147,17 +173,26 @@ func (p *port) call(ctx context.Context, to op.Peer, o *xfer.Op, err error) (uin
 		return 0, xfer.NotSent(err)
 	}
 	if err := d.awaitOp(ctx, o); err != nil {
-		box.cancel(d, o, err)
+		box.withdraw(d, o, err)
 	}
 	data, err := o.Data, o.Err
 	d.pool.Put(o)
-	// The caller may not come back, and must not leave its bytes for the next tick.
-	if gathering := !d.closed && d.env.Mux.Gathering(); gathering && d.manual {
-		d.env.Mux.Flush()
-	} else if gathering {
-		d.driver.HandOver()
-	}
 	return data, err
+}
+
+// leave ends a blocking call, and releases the lock. The caller may not come
+// back, and its bytes must not wait for the watchdog.
+func (d *Domain) leave() {
+	switch mux := d.env.Mux; {
+	case d.closed || !mux.Gathering():
+	case d.manual:
+		mux.Flush()
+	case !d.driver.Attended():
+		if mux.FlushLone(); mux.Gathering() {
+			d.driver.HandOver()
+		}
+	}
+	d.driver.Unlock()
 }
 
 func (d *Domain) awaitOp(ctx context.Context, o *xfer.Op) error {

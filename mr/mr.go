@@ -29,5 +29,9 @@ type Options struct {
 	// Pin registers the memory with the kernel, which then need not look its
 	// pages up for each transfer and can send from it without a copy. If the
 	// kernel declines, the region works all the same.
+	//
+	// The kernel pins pages, not addresses. Until the region closes, do not discard
+	// the memory (MADV_DONTNEED), unmap it, or map something else there: transfers
+	// would go on using the old pages, with no error.
 	Pin bool
 }

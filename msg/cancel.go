@@ -60,7 +60,7 @@ func (q *queue) Cancel(recv *xfer.Op, cause error) {
 			continue
 		}
 		if !q.rescue(m) {
-			cause = fmt.Errorf("%w, and a message of %d bytes is lost with it: %w", cause, m.length, op.ErrTruncated)
+			cause = lostWith(cause, m)
 		}
 		m = q.matched.tail
 	}
@@ -73,12 +73,16 @@ func (q *queue) Cancel(recv *xfer.Op, cause error) {
 	}
 }
 
+func lostWith(cause error, m *message) error {
+	return fmt.Errorf("%w, and a message of %d bytes is lost with it: %w", cause, m.length, op.ErrTruncated)
+}
+
 // canKeep reports whether a matched message can be held instead. The sender's
 // claim alone never justifies more memory than its window.
 func (q *queue) canKeep(m *message) bool {
 	c := m.from
 	fitted := m.length <= m.target.Len
-	intact := m.stage != landing || c.link.Landing.Arrived <= m.target.Len
+	intact := m.stage != landing || (c.link.Landing.Arrived <= m.target.Len && !c.link.Landing.Faulted)
 	return intact && (fitted || m.length <= c.ourWindow) && m.length <= c.shareLeft() && q.hasRoom(m.length)
 }
 
@@ -93,8 +97,9 @@ func (q *queue) rescue(m *message) bool {
 	}
 	if m.stage == landing {
 		arrived := link.Landing.Arrived
-		if saved {
-			m.target.Bufs.CopyTo(m.body[:arrived])
+		if saved && !m.target.Bufs.CopyTo(m.body[:arrived]) {
+			q.uncharge(m)
+			saved = false
 		}
 		link.Landing.Reset()
 		link.Landing.Add(m.body)

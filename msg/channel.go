@@ -66,7 +66,7 @@ func (c *channel) beginMessage(h *wire.Header) (xfer.Verdict, error) {
 			return xfer.Pause, nil
 		} else {
 			q.bind(m, recv)
-			c.streak = true
+			c.streak = !recv.Blocking
 		}
 	}
 	if m.held {
@@ -119,19 +119,14 @@ func (c *channel) describe(h *wire.Header) *message {
 
 // makeRoom finds memory for an unmatched message, or leaves it parked.
 func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
-	if c.streak {
-		// The program is taking messages, and will likely post again before the
-		// next pass. That saves copying this one and the many behind it twice.
+	switch {
+	case c.streak:
+		// The program posts receives ahead, and will likely post again before the
+		// next pass. That saves holding this message and the many behind it.
 		c.streak = false
 		return xfer.Yield
-	}
-	allowed := c.ourWindow - (c.heldBytes - c.rescuedBytes) - overhead
-	if c.link.HungUp {
-		allowed = min(c.link.Unread, c.shareLeft())
-	}
-	switch {
-	case bytes > allowed:
-	case !c.queue.hasRoom(bytes), c.queue.leftBehind[c.link.Peer] > 0 && bytes > c.shareLeft():
+	case bytes > c.allowance():
+	case !c.queueHasRoom(bytes):
 		c.queue.full.Add(c.link)
 	default:
 		c.queue.store(m, bytes)
@@ -139,6 +134,38 @@ func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
 	}
 	c.link.Ledger.Count(xfer.RecvStall)
 	return xfer.Pause
+}
+
+// allowance is the largest message that the peer may still have held.
+func (c *channel) allowance() int {
+	if c.link.HungUp {
+		return min(c.link.Unread, c.shareLeft())
+	}
+	return c.ourWindow - (c.heldBytes - c.rescuedBytes) - overhead
+}
+
+func (c *channel) queueHasRoom(bytes int) bool {
+	return c.queue.hasRoom(bytes) && (c.queue.leftBehind[c.link.Peer] == 0 || bytes <= c.shareLeft())
+}
+
+// holdWhole takes a message that has arrived whole, if it matches no receive and
+// there is room. Its bytes stay where they are for now: a goroutine that receives
+// in a loop takes them before the next pass.
+func (c *channel) holdWhole(s *side, tag uint64, h *wire.Header, payload []byte) bool {
+	if c.streak || !s.posted.passes(tag, c.link.Peer) || len(payload) > c.allowance() || !c.queueHasRoom(len(payload)) {
+		return false
+	}
+	q, m := c.queue, c.describe(h)
+	m.stage = whole
+	q.hold(m, nil)
+	q.charge(m, len(payload))
+	if len(payload) > 0 {
+		q.pool.Bytes.CloneLazily(&m.body, payload)
+	}
+	if m.wantsAck {
+		c.link.Reply(&wire.Header{Op: wire.Ack})
+	}
+	return true
 }
 
 // shareLeft is what the peer may still have held when its window does not apply.
@@ -167,7 +194,7 @@ func (c *channel) End(*wire.Header) error {
 	}
 	switch {
 	case m.recv != nil:
-		c.queue.complete(m)
+		c.queue.complete(m, c.link.Landing.Faulted)
 	case m.held:
 		m.stage = whole
 	default:
@@ -184,10 +211,12 @@ func (c *channel) repayFor(m *message) {
 // repay returns credit, in batches. The sender never waits for the last
 // quarter of its window, since a message that large goes by rendezvous.
 func (c *channel) repay(credit int) {
-	if c.owed += credit; c.owed >= c.ourWindow/4 {
+	if c.owed += credit; c.owed >= repayFrom(c.ourWindow) {
 		c.sendCredit()
 	}
 }
+
+func repayFrom(window int) int { return window / 4 }
 
 func (c *channel) sendCredit() {
 	if c.theirWindow > 0 {

@@ -76,14 +76,20 @@ func (c *channel) Deliver(h *wire.Header, payload []byte) bool {
 	if h.Op == wire.Tag {
 		s, tag = &q.tagged, h.Tag
 	}
-	if s.express.empty() || (s.posted.count > 0 && !s.posted.passes(tag, link.Peer)) || (h.WantsAck() && !link.MayReply()) {
+	if (h.Op == wire.Tag && link.Features&wire.FeatureTagged == 0) || (h.WantsAck() && !link.MayReply()) {
 		return false
+	}
+	if s.express.empty() {
+		return c.holdWhole(s, tag, h, payload)
 	}
 	r := &s.express.recvs[s.express.head]
-	if r.tag != tag || len(r.buf) < len(payload) || (h.Op == wire.Tag && link.Features&wire.FeatureTagged == 0) {
+	if r.tag != tag || len(r.buf) < len(payload) || (s.posted.count > 0 && !s.posted.passes(tag, link.Peer)) {
 		return false
 	}
-	buf, done := r.buf, q.account.Discharge()
+	if !mem.CopyToUser(r.buf[:len(payload)], payload) {
+		return false
+	}
+	done := q.account.Discharge()
 	done.Kind, done.ID, done.Len, done.Tag, done.Peer = op.Recv, r.id, len(payload), tag, link.Peer
 	if h.Flags&wire.FlagData != 0 {
 		done.Data, done.HasData = h.Data, true
@@ -95,6 +101,5 @@ func (c *channel) Deliver(h *wire.Header, payload []byte) bool {
 	}
 	c.repay(len(payload) + overhead)
 	c.streak = true
-	copy(buf, payload)
 	return true
 }

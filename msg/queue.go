@@ -112,8 +112,7 @@ func (q *queue) claim(m *message, recv *xfer.Op) {
 	q.bind(m, recv)
 	switch m.stage {
 	case whole:
-		m.target.Bufs.CopyFrom(m.body)
-		q.complete(m)
+		q.complete(m, !m.target.Bufs.CopyFrom(m.body))
 		return
 	case landing:
 		link := m.from.link
@@ -130,14 +129,18 @@ func (q *queue) claim(m *message, recv *xfer.Op) {
 	q.uncharge(m)
 }
 
-// complete reports a matched message whose bytes are all in place.
-func (q *queue) complete(m *message) {
+// complete reports a matched message whose bytes are all in place, unless its
+// receive's memory has faulted.
+func (q *queue) complete(m *message, faulted bool) {
 	o, recv, link := m.target, m.recv, m.from.link
 	q.matched.remove(m)
 	var err error
-	if o.Len < m.length {
+	switch {
+	case faulted:
+		o.Len, o.Excess, err = 0, m.length, lostWith(xfer.ErrFault, m)
+	case o.Len < m.length:
 		o.Excess, err = m.length-o.Len, op.ErrTruncated
-	} else {
+	default:
 		o.Len = m.length
 	}
 	o.Tag, o.Data, o.HasData, o.Peer, o.Ledger = m.tag, m.data, m.hasData, link.Peer, link.Ledger
@@ -178,12 +181,15 @@ func (q *queue) hasRoom(bytes int) bool { return bytes <= q.maxHeld-q.heldBytes-
 
 // store takes backlog for m, and memory for that many of its bytes.
 func (q *queue) store(m *message, bytes int) {
+	if q.charge(m, bytes); bytes > 0 {
+		m.body = q.pool.Bytes.Get(bytes)
+	}
+}
+
+func (q *queue) charge(m *message, bytes int) {
 	m.charge = bytes + overhead
 	m.from.heldBytes += m.charge
 	q.heldBytes += m.charge
-	if bytes > 0 {
-		m.body = q.pool.Bytes.Get(bytes)
-	}
 }
 
 func (q *queue) uncharge(m *message) {

@@ -36,13 +36,20 @@ func (c *channel) Start(o *xfer.Op) bool {
 	if o.HasData {
 		h.Flags |= wire.FlagData
 	}
+	if o.Lasting && o.Frame != wire.Body && c.mayEarn(o.Len+overhead) {
+		// A frame that reaches a dead process draws a reset, which drops what its
+		// kernel has yet to send. So nothing may be left there when credit can come.
+		o.Acked = true
+	}
 	if o.Acked {
 		h.Flags |= wire.FlagAck
 	}
 	switch {
 	case o.Frame == wire.Body:
 		h.Op, h.Code = wire.Body, o.Code
-		c.link.Emit(&h, o)
+		if !c.link.Emit(&h, o) {
+			c.link.Reply(&wire.Header{Op: wire.Withdraw, Code: h.Code})
+		}
 		return true
 	case o.Tagged && c.link.Features&wire.FeatureTagged == 0:
 		c.link.Pool.Finish(o, xfer.NotSent(errNoTags))
@@ -52,8 +59,9 @@ func (c *channel) Start(o *xfer.Op) bool {
 	case c.link.Fenced():
 		return false
 	}
+	cost := 0
 	if c.theirWindow > 0 {
-		cost := o.Len + overhead
+		cost = o.Len + overhead
 		if cost > c.theirWindow/2 || (cost > c.credit && o.Tagged && o.Len >= announceFrom) {
 			return c.announce(&h, o)
 		}
@@ -61,8 +69,15 @@ func (c *channel) Start(o *xfer.Op) bool {
 			return false
 		}
 	}
-	c.link.Emit(&h, o)
+	if !c.link.Emit(&h, o) {
+		c.credit += cost
+	}
 	return true
+}
+
+// mayEarn reports whether the peer could return credit, once we have spent cost more.
+func (c *channel) mayEarn(cost int) bool {
+	return c.theirWindow > 0 && c.theirWindow-c.credit+cost >= repayFrom(c.theirWindow)
 }
 
 func (c *channel) spend(cost int) bool {

@@ -13,14 +13,17 @@ import (
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/bytestream"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/op"
 )
 
 // chunkSize is also io.Copy's, whose reads therefore need no copy here.
-const chunkSize = 32 << 10
+const chunkSize = bytestream.MaxMessage
 
 type chunk [chunkSize]byte
 
@@ -29,7 +32,7 @@ var chunks = sync.Pool{New: func() any { return new(chunk) }}
 var errWriteClosed = fmt.Errorf("%w for writing", op.ErrShutdown)
 
 type conn struct {
-	endpoint      *fabric.Endpoint
+	endpoint      bytestream.Endpoint
 	local, remote net.Addr
 
 	closing sync.Mutex      // held throughout Close
@@ -44,21 +47,28 @@ type conn struct {
 
 	writing       sync.Mutex
 	writeDeadline deadline
-	writeClosed   bool
+	writeClosed   bool // the peer may have seen the end of the stream
+	endSent       bool // it is sure to
 }
 
 // New returns a stream on a connected endpoint, and takes over the endpoint's
 // untagged messages and its Close. The endpoint's domain must outlive the stream.
-// Read and Write keep no buffer after they return, and a Write that times out
-// counts exactly the bytes that will arrive.
+// Read and Write keep no buffer after they return.
 //
-// Unlike a socket's, Close waits: until the peer's library holds all that was
-// written, whether or not its program reads. That takes a round trip, or at most
-// the endpoint's ShutdownTimeout. An error from Close means that bytes may be lost.
+// What a Write has sent without an error arrives even if the process exits at once.
+// One that times out counts exactly the bytes that will arrive, but the last of
+// those need the domain to stay open until the peer takes them.
+//
+// Close returns at once, and the connection shuts down in the background, within
+// the endpoint's ShutdownTimeout. An error from Close means that the connection had
+// broken, and bytes may be lost.
+//
+// Errors are [*net.OpError]s. They match the errno that a socket would give, such as
+// ECONNRESET or EPIPE, and the sentinels of package [op] too.
 //
 // Like [net.TCPConn], the stream also has the method CloseWrite() error.
 func New(e *fabric.Endpoint) net.Conn {
-	c := &conn{endpoint: e, local: net.TCPAddrFromAddrPort(e.LocalAddr()), remote: net.TCPAddrFromAddrPort(e.PeerAddr())}
+	c := &conn{endpoint: bytestream.Of(e), local: net.TCPAddrFromAddrPort(e.LocalAddr()), remote: net.TCPAddrFromAddrPort(e.PeerAddr())}
 	c.open, c.stop = context.WithCancelCause(context.Background())
 	c.readDeadline.init(c.open)
 	c.writeDeadline.init(c.open)
@@ -86,7 +96,10 @@ func (c *conn) Read(p []byte) (int, error) {
 		}
 		c.unread, c.unreadChunk = buffer[:n], buffer
 	}
-	n := copy(p, c.unread)
+	n := min(len(p), len(c.unread))
+	if !mem.CopyToUser(p[:n], c.unread) {
+		return 0, c.failure("read", syscall.EFAULT)
+	}
 	if c.unread = c.unread[n:]; len(c.unread) == 0 {
 		chunks.Put(c.unreadChunk)
 		c.unread, c.unreadChunk = nil, nil
@@ -103,6 +116,8 @@ func (c *conn) receive(ctx context.Context, p []byte) (int, error) {
 	switch {
 	case err == nil && n > 0:
 		return n, nil
+	case errors.Is(err, syscall.EFAULT): // the message is lost, so the stream has a gap
+		c.readErr = c.failure("read", err)
 	case errors.Is(err, op.ErrTruncated):
 		c.readErr = c.failure("read", fmt.Errorf("%w: a message of more than %d bytes; does the peer use netconn?", op.ErrProtocol, chunkSize))
 	case c.open.Err() == nil && (err == nil || errors.Is(err, op.ErrShutdown)):
@@ -120,13 +135,14 @@ func (c *conn) Write(p []byte) (int, error) {
 	if err := c.mayWrite(ctx); err != nil {
 		return 0, c.failure("write", err)
 	}
-	// A Local send that its context cuts off either succeeds or is not sent at all.
-	for sent := 0; sent < len(p); sent += chunkSize {
-		if err := c.endpoint.Send(ctx, p[sent:min(sent+chunkSize, len(p))]); err != nil {
-			return sent, c.failure("write", err)
-		}
+	if len(p) == 0 { // an empty message would end the stream
+		return 0, nil
 	}
-	return len(p), nil
+	n, err := c.endpoint.Send(ctx, p)
+	if err != nil {
+		return n, c.failure("write", err)
+	}
+	return n, nil
 }
 
 func (c *conn) mayWrite(ctx context.Context) error {
@@ -140,11 +156,17 @@ func (c *conn) mayWrite(ctx context.Context) error {
 func (c *conn) CloseWrite() error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	if !c.writeClosed {
-		if err := c.endpoint.Send(c.writeDeadline.context(), nil); err != nil {
-			return c.failure("close", err)
-		}
-		c.writeClosed = true
+	if c.endSent {
+		return nil
+	}
+	ctx := c.writeDeadline.context()
+	err := ctx.Err()
+	if err == nil {
+		_, err = c.endpoint.Send(ctx, nil)
+		c.writeClosed, c.endSent = true, err == nil
+	}
+	if err != nil {
+		return c.failure("close", err)
 	}
 	return nil
 }
@@ -162,35 +184,22 @@ func (c *conn) Close() error {
 	defer c.reading.Unlock()
 	c.writing.Lock()
 	defer c.writing.Unlock()
-
-	// The peer finishes its sends before it agrees, and they may need room here.
-	var discarding sync.WaitGroup
-	discarding.Go(c.discard)
-	err := c.endpoint.Shutdown(context.Background())
-	c.endpoint.Close()
-	discarding.Wait()
-	if err != nil {
-		return c.opError("close", err)
+	if err := c.endpoint.Close(); err != nil {
+		return c.opError("close", socketError("close", err))
 	}
 	return nil
-}
-
-func (c *conn) discard() {
-	for {
-		if _, err := c.endpoint.Recv(context.Background(), nil); err != nil && !errors.Is(err, op.ErrTruncated) {
-			return
-		}
-	}
 }
 
 // failure words an error as package net would. Callers test for its sentinels,
 // and for Timeout, which no wrapping may hide.
 func (c *conn) failure(action string, err error) error {
 	switch {
-	case c.open.Err() != nil || errors.Is(err, op.ErrClosed):
+	case c.open.Err() != nil:
 		err = net.ErrClosed
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.Canceled):
 		err = os.ErrDeadlineExceeded
+	default:
+		err = socketError(action, err)
 	}
 	return c.opError(action, err)
 }

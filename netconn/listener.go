@@ -3,11 +3,9 @@ package netconn
 import (
 	"bytes"
 	"context"
-	"errors"
 	"net"
 
 	"github.com/ringfab/ringfab/fabric"
-	"github.com/ringfab/ringfab/op"
 )
 
 type listener struct {
@@ -24,11 +22,8 @@ func NewListener(l *fabric.Listener, config fabric.EndpointConfig) net.Listener 
 
 func (l *listener) Accept() (net.Conn, error) {
 	e, err := l.inner.Accept(context.Background(), l.config)
-	if errors.Is(err, op.ErrClosed) {
-		err = net.ErrClosed
-	}
 	if err != nil {
-		return nil, &net.OpError{Op: "accept", Net: l.Addr().Network(), Addr: l.Addr(), Err: err}
+		return nil, &net.OpError{Op: "accept", Net: l.Addr().Network(), Addr: l.Addr(), Err: socketError("accept", err)}
 	}
 	return New(e), nil
 }

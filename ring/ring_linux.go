@@ -103,17 +103,34 @@ func (r *Ring) Unsubmitted() int { return int(r.prepared - r.sqHead.Load()) }
 // Go's scheduler, so the work that completes at once must be brief. EAGAIN,
 // EBUSY and EINTR mean: reap, then submit again.
 func (r *Ring) Submit() error {
-	r.sqTail.Store(r.prepared) // the kernel must see the entries before the tail
-	var flags uintptr
-	if r.Overflowed() {
-		flags = enterGetEvents
-	}
-	_, _, errno := unix.RawSyscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(r.Unsubmitted()), 0, flags, 0, 0)
-	if errno != 0 {
+	count, flags := r.publish()
+	if _, _, errno := unix.RawSyscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), count, 0, flags, 0, 0); errno != 0 {
 		return errno
 	}
 	return nil
 }
+
+// SubmitPreemptible is Submit for work that may take long, such as large copies
+// or pages that fault. Other goroutines and the collector run meanwhile.
+func (r *Ring) SubmitPreemptible() error {
+	count, flags := r.publish()
+	if _, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), count, 0, flags, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// publish returns the arguments with which io_uring_enter takes the prepared entries.
+func (r *Ring) publish() (count, flags uintptr) {
+	r.sqTail.Store(r.prepared) // the kernel must see the entries before the tail
+	if r.Overflowed() {
+		flags = enterGetEvents
+	}
+	return uintptr(r.Unsubmitted()), flags
+}
+
+// Fd returns the ring's descriptor, which polls as readable while there are completions.
+func (r *Ring) Fd() int { return r.fd }
 
 // Overflowed reports that completions wait in the kernel for room in the
 // queue. Submit fetches them.

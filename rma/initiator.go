@@ -36,8 +36,6 @@ func (c *channel) Start(o *xfer.Op) bool {
 		}
 		if o.Acked {
 			h.Flags |= wire.FlagAck
-		} else {
-			c.unacked++
 		}
 	case c.link.Features&wire.FeatureAtomics == 0:
 		c.link.Pool.Finish(o, xfer.NotSent(errNoAtomics))
@@ -46,7 +44,9 @@ func (c *channel) Start(o *xfer.Op) bool {
 		h.Op, h.Code, h.Value, h.Compare = wire.Atomic, o.Code, o.Data, o.Mask
 		o.Data = 0
 	}
-	c.link.Emit(&h, o)
+	if c.link.Emit(&h, o) && h.Op == wire.Write && !h.WantsAck() {
+		c.unacked++
+	}
 	return true
 }
 
@@ -73,14 +73,18 @@ func (c *channel) End(h *wire.Header) error {
 	switch h.Op {
 	case wire.ReadResponse:
 		c.link.Fetching = false
-		c.fetched(wire.Status(c.trailer[0]))
+		if c.link.Landing.Faulted {
+			c.fetched(xfer.ErrFault)
+		} else {
+			c.fetched(wire.Status(c.trailer[0]).Err())
+		}
 	case wire.Answer:
 		o := c.link.Fetches.Head()
 		if o.Kind == op.Read && wire.Status(h.Code) == wire.OK {
 			return wire.Violation("a read answered without its bytes")
 		}
 		o.Data = h.Value
-		c.fetched(wire.Status(h.Code))
+		c.fetched(wire.Status(h.Code).Err())
 	case wire.Refuse:
 		return c.refused(h)
 	default:
@@ -109,8 +113,8 @@ func (c *channel) beginResponse(h *wire.Header) (xfer.Verdict, error) {
 	return xfer.Proceed, nil
 }
 
-func (c *channel) fetched(status wire.Status) {
-	c.link.Pool.Finish(c.link.Fetches.Pop(), status.Err())
+func (c *channel) fetched(err error) {
+	c.link.Pool.Finish(c.link.Fetches.Pop(), err)
 	c.link.Wake()
 }
 

@@ -59,12 +59,8 @@ func (c *channel) revoke(key uint64) (cut bool) {
 		if o.Frame != wire.ReadResponse || !slices.ContainsFunc(o.Ranges(), hasKey) {
 			continue
 		}
-		end := o.Position
-		if c.link.Extended() {
-			end -= wire.TrailerSize
-		}
-		c.link.Out.Reclaim(end-uint64(o.Len), end, false)
-		o.Trailer[0], cut = byte(wire.BadKey), true
+		c.link.Spoil(o, wire.BadKey)
+		cut = true
 	}
 	return cut
 }

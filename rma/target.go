@@ -3,7 +3,6 @@ package rma
 import (
 	"fmt"
 
-	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/mr"
@@ -52,7 +51,7 @@ func (c *channel) beginRequest(h *wire.Header) (xfer.Verdict, error) {
 		c.link.Ledger.Record(op.RemoteWrite, 0, c.status.Err())
 		return xfer.Pause, unreportable(c.status)
 	}
-	c.write, c.link.Landing.Guarded = h, true
+	c.write = h
 	c.memory.use(c)
 	return xfer.Proceed, nil
 }
@@ -133,13 +132,9 @@ func (c *channel) respond(o *xfer.Op) {
 }
 
 func (c *channel) copyResponse(h *wire.Header, o *xfer.Op) wire.Status {
-	payload := c.link.Reserve(h, o.Len)
-	for _, p := range o.Bufs.Bufs() {
-		if !mem.Copy(payload, p) {
-			c.link.Unreserve(h, o.Len)
-			return wire.Denied
-		}
-		payload = payload[len(p):]
+	if !o.Bufs.CopyTo(c.link.Reserve(h, o.Len)) {
+		c.link.Unreserve(h, o.Len)
+		return wire.Denied
 	}
 	return wire.OK
 }

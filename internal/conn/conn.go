@@ -55,6 +55,7 @@ type Conn struct {
 	PeerData      []byte
 	Started       bool // the handshake has settled the features
 	Draining      bool // either side has begun a shutdown
+	PeerDone      bool // its Goodbye has come, and so has all that it sent
 
 	setup       *Setup
 	owner       Owner
@@ -107,6 +108,12 @@ func (c *Conn) Shutdown() {
 	c.Draining = true
 	c.Machine.Shutdown()
 }
+
+// Undelivered counts the bytes that have not reached the peer's host.
+func (c *Conn) Undelivered() int { return c.stream.Undelivered() }
+
+// FlushCorked is the stream's.
+func (c *Conn) FlushCorked() { c.stream.FlushCorked() }
 
 // Abort ends the connection now.
 func (c *Conn) Abort(cause error) { c.stream.End(cause) }
@@ -187,6 +194,9 @@ func (c *handler) Sent(position uint64) {
 	(*Conn)(c).progressed()
 }
 
+func (c *handler) SendFaulted(position uint64) { c.Link.SendFaulted(position) }
+func (c *handler) Released()                   { c.Link.Released() }
+
 func (c *handler) Deliver(h *wire.Header, payload []byte) bool {
 	return h.Op <= wire.Tag && c.messages.Deliver(h, payload)
 }
@@ -216,7 +226,9 @@ func (c *handler) End(h *wire.Header) (err error) {
 	case h.Op == wire.Ack:
 		c.Link.Acked(nil)
 	default:
-		c.Draining = c.Draining || h.Op == wire.Goodbye
+		if h.Op == wire.Goodbye {
+			c.Draining, c.PeerDone = true, true
+		}
 		err = c.Machine.Notified(h.Op)
 	}
 	(*Conn)(c).progressed()

@@ -4,6 +4,9 @@
 // Data moves only inside Run, so the kernel never holds a buffer between calls.
 // That is what makes cancelling an operation or closing a region immediate. The
 // one exception is a zero-copy send, which says so.
+//
+// No request waits in the ring either. The kernel completes one on the thread that
+// submitted it, and Go may have lent that thread to an fsync by then.
 package engine
 
 import (
@@ -13,7 +16,7 @@ import (
 )
 
 // Engine moves bytes and reports readiness. Calls must not overlap, except
-// that Sleep runs beside any other.
+// that Sleep and YieldToNetpoller run beside any other but Close.
 type Engine interface {
 	Sockets
 
@@ -21,8 +24,9 @@ type Engine interface {
 	// It takes effect in the next Run.
 	Arm(s *Socket, kind Kind)
 	// Run tries each transfer once, without blocking, and returns what else has
-	// happened. The result is valid until the next Run.
-	Run(transfers []Transfer) []Event
+	// happened. With poll it also asks the kernel for readiness, unless it has
+	// transfers and has just asked. The result is valid until the next Run.
+	Run(transfers []Transfer, poll bool) []Event
 	// Pending reports whether Run has work even with no transfers.
 	Pending() bool
 
@@ -31,6 +35,9 @@ type Engine interface {
 	PrepareSleep()
 	Sleep()
 	Wake()
+	// YieldToNetpoller lets the goroutines run whose sockets or timers are ready,
+	// which runtime.Gosched does not.
+	YieldToNetpoller()
 
 	// Staging returns the memory for outgoing and incoming bytes.
 	Staging() (out, in []byte)
@@ -65,9 +72,11 @@ type Sockets interface {
 
 	Addrs(s *Socket) (local, peer netip.AddrPort)
 	Health(s *Socket) Health
+	// Push lets go of what a send with More has left in the kernel.
+	Push(s *Socket)
 	CloseWrite(s *Socket)
-	// CloseSocket ends s, and no event for it follows. If a zero-copy send is
-	// outstanding, it resets the connection so that the kernel lets go.
+	// CloseSocket ends s. If zero-copy sends are outstanding it resets the
+	// connection, and their Released events follow. No others do.
 	CloseSocket(s *Socket)
 }
 
@@ -76,18 +85,17 @@ type Socket struct {
 	FD    int
 	Owner Owner // nil once the socket is closed or detached
 
-	slot     int32
-	wanted   uint8  // kinds to arm, as bits
-	armed    uint8  // kinds that the kernel will report
-	lent     int    // zero-copy sends not yet released
-	shared   bool   // another descriptor may listen on it too
-	sockaddr []byte // of a connect in flight
+	armed   kinds // that its owner has asked for
+	ready   kinds // as far as is known
+	watched bool  // it is in the epoll set
+	shared  bool  // another descriptor may listen on it too
 
-	gate           int // of a listener: see uring.adoptListener
-	gated, knocked bool
+	lent     int // zero-copy sends not yet released
+	lenderID uint32
 
-	registered  bool // in the ring's file table
-	file, spins uint32
+	spins      uint32 // speculative receives since it was last armed
+	registered bool   // in the ring's file table
+	file       uint32
 }
 
 // Owner handles a socket's events.
@@ -104,9 +112,14 @@ const (
 	Connected // or Err
 	Accepted  // FD, or Err
 	Released  // a zero-copy send is over: the oldest, or one that moved nothing
+	Failed    // of no socket: the engine can do no more, because of Err
 )
 
-func (k Kind) bit() uint8 { return 1 << k }
+// kinds is a set of them.
+type kinds uint8
+
+func (set kinds) has(k Kind) bool   { return set&(1<<k) != 0 }
+func (set kinds) with(k Kind) kinds { return set | 1<<k }
 
 // Event is news about a socket.
 type Event struct {
@@ -124,12 +137,15 @@ type Transfer struct {
 	Bufs        [][]byte // none is empty
 	Send        bool
 	Speculative bool // a receive for which there may well be nothing
+	More        bool // a send that TCP holds back, until the next one or a Push
 	ZeroCopy    bool // of the one buffer, which CanLend allows
 
 	N    int   // bytes moved
 	Full bool  // all that was attempted moved, so more might
 	Lent bool  // a Released event follows
 	Err  error // io.EOF at the end of the stream; nil if it would block
+
+	staged bool // it touches only staging memory
 }
 
 // Tuning holds socket options. A zero field leaves the system's default.
@@ -141,7 +157,7 @@ type Tuning struct {
 // Health is TCP's view of a connection.
 type Health struct {
 	Unread     int           // bytes that have arrived and wait to be read
-	Unacked    bool          // bytes wait for the peer's host
+	Unacked    int           // bytes that wait for the peer's host
 	Err        error         // why it failed, if no transfer has said so yet
 	Unanswered time.Duration // how long retries have gone without an answer
 }
@@ -163,7 +179,4 @@ const (
 	MaxBatch = 128
 	// MaxBufs is the most buffers in one Transfer.
 	MaxBufs = 64
-
-	stagingOut = 1 << 20
-	stagingIn  = 512 << 10
 )

@@ -4,7 +4,7 @@ import "github.com/ringfab/ringfab/ring"
 
 const (
 	fileSlots = 16
-	// hotAfter is how many speculative reads earn a socket a slot.
+	// hotAfter is how many speculative reads in a row show that a socket is spun on.
 	hotAfter = 256
 )
 
@@ -22,15 +22,15 @@ func (t *fileTable) open(r *ring.Ring) {
 	}
 }
 
-// warm must not be called while SQEs are prepared: it may give their slot away.
-func (t *fileTable) warm(s *Socket) {
-	if s.spins++; s.spins < hotAfter || t.ring == nil {
+// add must not be called while SQEs are prepared: it may give their slot away.
+func (t *fileTable) add(s *Socket) {
+	if t.ring == nil {
 		return
 	}
 	if old := t.slots[t.next]; old != nil {
 		old.registered = false
 	}
-	s.spins, t.slots[t.next] = 0, nil
+	t.slots[t.next] = nil
 	if t.ring.UpdateFile(t.next, s.FD) == nil {
 		s.registered, s.file, t.slots[t.next] = true, t.next, s
 	}

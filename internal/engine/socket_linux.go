@@ -38,6 +38,14 @@ func classify(errno unix.Errno) error {
 	return fmt.Errorf("%w: %w", sentinel, errno)
 }
 
+// flags returns a transfer's MSG_ flags.
+func (t *Transfer) flags() uint32 {
+	if t.More {
+		return unix.MSG_DONTWAIT | unix.MSG_MORE
+	}
+	return unix.MSG_DONTWAIT
+}
+
 // settle records a transfer's result: a count or a negated errno.
 func (t *Transfer) settle(result, attempted int) {
 	switch errno := unix.Errno(-result); {
@@ -198,7 +206,9 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	if info.State == unix.BPF_TCP_CLOSE {
 		h.Err = takeError(s)
 	}
-	h.Unacked = info.Unacked > 0 || info.Notsent_bytes > 0
+	if info.Unacked > 0 || info.Notsent_bytes > 0 {
+		h.Unacked, _ = unix.IoctlGetInt(s.FD, unix.SIOCOUTQ)
+	}
 	// One probe may just be in flight; a second means that the first was lost.
 	if info.Retransmits > 0 || info.Probes > 1 {
 		h.Unanswered = time.Duration(info.Last_ack_recv) * time.Millisecond
@@ -214,14 +224,19 @@ func takeError(s *Socket) error {
 	return nil
 }
 
+// Push sets an option that is set already, which makes TCP send what it holds.
+func (kernelSockets) Push(s *Socket) {
+	on := int32(1)
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(s.FD), unix.IPPROTO_TCP, unix.TCP_NODELAY, uintptr(unsafe.Pointer(&on)), unsafe.Sizeof(on), 0)
+}
+
 // CloseWrite has no error of its own: the next receive reports a broken connection.
 func (kernelSockets) CloseWrite(s *Socket) { _ = unix.Shutdown(s.FD, unix.SHUT_WR) }
 
 func (kernelSockets) Discard(fd int) { closeSocket(&Socket{FD: fd}) }
 
-// closeSocket shuts down first. That ends the requests that the kernel still
-// has for the socket, and frees the port even while a forked child has a copy.
-// Nothing useful can be done about an error here.
+// closeSocket shuts down first, which frees the port even while a forked child
+// has a copy. Nothing useful can be done about an error here.
 func closeSocket(s *Socket) {
 	if s.lent > 0 {
 		// Connecting to AF_UNSPEC resets the connection and frees what is unsent.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -13,16 +13,15 @@ import (
 	"github.com/ringfab/ringfab/ring"
 )
 
-// An SQE's user data is a request: from the top, a socket's slot (32 bits), a
-// transfer's place in its batch (24 bits), and a Kind or one of these (8 bits).
+// request is an SQE's user data. For a transfer it is, from the top, its socket's
+// id as a lender (32 bits) and its place in the batch.
 const (
-	transferred = Released + 1 + iota
-	ignored
+	requestTry    = MaxBatch + iota // an accept or a connect
+	requestCancel                   // of that
 )
 
-func request(slot int32, place int, kind Kind) uint64 {
-	return uint64(slot)<<32 | uint64(place)<<8 | uint64(kind)
-}
+// maxRefusal is how long the kernel may keep asking us to try again.
+const maxRefusal = time.Second
 
 // fixedFrom is the least transfer that takes a FIXED opcode. Those go through the
 // file layer, which costs a small or an empty one more than the buffer saves.
@@ -30,32 +29,36 @@ const fixedFrom = 8 << 10
 
 // uring is the engine in which every send, receive, accept and connect is an SQE.
 type uring struct {
-	kernelSockets
+	poller
+	staging
+	mapping []byte // that holds staging
 	ring    *ring.Ring
 	pins    pinTable
 	files   fileTable
-	staging []byte
-	mapping []byte // that holds it
-
-	// A slot is reused only after the last CQE that names it.
-	sockets   []*Socket
-	freeSlots []int32
-	toArm     []*Socket
+	loans   loanTable
 
 	batch     []Transfer
 	attempted [MaxBatch]int
 	vectors   vectors
-	unsettled int
-
-	cqes           [256]ring.CQE
-	events, handed []Event
+	unsettled int   // SQEs whose CQE has not come
+	tried     int32 // the result of requestTry
+	trying    bool
+	sockaddr  []byte // of a connect, kept on the heap
+	reach     reach
+	cqes      [256]ring.CQE
 
 	fixedFlags uint32 // 0 if the FIXED opcodes would wait
 	zeroCopy   bool
-	napi       bool
-	asleep     atomic.Bool
-	syscalls   uint64
 }
+
+// reach is what the prepared SQEs touch, which decides how they are submitted.
+type reach uint8
+
+const (
+	stagingOnly reach = iota
+	programMemory
+	lentMemory
+)
 
 // NewURing returns an engine on io_uring, or why the system refuses one.
 func NewURing(options Options) (Engine, error) {
@@ -70,11 +73,13 @@ func NewURing(options Options) (Engine, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("map staging memory: %w", err), r.Close())
 	}
-	u := &uring{ring: r, staging: staging[:stagingOut+stagingIn], mapping: mapping, zeroCopy: r.Supports(ring.OpSendZC)}
+	u := &uring{ring: r, staging: staging[:stagingSize], mapping: mapping, zeroCopy: r.Supports(ring.OpSendZC)}
+	if err := u.open(u, options); err != nil {
+		return nil, errors.Join(err, r.Close(), mem.Unmap(mapping))
+	}
 	u.fixedFlags = probeFixedFlags()
 	u.pins.open(r, staging)
 	u.files.open(r)
-	u.napi = r.RegisterNAPI(options.BusyPoll) == nil
 	return u, nil
 }
 
@@ -111,8 +116,9 @@ func probeFixedFlags() uint32 {
 }
 
 func (u *uring) Close() error {
+	u.loans.close()
 	u.pins.close()
-	return errors.Join(u.ring.Close(), mem.Unmap(u.mapping))
+	return errors.Join(u.close(), u.ring.Close(), mem.Unmap(u.mapping))
 }
 
 func (u *uring) Features() []Feature {
@@ -120,87 +126,163 @@ func (u *uring) Features() []Feature {
 		{Name: "registered buffers", Present: u.pins.err == nil, Remedy: fmt.Sprint(u.pins.err)},
 		{Name: "FIXED opcodes on sockets", Present: u.fixedFlags != 0, Remedy: "use Linux 6.4 or later"},
 		{Name: "zero-copy sends", Present: u.zeroCopy, Remedy: "use Linux 6.2 or later, and leave room under ulimit -l and net.core.optmem_max"},
-		{Name: "NAPI busy polling", Present: u.napi, Remedy: "use Linux 6.9 or later"},
+		u.napiFeature(),
 	}
 }
 
-func (u *uring) Syscalls() uint64 { return u.syscalls }
-func (u *uring) Staging() (out, in []byte) {
-	return u.staging[:stagingOut:stagingOut], u.staging[stagingOut:]
-}
 func (u *uring) Pin(p []byte) func() { return u.pins.pin(p) }
-func (u *uring) Pending() bool       { return len(u.toArm) > 0 || len(u.events) > 0 }
+
+func (u *uring) Detach(s *Socket) int {
+	u.files.release(s)
+	return u.poller.Detach(s)
+}
+
+func (u *uring) CloseSocket(s *Socket) {
+	u.files.release(s)
+	u.poller.CloseSocket(s)
+}
+
+func (u *uring) PrepareSleep() {
+	u.poller.PrepareSleep()
+	u.watchNotices()
+}
 
 func (u *uring) CanLend(p []byte) bool {
 	_, pinned := u.pins.find(p)
 	return pinned && u.zeroCopy
 }
 
-func (u *uring) Run(transfers []Transfer) []Event {
-	u.batch, u.unsettled = transfers, len(transfers)
+func (u *uring) Run(transfers []Transfer, poll bool) []Event {
+	if len(transfers) > 0 {
+		u.transfer(transfers)
+	}
+	if len(u.loans.lenders) > 0 || u.loans.watched {
+		u.exchange()
+		u.watchNotices()
+	}
+	return u.collect(transfers, poll)
+}
+
+func (u *uring) transfer(transfers []Transfer) {
+	u.batch = transfers
 	for i := range transfers {
-		if t := &transfers[i]; t.Speculative && !t.Socket.registered {
-			u.files.warm(t.Socket)
+		if s := transfers[i].Socket; s.spins == hotAfter-1 && transfers[i].Speculative && !s.registered {
+			u.files.add(s)
 		}
 	}
 	for i := range transfers {
 		u.prepareTransfer(i)
 	}
-	if len(u.toArm) > 0 {
-		u.prepareArms()
-	}
 	u.exchange()
-	for u.unsettled > 0 { // they cannot block, but their CQEs may have overflowed
-		u.submit()
-		u.reap()
+	if u.failure != nil {
+		for i := range transfers {
+			u.vectors.forget(i)
+			transfers[i].Err = u.failure
+		}
 	}
 	u.batch = nil
-	u.Wake()
-	if len(u.events) == 0 {
-		return nil
-	}
-	clear(u.handed)
-	u.events, u.handed = u.handed[:0], u.events
-	return u.handed
 }
 
-// exchange submits what is prepared and reaps what has completed.
+// exchange submits what is prepared, and reaps its results. None of it can wait,
+// but the kernel may be short of memory or of room for CQEs.
 func (u *uring) exchange() {
-	for due := u.ring.Unsubmitted() > 0; ; due = true {
-		if due {
-			u.submit()
+	for u.failure == nil && (u.unsettled > 0 || u.ring.Overflowed()) {
+		u.submit()
+		u.reap()
+		if u.trying && u.unsettled == 1 { // its cancel came too soon
+			u.nextSQE(requestCancel).AsyncCancel(requestTry)
 		}
-		if u.reap(); u.ring.Unsubmitted() == 0 && !u.ring.Overflowed() {
-			return
-		}
+	}
+	if u.reach = stagingOnly; len(u.loans.lenders) > 0 {
+		u.reap()
 	}
 }
 
 func (u *uring) submit() {
-	u.syscalls++
-	switch err := u.ring.Submit(); {
-	case err == nil:
-	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EBUSY), errors.Is(err, unix.EINTR), errors.Is(err, unix.ENOMEM):
+	err := u.enter()
+	if err == nil {
+		return
+	}
+	for deadline := time.Now().Add(maxRefusal); isTemporary(err) && time.Now().Before(deadline); err = u.enter() {
+		u.reap()
 		runtime.Gosched()
-	default:
-		// Only a program that closed our descriptor, or filtered the call after
-		// the ring was made, gets here. Buffers could no longer be accounted for.
-		panic(fmt.Errorf("ringfab: io_uring_enter: %w", err))
+	}
+	if err != nil {
+		// The program has closed our descriptor, or filtered the call. What is
+		// prepared is never submitted now, so its buffers are safe to give back.
+		u.fail(fmt.Errorf("io_uring_enter has stopped working: %w", err))
 	}
 }
 
+func isTemporary(err error) bool {
+	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOMEM)
+}
+
+func (u *uring) enter() error {
+	u.syscalls.Add(1)
+	switch u.reach {
+	case stagingOnly:
+		return u.ring.Submit()
+	case programMemory:
+		return u.ring.SubmitPreemptible()
+	default:
+		return u.loans.submit(u.ring)
+	}
+}
+
+// nextSQE returns a blank SQE. After a failure it is one that nobody reads.
 func (u *uring) nextSQE(request uint64) *ring.SQE {
-	for {
+	for u.failure == nil {
 		if sqe := u.ring.NextSQE(request); sqe != nil {
+			u.unsettled++
 			return sqe
 		}
-		u.exchange()
+		u.submit()
+		u.reap()
 	}
+	return new(ring.SQE)
+}
+
+func (u *uring) accept(listener int) (int, unix.Errno) {
+	u.nextSQE(requestTry).Accept(listener, socketFlags)
+	return u.try(unix.EAGAIN)
+}
+
+func (u *uring) connect(fd int, sockaddr []byte) unix.Errno {
+	u.sockaddr = sockaddr
+	u.nextSQE(requestTry).Connect(fd, sockaddr)
+	_, errno := u.try(unix.EINPROGRESS)
+	return errno
+}
+
+// try runs the accept or connect just prepared. Those cannot be told not to wait,
+// so a cancel follows in the same batch, and is reported as wouldWait. TCP goes
+// on connecting all the same.
+func (u *uring) try(wouldWait unix.Errno) (int, unix.Errno) {
+	u.trying = true
+	u.nextSQE(requestCancel).AsyncCancel(requestTry)
+	u.exchange()
+	switch errno := unix.Errno(-u.tried); {
+	case u.trying || errno == unix.ECANCELED:
+		return -1, wouldWait
+	case u.tried < 0:
+		return -1, errno
+	}
+	return int(u.tried), 0
 }
 
 func (u *uring) prepareTransfer(i int) {
 	t := &u.batch[i]
-	sqe := u.nextSQE(request(t.Socket.slot, i, transferred))
+	request := uint64(i)
+	if t.ZeroCopy = t.ZeroCopy && u.CanLend(t.Bufs[0]); t.ZeroCopy {
+		request |= uint64(u.loans.idOf(t.Socket)) << 32
+	}
+	sqe := u.nextSQE(request)
+	if t.staged = u.holds(t); t.ZeroCopy {
+		u.reach = lentMemory
+	} else if !t.staged {
+		u.reach = max(u.reach, programMemory)
+	}
 	if len(t.Bufs) == 1 {
 		u.attempted[i] = len(t.Bufs[0])
 		u.prepareSingle(sqe, t)
@@ -208,9 +290,9 @@ func (u *uring) prepareTransfer(i int) {
 		message, total := u.vectors.message(i, t.Bufs)
 		u.attempted[i] = total
 		if t.Send {
-			sqe.Sendmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+			sqe.Sendmsg(t.Socket.FD, message, t.flags())
 		} else {
-			sqe.Recvmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+			sqe.Recvmsg(t.Socket.FD, message, t.flags())
 		}
 	}
 	if t.Socket.registered {
@@ -225,18 +307,17 @@ func (u *uring) prepareSingle(sqe *ring.SQE, t *Transfer) {
 	if t.ZeroCopy || (len(p) >= fixedFrom && !t.Speculative) {
 		slot, pinned = u.pins.find(p)
 	}
-	t.ZeroCopy = t.ZeroCopy && pinned && u.zeroCopy
 	switch fixed := pinned && u.fixedFlags != 0; {
 	case t.ZeroCopy:
-		sqe.SendZC(fd, p, slot, unix.MSG_DONTWAIT)
+		sqe.SendZC(fd, p, slot, t.flags())
 	case fixed && t.Send:
 		sqe.WriteFixed(fd, p, slot, u.fixedFlags)
 	case fixed:
 		sqe.ReadFixed(fd, p, slot, unix.RWF_NOWAIT)
 	case t.Send:
-		sqe.Send(fd, p, unix.MSG_DONTWAIT)
+		sqe.Send(fd, p, t.flags())
 	default:
-		sqe.Recv(fd, p, unix.MSG_DONTWAIT)
+		sqe.Recv(fd, p, t.flags())
 	}
 }
 
@@ -244,15 +325,7 @@ func (u *uring) reap() {
 	for {
 		n := u.ring.Reap(u.cqes[:])
 		for _, cqe := range u.cqes[:n] {
-			switch kind := Kind(cqe.UserData); {
-			case kind == ignored:
-			case cqe.Notif():
-				u.complete(cqe, Released)
-			case kind == transferred:
-				u.settleTransfer(cqe)
-			default:
-				u.complete(cqe, kind)
-			}
+			u.complete(cqe)
 		}
 		if n < len(u.cqes) {
 			return
@@ -260,15 +333,29 @@ func (u *uring) reap() {
 	}
 }
 
-func (u *uring) settleTransfer(cqe ring.CQE) {
-	i := int(uint32(cqe.UserData) >> 8)
-	t := &u.batch[i]
+func (u *uring) complete(cqe ring.CQE) {
+	if cqe.Notif() {
+		s := u.loans.release(uint32(cqe.UserData >> 32))
+		u.events = append(u.events, Event{Socket: s, Kind: Released, Copied: cqe.Copied()})
+		return
+	}
 	u.unsettled--
+	switch request := uint32(cqe.UserData); request {
+	case requestCancel:
+	case requestTry:
+		u.tried, u.trying = cqe.Res, false
+	default:
+		u.settleTransfer(int(request), cqe)
+	}
+}
+
+func (u *uring) settleTransfer(i int, cqe ring.CQE) {
+	t := &u.batch[i]
 	if len(t.Bufs) > 1 {
 		u.vectors.forget(i)
 	}
 	if t.Lent = cqe.More(); t.Lent {
-		t.Socket.lent++
+		u.loans.add(t.Socket)
 	}
 	switch errno := unix.Errno(-cqe.Res); {
 	case t.ZeroCopy && (errno == unix.EINVAL || errno == unix.EOPNOTSUPP || errno == unix.ENOMEM || errno == unix.ENOBUFS):
@@ -276,26 +363,7 @@ func (u *uring) settleTransfer(cqe ring.CQE) {
 	default:
 		t.settle(int(cqe.Res), u.attempted[i])
 	}
-}
-
-func (u *uring) PrepareSleep() {
-	u.syscalls++
-	u.asleep.Store(true)
-}
-
-func (u *uring) Sleep() {
-	_ = u.ring.Wait() // a lasting failure shows in the next submit
-	u.asleep.Store(false)
-}
-
-// Wake leaves a completion unreaped, which also stops a sleeper that has not
-// yet entered the kernel. So it must follow every reap.
-func (u *uring) Wake() {
-	if !u.asleep.Load() {
-		return
-	}
-	u.nextSQE(request(0, 0, ignored)).Nop()
-	for u.submit(); u.ring.Unsubmitted() > 0; u.submit() {
-		u.reap()
+	if !t.Send {
+		u.noteRead(t)
 	}
 }

@@ -17,18 +17,56 @@ func Within(part, whole []byte) bool {
 	return offset < uintptr(len(whole)) && uintptr(len(part)) <= uintptr(len(whole))-offset
 }
 
-// Copy is the built-in copy for memory that may fault, such as a read-only
-// mapping or one whose file has shrunk. It reports whether it succeeded.
-func Copy(dst, src []byte) (ok bool) {
-	defer survive(debug.SetPanicOnFault(true))
+const (
+	// smallCopy is the most that is copied without first asking for its pages.
+	smallCopy = 8 << 10
+	// copyStep is how much is copied between chances for the runtime to preempt.
+	copyStep = 64 << 10
+)
+
+// CopyToUser is the built-in copy into the program's memory, which may fault, as
+// a read-only mapping or one whose file has shrunk does. It reports whether it
+// succeeded. If dst is large, the copy holds up neither the collector nor other goroutines.
+func CopyToUser(dst, src []byte) bool {
+	if len(dst) <= smallCopy {
+		return guardedCopy(dst, src)
+	}
+	return copyLarge(dst, src, true)
+}
+
+// CopyFromUser is CopyToUser in the other direction.
+func CopyFromUser(dst, src []byte) bool {
+	if len(src) <= smallCopy {
+		return guardedCopy(dst, src)
+	}
+	return copyLarge(dst, src, false)
+}
+
+func copyLarge(dst, src []byte, toUser bool) bool {
+	n := min(len(dst), len(src))
+	if toUser {
+		Prefault(dst[:n], true)
+	} else {
+		Prefault(src[:n], false)
+	}
+	for at := 0; at < n; at += copyStep {
+		if !guardedCopy(dst[at:], src[at:min(at+copyStep, n)]) {
+			return false
+		}
+	}
+	return true
+}
+
+func guardedCopy(dst, src []byte) (ok bool) {
+	defer survive(debug.SetPanicOnFault(true), &ok)
 	copy(dst, src)
 	return true
 }
 
 // Update atomically replaces an aligned word of 4 or 8 bytes by next(old).
-// Like Copy, it reports a fault instead of dying of it.
+// Like CopyToUser, it reports a fault instead of dying of it.
 func Update(word []byte, next func(old uint64) uint64) (old uint64, ok bool) {
-	defer survive(debug.SetPanicOnFault(true))
+	defer survive(debug.SetPanicOnFault(true), &ok)
 	at := unsafe.Pointer(unsafe.SliceData(word))
 	for len(word) == 4 {
 		was := atomic.LoadUint32((*uint32)(at))
@@ -44,8 +82,10 @@ func Update(word []byte, next func(old uint64) uint64) (old uint64, ok bool) {
 	}
 }
 
-func survive(panicOnFault bool) {
-	debug.SetPanicOnFault(panicOnFault)
+func survive(panicOnFault bool, ok *bool) {
+	if debug.SetPanicOnFault(panicOnFault); *ok {
+		return
+	}
 	if cause := recover(); cause != nil {
 		if _, isFault := cause.(interface{ Addr() uintptr }); !isFault {
 			panic(cause)

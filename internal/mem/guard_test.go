@@ -18,7 +18,7 @@ func TestFaultsAreReported(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer unix.Munmap(readOnly) //nolint:errcheck // it was mapped
-	if mem.Copy(readOnly, []byte{1}) || !mem.Copy(make([]byte, 1), readOnly) {
+	if mem.CopyToUser(readOnly, []byte{1}) || !mem.CopyFromUser(make([]byte, 1), readOnly) {
 		t.Error("Copy misjudges read-only memory")
 	}
 	for _, size := range []int{4, 8} {

@@ -13,6 +13,9 @@ const (
 type Pool struct {
 	free [largestClass + 1][][]byte
 	kept int
+
+	staging   []byte
+	borrowers []*[]byte // that may still refer to it
 }
 
 func classOf(n int) int { return bits.Len(uint(max(n, 1<<smallestClass) - 1)) }
@@ -41,10 +44,33 @@ func (p *Pool) Clone(src []byte) []byte {
 	return buf
 }
 
-// Put takes back a buffer from Get, or nil.
+// SetStaging names the memory that CloneLazily may leave bytes in.
+func (p *Pool) SetStaging(staging []byte) { p.staging = staging }
+
+// CloneLazily sets *to to a Clone of src, for reading only. Bytes in staging memory
+// are copied only at the next Evacuate, since most are put back before that.
+func (p *Pool) CloneLazily(to *[]byte, src []byte) {
+	if Within(src, p.staging) {
+		*to, p.borrowers = src, append(p.borrowers, to)
+	} else {
+		*to = p.Clone(src)
+	}
+}
+
+// Evacuate frees staging memory for new bytes.
+func (p *Pool) Evacuate() {
+	for i, buf := range p.borrowers {
+		if p.borrowers[i] = nil; Within(*buf, p.staging) {
+			*buf = p.Clone(*buf)
+		}
+	}
+	p.borrowers = p.borrowers[:0]
+}
+
+// Put takes back a buffer from the pool, or nil.
 func (p *Pool) Put(buf []byte) {
 	class := classOf(cap(buf))
-	if buf != nil && class <= largestClass && p.kept+cap(buf) <= poolBytes {
+	if buf != nil && class <= largestClass && p.kept+cap(buf) <= poolBytes && !Within(buf, p.staging) {
 		p.free[class] = append(p.free[class], buf)
 		p.kept += cap(buf)
 	}

@@ -1,5 +1,5 @@
-// Package progress decides which goroutine drives a domain, and when it spins
-// or sleeps. It also owns the domain's one lock.
+// Package progress decides which goroutine drives a domain, and when it spins,
+// yields or sleeps. It also owns the domain's one lock.
 //
 // A goroutine that waits drives if nobody else does, and parks otherwise. The
 // keeper, a goroutine of the domain's own, drives when no caller does.
@@ -13,51 +13,53 @@ import (
 	"time"
 )
 
-// Work is what gets driven. Only Sleep is called without the lock.
+// Work is what gets driven. Only Sleep and YieldToNetpoller are called without the lock.
 type Work interface {
 	// Pass does what can be done now, and reports whether there was anything.
 	Pass() bool
-	// Flush sends what has gathered.
-	Flush()
+	// FlushLone sends what has gathered, unless more is likely to follow.
+	FlushLone()
 	// Pending reports work that would not end a Sleep.
 	Pending() bool
 	// PrepareSleep reports whether Sleep may follow.
 	PrepareSleep() bool
 	Sleep()
 	Wake()
+	YieldToNetpoller()
 }
-
-const (
-	passesPerClock = 16 // empty passes between looks at the clock
-	passesPerYield = 64 // and between turns for other goroutines
-)
 
 // Driver guards and drives one Work.
 type Driver struct {
 	mu      sync.Mutex
-	blocked atomic.Int32  // goroutines waiting for mu
-	passes  atomic.Uint64 // made by callers; the keeper reads it without the lock
+	blocked atomic.Int32 // goroutines waiting for mu
 
 	work   Work
-	spin   time.Duration
 	manual bool
+	spin   spinPolicy
+	turn   turn
+	alarm  alarm
 
 	driving *waiter // who is in drive
-	asleep  bool    // it sleeps in the kernel, and has not been roused
-	evicted bool    // it must give way to the keeper
+	asleep  bool    // it is in Sleep, and has not been roused
 	woken   int     // waiters that are runnable but not yet running
 	parked  int     // urgent waiters that depend on someone else driving
+
+	polls       int // since the last drive began
+	pollWasIdle bool
 
 	waiters, spare []*waiter
 
 	keeper
 }
 
-// Start returns a driver whose keeper runs until Stop. In manual mode the keeper
-// drives only on behalf of a goroutine that waits.
+// Start returns a driver whose keeper runs until Stop. A waiter spins for as long
+// as spin says before it sleeps, or if that is zero for as long as it pays. In
+// manual mode the keeper drives only on behalf of a goroutine that waits.
 func Start(work Work, spin time.Duration, manual bool) *Driver {
-	d := &Driver{work: work, spin: spin, manual: manual}
+	d := &Driver{work: work, spin: spinPolicy{fixed: spin}, manual: manual}
 	d.nudges, d.done = make(chan struct{}, 1), make(chan struct{})
+	d.watchdog = time.NewTimer(neglect)
+	d.alarm.ring = d.interrupt
 	go d.keep()
 	return d
 }
@@ -82,31 +84,12 @@ func (d *Driver) LockLast() {
 // Unlock releases the lock. It never leaves work behind for a sleeper.
 func (d *Driver) Unlock() {
 	if d.asleep && d.work.Pending() {
-		d.work.Flush()
-		d.rouse()
+		if d.work.FlushLone(); d.work.Pending() {
+			d.rouse()
+		}
 	}
 	d.mu.Unlock()
 }
-
-func (d *Driver) rouse() {
-	if d.asleep {
-		d.asleep = false
-		d.work.Wake()
-	}
-}
-
-// Pass makes progress once, for a caller that polls.
-func (d *Driver) Pass() {
-	if d.stopped {
-		return
-	}
-	d.passes.Add(1)
-	d.work.Pass()
-	d.rouse() // the pass may have left sockets that the sleeper does not watch
-}
-
-// Touch tells the keeper that a caller has just made a pass of its own.
-func (d *Driver) Touch() { d.passes.Add(1) }
 
 // Await returns nil once done does, or the context's cause. It is entered and
 // left with the lock held, and signal must be raised when done may have changed.
@@ -117,9 +100,6 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 		return nil
 	}
 	w := d.newWaiter(urgent || d.manual)
-	if !w.urgent {
-		d.HandOver()
-	}
 	var err error
 	for mayDrive := w.urgent; !done(); {
 		if ctx.Err() != nil {
@@ -128,7 +108,10 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 		}
 		signal.add(w)
 		if mayDrive && d.driving == nil && d.woken == 0 && !d.stopped {
-			mayDrive = d.drive(ctx, w)
+			if mayDrive = d.drive(ctx, w); w.raised && d.woken > 0 {
+				// They have waited longer, and would queue behind any goroutine that our caller starts.
+				d.yield(clock(), false)
+			}
 		} else {
 			d.park(ctx, w)
 			mayDrive = w.urgent
@@ -180,65 +163,4 @@ func (d *Driver) park(ctx context.Context, w *waiter) {
 	if !rung {
 		<-w.bell
 	}
-}
-
-// drive makes passes until w is raised or someone else should take over. It
-// reports whether w may drive again.
-func (d *Driver) drive(ctx context.Context, w *waiter) bool {
-	d.driving = w
-	isKeeper, passes := w == &d.self, d.passes.Load()
-	var idle int
-	var idleSince time.Time
-	for !w.raised && !d.evicted && !d.stopped {
-		if !isKeeper {
-			d.passes.Add(1)
-		} else if d.passes.Load() != passes || (d.manual && d.parked == 0) {
-			break
-		}
-		if d.work.Pass() {
-			idle = 0
-		} else {
-			idle++
-		}
-		// Those just woken run next, on this thread, and one of them drives.
-		if w.raised || d.woken > 0 || ctx.Err() != nil {
-			break
-		}
-		if idle == passesPerClock {
-			idleSince = time.Now()
-		}
-		switch {
-		case idle > 0 && d.spin <= 0, idle > passesPerClock && idle%passesPerClock == 0 && time.Since(idleSince) >= d.spin:
-			d.sleep(w)
-			idle = 0
-		case d.blocked.Load() > 0 || idle%passesPerYield == passesPerYield-1:
-			d.yield()
-		}
-	}
-	evicted := d.evicted
-	d.driving, d.evicted = nil, false
-	return !evicted
-}
-
-func (d *Driver) yield() {
-	d.mu.Unlock()
-	runtime.Gosched()
-	d.LockLast()
-}
-
-func (d *Driver) sleep(w *waiter) {
-	// A goroutine queued behind this one would wait until the runtime notices
-	// that the thread is blocked.
-	d.yield()
-	if w.raised || d.evicted || d.stopped || !d.work.PrepareSleep() {
-		return
-	}
-	d.asleep = true
-	if d.resting {
-		d.nudge() // only the keeper can end this sleep for a context
-	}
-	d.mu.Unlock()
-	d.work.Sleep()
-	d.Lock()
-	d.asleep = false
 }

@@ -6,17 +6,23 @@ import (
 	"time"
 )
 
-// tick is how long callers may neglect the domain before the keeper steps in.
-const tick = time.Millisecond
+// neglect is the longest that callers may make no pass before the keeper steps in.
+const neglect = 2 * time.Millisecond
 
 // keeper is the state of the domain's own goroutine.
 type keeper struct {
-	self    waiter
-	nudges  chan struct{}
-	done    chan struct{}
-	resting bool // in manual mode with nobody waiting, it does not tick
-	stopped bool
+	self   waiter
+	nudges chan struct{}
+	done   chan struct{}
+	// watchdog fires after neglect. Callers keep putting it off, since waking a
+	// thread even once a millisecond is felt where the cores are all busy.
+	watchdog *time.Timer
+	putOffAt time.Duration
+	stopped  bool
 }
+
+// Attended reports whether someone is about to make a pass.
+func (d *Driver) Attended() bool { return (d.driving != nil && !d.asleep) || d.woken > 0 }
 
 // HandOver has the keeper take over now, unless someone drives or is about to.
 func (d *Driver) HandOver() {
@@ -32,62 +38,69 @@ func (d *Driver) nudge() {
 	}
 }
 
-// Stop ends all driving, and makes every waiter look again. It needs the lock,
-// lets go of it meanwhile, and returns when nobody uses the Work.
-func (d *Driver) Stop() {
-	d.stopped = true
+// Touch tells the keeper that a caller has just made a pass of its own.
+func (d *Driver) Touch() { d.touch(clock()) }
+
+func (d *Driver) touch(now time.Duration) {
+	if now >= d.putOffAt {
+		d.putOff(now)
+	}
+}
+
+func (d *Driver) putOff(now time.Duration) {
+	d.watchdog.Reset(neglect)
+	d.putOffAt = now + neglect/2
+}
+
+// RaiseAll makes every waiter look again.
+func (d *Driver) RaiseAll() {
 	for _, w := range d.waiters {
 		if w.signal != nil {
 			w.signal.Raise()
 		}
 	}
+}
+
+// Stop ends all driving, and makes every waiter look again. It needs the lock,
+// lets go of it meanwhile, and returns when nobody uses the Work.
+func (d *Driver) Stop() {
+	d.stopped = true
+	d.RaiseAll()
 	d.rouse()
 	d.nudge()
 	d.mu.Unlock()
 	<-d.done
-	for d.Lock(); d.driving != nil; d.Lock() {
+	for d.Lock(); d.driving != nil || d.turn.netpolling; d.Lock() {
 		d.mu.Unlock()
 		runtime.Gosched()
 	}
+	d.watchdog.Stop()
+	d.mu.Unlock()
+	d.alarm.clear()
+	d.Lock()
 }
 
 func (d *Driver) keep() {
 	defer close(d.done)
-	timer := time.NewTimer(tick)
-	defer timer.Stop()
-	for seen, running := uint64(0), true; running; {
-		nudged := false
+	for running := true; running; {
 		select {
-		case <-timer.C:
+		case <-d.watchdog.C:
 		case <-d.nudges:
-			nudged = true
 		}
-		rest := false
-		// While callers make passes, a tick costs them no lock.
-		if nudged || d.passes.Load() == seen {
-			d.Lock()
-			d.step(nudged)
-			rest, running = d.resting, !d.stopped
-			d.Unlock()
-		}
-		seen = d.passes.Load()
-		if rest {
-			timer.Stop()
-		} else {
-			timer.Reset(tick)
-		}
+		d.Lock()
+		d.step()
+		running = !d.stopped
+		d.Unlock()
 	}
 }
 
-// step is the keeper's turn: after a nudge, or a whole tick without a pass.
-func (d *Driver) step(nudged bool) {
-	switch {
-	case d.driving == nil && d.woken == 0:
+// step is the keeper's turn.
+func (d *Driver) step() {
+	if d.driving == nil && d.woken == 0 {
 		d.drive(context.Background(), &d.self)
-	case d.asleep && !nudged:
-		// A caller asleep in the kernel cannot see its context end. Parked, it can.
-		d.evicted = true
-		d.rouse()
 	}
-	d.resting = d.manual && d.driving == nil && d.parked == 0
+	// A caller that drives sets the watchdog with its next pass.
+	if d.driving == nil && !d.manual {
+		d.putOff(clock())
+	}
 }

@@ -70,8 +70,9 @@ type read struct {
 	direct int    // bytes asked for straight into the landing
 }
 
-// prepareRead describes the next receive, which may use the staging memory in area.
-func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte) {
+// prepareRead describes the next receive, which may use the staging memory in area,
+// and read at most limit bytes straight to their place.
+func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte, limit int) {
 	kept := 0
 	if len(s.backlog) > 0 {
 		kept = copy(area, s.backlog)
@@ -86,7 +87,7 @@ func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte) {
 	bufs := t.Bufs
 	if direct {
 		for _, p := range s.landing.Bufs() {
-			if p = p[:min(len(p), maxTransfer-r.direct)]; len(p) > 0 {
+			if p = p[:min(len(p), limit-r.direct)]; len(p) > 0 {
 				bufs, r.direct = append(bufs, p), r.direct+len(p)
 			}
 		}
@@ -107,7 +108,7 @@ func (r *read) settle(t *engine.Transfer) {
 	}
 	r.staged = r.staged[:len(r.staged)+t.N-landed]
 	s.more = t.Full
-	if r.direct > 0 && s.landing.Guarded && errors.Is(t.Err, syscall.EFAULT) {
+	if r.direct > 0 && errors.Is(t.Err, syscall.EFAULT) {
 		s.landing.Fault()
 		t.Err, s.more = nil, true
 	}

@@ -46,6 +46,7 @@ func (m *Mux) sweepBy(due time.Time) {
 // Close stops the mux's timer, after its streams have ended.
 func (m *Mux) Close() {
 	m.Flush() // closes what was accepted too late
+	m.pool.Evacuate()
 	if m.cancelSweep != nil {
 		m.cancelSweep()
 	}
@@ -61,12 +62,12 @@ func (m *Mux) sweep() {
 		health := m.engine.Health(s.socket)
 		s.fault = cmp.Or(s.fault, health.Err)
 		s.checkDue = now.Add(s.peerTimeout / checksPerTimeout)
-		if !health.Unacked {
+		if health.Unacked == 0 {
 			s.checkDue = time.Time{}
 		} else if health.Unanswered >= s.peerTimeout*2/3 {
 			dead = append(dead, s)
 		}
-		return !health.Unacked
+		return health.Unacked == 0
 	})
 	if m.cancelSweep = nil; len(m.watched) > 0 {
 		m.sweepBy(slices.MinFunc(m.watched, func(a, b *Stream) int { return a.checkDue.Compare(b.checkDue) }).checkDue)

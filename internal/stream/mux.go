@@ -15,6 +15,10 @@ const (
 	// maxRead is the most staging memory that one stream reads into.
 	maxRead = 256 << 10
 
+	// roundBytes is what the sends of one round share, and its receives likewise,
+	// beyond staging memory. That bounds how long the domain's lock is held.
+	roundBytes = 4 << 20
+
 	maxSends = engine.MaxBatch / 2
 	maxReads = engine.MaxBatch / 2
 
@@ -30,6 +34,8 @@ type Options struct {
 	ZeroCopyFrom int  // 0 for never
 	// After calls f, with the domain's lock held, after a delay.
 	After func(delay time.Duration, f func()) (cancel func())
+	// Failed says that the engine can do no more.
+	Failed func(cause error)
 }
 
 // Mux serves the streams of one engine. It implements progress.Work.
@@ -51,6 +57,7 @@ type Mux struct {
 	reading, resumed  []*Stream
 	newlyReadable     bool
 	latest            *Stream // to bring data
+	corking           *Stream // during its FlushCorked
 	watched           []*Stream
 	sweepDue          time.Time
 	cancelSweep       func()
@@ -68,6 +75,7 @@ type Mux struct {
 func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
 	m := &Mux{engine: e, pool: pool, options: options, eager: true}
 	m.out, m.in = e.Staging()
+	pool.SetStaging(m.in)
 	m.batch, m.reads = make([]engine.Transfer, 0, engine.MaxBatch), make([]read, 0, maxReads)
 	return m
 }
@@ -89,6 +97,9 @@ func (m *Mux) release() (passed bool) {
 	}
 	return false
 }
+
+// Eager reports whether the next post would leave at once.
+func (m *Mux) Eager() bool { return m.eager && m.posts == 0 }
 
 // Gathering reports whether bytes wait for the next pass.
 func (m *Mux) Gathering() bool { return len(m.dirty) > 0 }
@@ -115,7 +126,20 @@ func (m *Mux) Pass() bool {
 }
 
 // Flush sends what has gathered.
-func (m *Mux) Flush() { m.round(false) }
+func (m *Mux) Flush() {
+	for _, s := range m.dirty {
+		s.flushedAfter = m.passes
+	}
+	m.round(false)
+}
+
+// FlushLone is Flush for a post that looks like the only one: no other stream has
+// any, and its own has had none since the last pass.
+func (m *Mux) FlushLone() {
+	if len(m.dirty) == 1 && m.dirty[0].flushedAfter != m.passes {
+		m.Flush()
+	}
+}
 
 func (m *Mux) retryResumed() {
 	n := len(m.resumed)
@@ -131,11 +155,11 @@ func (m *Mux) round(read bool) bool {
 	if len(m.dirty) > 0 {
 		m.pumpDirty()
 	}
-	unsent := m.sending
+	unsent, limit := m.sending, fairShare(len(m.sending))
 	for ; len(unsent) > maxSends; unsent = unsent[maxSends:] {
-		m.run(unsent[:maxSends], false)
+		m.run(unsent[:maxSends], limit, false)
 	}
-	m.run(unsent, read)
+	m.run(unsent, limit, read)
 	m.staged, m.gathered, m.lastToStage = 0, 0, nil
 
 	busy := len(m.sending) > 0 || len(m.events) > 0
@@ -151,32 +175,45 @@ func (m *Mux) round(read bool) bool {
 	return busy
 }
 
+// fairShare is what each of n transfers may move of roundBytes: at most half, and
+// at least what is worth a system call.
+func fairShare(n int) int { return roundBytes / min(max(n, 2), maxSends) }
+
+// pumpDirty picks the streams that send in this round. Those that it passes over
+// are first in the next.
 func (m *Mux) pumpDirty() {
-	starved := 0                        // how many of unfinished got no staging memory
+	starved := 0 // how many of unfinished got no staging memory
+	budget, limit := roundBytes, fairShare(len(m.dirty))
+	passedOver := 0
 	for i := 0; i < len(m.dirty); i++ { // a pump may wake another stream
-		if s := m.dirty[i]; s.pump() {
+		s := m.dirty[i]
+		if budget <= 0 && !s.staged && !s.sending { // staged bytes cannot wait
+			m.dirty[passedOver] = s
+			passedOver++
+		} else if s.pump() {
 			if !s.sending {
 				s.sending, m.sending = true, append(m.sending, s)
+				budget -= min(int(s.queued-s.sent), limit)
 			}
 		} else if n := len(m.unfinished); n > 0 && m.unfinished[n-1] == s {
 			m.unfinished[n-1], m.unfinished[starved] = m.unfinished[starved], s
 			starved++
 		}
 	}
-	clear(m.dirty)
-	m.dirty = m.dirty[:0]
+	clear(m.dirty[passedOver:])
+	m.dirty = m.dirty[:passedOver]
 	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.ended })
 }
 
-func (m *Mux) run(sending []*Stream, read bool) {
+func (m *Mux) run(sending []*Stream, limit int, read bool) {
 	m.batch = m.batch[:0]
 	for _, s := range sending {
-		s.prepareSend(m.nextTransfer())
+		s.prepareSend(m.nextTransfer(), limit)
 	}
 	if read {
 		m.prepareReads()
 	}
-	if events := m.engine.Run(m.batch); len(events) > 0 {
+	if events := m.engine.Run(m.batch, read); len(events) > 0 {
 		m.events = append(m.events, events...)
 	}
 	for i, s := range sending {
@@ -208,6 +245,7 @@ func (m *Mux) prepareReads() {
 	if n == 0 {
 		return
 	}
+	m.pool.Evacuate()
 	share := min(len(m.in)>>bits.Len(uint(n-1)), maxRead)
 	for j, s := range m.reading[:n] {
 		m.reading[j] = nil
@@ -217,7 +255,7 @@ func (m *Mux) prepareReads() {
 		}
 		reads := m.reads[:len(m.reads)+1]
 		m.reads = reads
-		s.prepareRead(m.nextTransfer(), &reads[len(reads)-1], m.in[j*share:(j+1)*share])
+		s.prepareRead(m.nextTransfer(), &reads[len(reads)-1], m.in[j*share:(j+1)*share], fairShare(n))
 	}
 	if n == len(m.reading) {
 		m.reading = m.reading[:0]
@@ -269,9 +307,12 @@ func (s *Stream) cool() {
 
 func (m *Mux) dispatch() {
 	for _, e := range m.events {
-		if e.Socket.Owner != nil {
+		switch {
+		case e.Kind == engine.Failed:
+			m.options.Failed(e.Err)
+		case e.Socket.Owner != nil:
 			e.Socket.Owner.Handle(e)
-		} else if e.Kind == engine.Accepted && e.Err == nil {
+		case e.Kind == engine.Accepted && e.Err == nil:
 			m.engine.Discard(e.FD)
 		}
 	}
@@ -304,3 +345,6 @@ func (m *Mux) Sleep() { m.engine.Sleep() }
 
 // Wake ends a Sleep.
 func (m *Mux) Wake() { m.engine.Wake() }
+
+// YieldToNetpoller is the engine's. It is called without the lock.
+func (m *Mux) YieldToNetpoller() { m.engine.YieldToNetpoller() }

@@ -1,7 +1,9 @@
 package stream
 
 import (
+	"errors"
 	"slices"
+	"syscall"
 
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/mem"
@@ -12,9 +14,6 @@ import (
 const (
 	// maxQueued is how many unsent bytes stop a stream from taking frames.
 	maxQueued = 1 << 20
-	// maxTransfer bounds the work of one send or receive, during which the
-	// domain's lock is held.
-	maxTransfer = 2 << 20
 	// maxReclaim is the most that a cancel copies to keep a connection alive.
 	maxReclaim = 64 << 20
 
@@ -44,9 +43,14 @@ type outbound struct {
 	loans        []uint64 // where each zero-copy send that the kernel holds began
 	emptyLoans   int      // those that sent nothing, whose notices come out of turn
 
+	flushedAfter uint64 // the last pass before its last Flush
+
 	dirty     bool // the mux will write it in the next pass
 	sending   bool // it is in this round's batch
+	staged    bool // some of its bytes are in staging memory
+	singly    bool // a segment has faulted, and they go one by one to find it
 	blocked   bool // the socket is full
+	corked    bool // its last send is held back in the kernel
 	zeroCopy  bool
 	finishing bool // send FIN after the last byte
 	finished  bool
@@ -94,7 +98,7 @@ func (s *Stream) growTail(n int) {
 	m := s.mux
 	if m.lastToStage != s || s.tail == nil {
 		s.closeTail()
-		m.lastToStage, m.lastStart = s, m.staged
+		m.lastToStage, m.lastStart, s.staged = s, m.staged, true
 		s.Wake()
 	}
 	used := m.lastStart + len(s.tail)
@@ -139,8 +143,19 @@ func (s *Stream) SendControl(c *wire.Control) { s.Lend(c.Append(nil), false) }
 // Position returns where the last queued byte ends.
 func (s *Stream) Position() uint64 { return s.queued }
 
-// Lending reports whether the kernel holds memory from a zero-copy send.
-func (s *Stream) Lending() bool { return len(s.loans) > 0 }
+// Holds reports whether the kernel holds memory from a zero-copy send that began
+// between two positions.
+func (s *Stream) Holds(from, to uint64) bool {
+	return slices.ContainsFunc(s.loans, func(start uint64) bool { return start >= from && start < to })
+}
+
+// Undelivered counts the bytes that have not reached the peer's host.
+func (s *Stream) Undelivered() int {
+	if s.ended {
+		return 0
+	}
+	return int(s.queued-s.sent) + s.mux.engine.Health(s.socket).Unacked
+}
 
 // Wake has the mux pump and write the stream in its next pass.
 func (s *Stream) Wake() {
@@ -148,6 +163,14 @@ func (s *Stream) Wake() {
 		s.dirty = true
 		s.mux.dirty = append(s.mux.dirty, s)
 	}
+}
+
+// FlushCorked is the mux's Flush, but the kernel holds this stream's bytes back
+// until the next pass. They outlive the process, and still gather.
+func (s *Stream) FlushCorked() {
+	s.mux.corking = s
+	s.mux.Flush()
+	s.mux.corking = nil
 }
 
 // CloseWrite sends FIN once everything is sent.
@@ -161,7 +184,7 @@ func (s *Stream) Reclaim(from, to uint64, keep bool) bool {
 	if keep && to > s.sent && to-max(from, s.sent) > maxReclaim {
 		return false
 	}
-	if slices.ContainsFunc(s.loans, func(start uint64) bool { return start >= from && start < to }) {
+	if s.Holds(from, to) {
 		return false
 	}
 	position := s.sent
@@ -171,18 +194,21 @@ func (s *Stream) Reclaim(from, to uint64, keep bool) bool {
 		position += uint64(g.size())
 		switch {
 		case !inside || g.pooled != nil:
-		case keep:
-			s.copyOut(g)
-		default:
+		case !keep:
 			*g = segment{padding: g.size()}
+		case !s.copyOut(g):
+			return false
 		}
 	}
 	return true
 }
 
-func (s *Stream) copyOut(g *segment) {
-	g.pooled = s.mux.pool.Clone(g.bytes)
-	g.bytes, g.zeroCopy = g.pooled, false
+// copyOut moves a lent segment to a pooled buffer, unless its memory faults.
+func (s *Stream) copyOut(g *segment) bool {
+	pooled := s.mux.pool.Get(len(g.bytes))
+	ok := mem.CopyFromUser(pooled, g.bytes)
+	g.bytes, g.pooled, g.zeroCopy = pooled, pooled, false
+	return ok
 }
 
 // pump collects frames, and reports whether there are bytes to send.
@@ -194,6 +220,10 @@ func (s *Stream) pump() bool {
 		s.leaveStaging()
 		return false
 	}
+	if s.corked && len(s.segments) == 0 {
+		s.corked = false
+		s.mux.engine.Push(s.socket)
+	}
 	if more || (s.finishing && len(s.segments) > 0) {
 		s.mux.unfinished = append(s.mux.unfinished, s)
 	} else if s.finishing {
@@ -203,21 +233,27 @@ func (s *Stream) pump() bool {
 	return len(s.segments) > 0
 }
 
-// prepareSend describes the next send. A zero-copy segment goes alone.
-func (s *Stream) prepareSend(t *engine.Transfer) {
+// prepareSend describes the next send, with at most limit bytes from outside staging
+// memory. A zero-copy segment goes alone.
+func (s *Stream) prepareSend(t *engine.Transfer, limit int) {
 	t.Socket, t.Send, t.ZeroCopy = s.socket, true, s.zeroCopy && s.segments[0].zeroCopy
-	bufs, room := t.Bufs, maxTransfer
+	t.More = s == s.mux.corking
+	bufs := t.Bufs
 	for i := range min(len(s.segments), engine.MaxBufs) {
 		g := &s.segments[i]
-		if room == 0 || (i > 0 && (t.ZeroCopy || (g.zeroCopy && s.zeroCopy))) {
+		if i > 0 && (limit == 0 || s.singly || t.ZeroCopy || (g.zeroCopy && s.zeroCopy)) {
 			break
 		}
 		if g.padding > 0 {
 			bufs = append(bufs, zeros[:min(g.padding, len(zeros))])
 			break
 		}
-		p := g.bytes[:min(len(g.bytes), room)]
-		bufs, room = append(bufs, p), room-len(p)
+		p := g.bytes
+		if !mem.Within(p, s.mux.out) {
+			p = p[:min(len(p), limit)]
+			limit -= len(p)
+		}
+		bufs = append(bufs, p)
 	}
 	t.Bufs = bufs
 }
@@ -230,6 +266,7 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 		s.emptyLoans++
 	}
 	s.sent += uint64(t.N)
+	s.corked = t.More && t.Full // a send that finds no room pushes too
 	done := 0
 	for n := t.N; n > 0; {
 		g := &s.segments[done]
@@ -246,7 +283,7 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 		}
 	}
 	s.segments = slices.Delete(s.segments, 0, done)
-	s.sending, s.blocked = false, !t.Full
+	s.sending, s.blocked, s.singly = false, !t.Full, s.singly && len(s.segments) > 0
 	s.leaveStaging()
 }
 
@@ -254,25 +291,38 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 func (s *Stream) leaveStaging() {
 	for i := range s.segments {
 		if g := &s.segments[i]; mem.Within(g.bytes, s.mux.out) {
-			s.copyOut(g)
+			g.pooled = s.mux.pool.Clone(g.bytes)
+			g.bytes = g.pooled
 		}
 	}
+	s.staged = false
 }
 
 func (s *Stream) afterSend(err error) {
 	switch {
 	case s.ended:
 		return
+	case errors.Is(err, syscall.EFAULT):
+		s.faulted()
 	case err != nil:
 		s.hangUp(err)
 		return
 	case s.blocked:
 		s.mux.engine.Arm(s.socket, engine.Writable)
-	case len(s.segments) > 0:
+	case len(s.segments) > 0 || s.corked:
 		s.Wake()
 	}
 	s.watchDelivery()
 	s.reportSent()
+}
+
+// faulted follows a send that met a bad page. The kernel does not say in which buffer.
+func (s *Stream) faulted() {
+	s.blocked, s.singly = false, !s.singly
+	s.Wake()
+	if !s.singly {
+		s.framer.SendFaulted(s.sent)
+	}
 }
 
 func (s *Stream) released(copied bool) {
@@ -284,11 +334,15 @@ func (s *Stream) released(copied bool) {
 	if copied {
 		s.zeroCopy = false // on this path it is a copy with extra cost
 	}
+	if s.ended && len(s.loans) == 0 {
+		s.socket.Owner = nil
+		s.framer.Released()
+	}
 	s.reportSent()
 }
 
 func (s *Stream) reportSent() {
-	if s.framer == nil {
+	if s.framer == nil || s.ended {
 		return
 	}
 	s.Resume() // a frame may have been paused for want of room to reply

@@ -19,7 +19,7 @@ type Handler interface {
 	Connected()
 	// Handshake takes the peer's control message, whose data is only lent.
 	Handshake(c *wire.Control)
-	// Ended is the last call. The error is io.EOF if the peer closed.
+	// Ended is its last call. The error is io.EOF if the peer closed.
 	Ended(cause error)
 }
 
@@ -34,6 +34,10 @@ type Framer interface {
 	Pump() bool
 	// Sent says that nothing before a position is needed any more.
 	Sent(position uint64)
+	// SendFaulted says that the lent memory at a position cannot be read.
+	SendFaulted(position uint64)
+	// Released follows Ended, if the kernel still held memory from a zero-copy send.
+	Released()
 	// HungUp says that only so many more bytes will arrive, and none can leave.
 	HungUp(unread int)
 }
@@ -103,6 +107,9 @@ func (s *Stream) Addrs() (local, peer netip.AddrPort) { return s.mux.engine.Addr
 // Handle takes an event from the engine.
 func (s *Stream) Handle(e engine.Event) {
 	switch {
+	case e.Kind == engine.Released:
+		s.released(e.Copied)
+	case s.ended:
 	case e.Err != nil:
 		s.End(e.Err)
 	case e.Kind == engine.Readable:
@@ -112,8 +119,6 @@ func (s *Stream) Handle(e engine.Event) {
 		s.Wake()
 	case e.Kind == engine.HungUp:
 		s.hangUp(nil)
-	case e.Kind == engine.Released:
-		s.released(e.Copied)
 	case e.Kind == engine.Connected:
 		s.wantRead()
 		s.handler.Connected()
@@ -139,7 +144,9 @@ func (s *Stream) hangUp(fault error) {
 func (s *Stream) End(cause error) {
 	if !s.ended {
 		s.mux.engine.CloseSocket(s.socket)
-		s.forget()
+		if s.forget(); len(s.loans) > 0 {
+			s.socket.Owner = s // for their notices
+		}
 		s.handler.Ended(cmp.Or(cause, op.ErrReset))
 	}
 }

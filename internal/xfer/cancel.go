@@ -67,7 +67,30 @@ func (l *Link) orphan(o *Op) {
 	o.queue.Remove(o)
 }
 
-// Fail finishes everything that is pending, once the stream has ended.
+// Spoil replaces what is unsent of a read response by zeros. A ringfab peer learns
+// why from the trailer.
+func (l *Link) Spoil(response *Op, why wire.Status) {
+	end := response.Position
+	if l.Extended() {
+		end -= wire.TrailerSize
+	}
+	l.Out.Reclaim(end-uint64(response.Len), end, false)
+	response.Trailer[0] = byte(why)
+}
+
+// SendFaulted says that the lent memory at a position cannot be read. Only a read
+// response to a ringfab peer can say so half way; any other frame ends the stream.
+func (l *Link) SendFaulted(position uint64) {
+	o := l.writing.Find(func(o *Op) bool { return o.Position > position })
+	if o.Frame == wire.ReadResponse && l.Extended() {
+		l.Spoil(o, wire.Denied)
+	} else {
+		l.Out.End(fmt.Errorf("a half-sent frame cannot be finished: %w", ErrFault))
+	}
+}
+
+// Fail finishes everything that is pending, once the stream has ended. What the
+// kernel still holds is stranded until Released.
 func (l *Link) Fail(cause error) {
 	l.leaveWaitlist()
 	if l.messages != nil {
@@ -85,7 +108,22 @@ func (l *Link) Fail(cause error) {
 			err = OutcomeUnknown(cause)
 		}
 		for q.head != nil {
-			l.Pool.Finish(q.Pop(), err)
+			if o := q.Pop(); q == &l.writing && o.Len > CopyLimit && l.Out.Holds(o.Position-uint64(o.Len), o.Position) {
+				o.Err, l.stranded = err, append(l.stranded, o)
+				l.Pool.Stranded.Push(o)
+			} else {
+				l.Pool.Finish(o, err)
+			}
 		}
 	}
+}
+
+// Released finishes the stranded operations, once the kernel has let go.
+func (l *Link) Released() {
+	for _, o := range l.stranded {
+		l.Pool.Stranded.Remove(o)
+		l.Pool.Finish(o, o.Err)
+	}
+	l.stranded = nil
+	l.Pool.Released.Raise()
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/ringfab/ringfab/internal/bswap"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -49,6 +50,7 @@ type Link struct {
 	waitingReads     int
 	writing          Queue // framed, but the stream still needs them or one before them
 	acks             Queue
+	stranded         []*Op // its part of the pool's
 	frames           uint8
 	// locals counts the operations completed at Local, and confirmed how many of
 	// them came before one that was acked.
@@ -74,7 +76,9 @@ func (l *Link) Post(o *Op) {
 	if l.waiting.head == nil && l.replies.head == nil && l.messages != nil && l.start(o) {
 		return
 	}
-	l.Pool.Keep(o)
+	if !l.Pool.Keep(o) {
+		return
+	}
 	l.waiting.Push(o)
 	if o.Kind == op.Read {
 		l.waitingReads++
@@ -92,13 +96,16 @@ func (l *Link) EmitPlain(payload []byte, tag uint64, tagged bool) bool {
 	if frame == nil {
 		return false
 	}
+	if !mem.CopyFromUser(frame[size:], payload) {
+		l.Out.Unreserve(len(frame))
+		return false
+	}
 	wire.EncodePlain(frame, l.frames, tag, tagged)
 	if l.frames++; l.Swap {
 		bswap.Header(frame[:size])
 	}
 	l.locals++
 	l.Ledger.Succeed(op.Send, len(payload))
-	copy(frame[size:], payload)
 	return true
 }
 
@@ -173,13 +180,18 @@ func (l *Link) Unreserve(h *wire.Header, n int) {
 	l.frames--
 }
 
-// Emit queues a frame whose payload, if it has one, is o's buffers.
-func (l *Link) Emit(h *wire.Header, o *Op) {
+// Emit queues a frame whose payload, if it has one, is o's buffers. If copying
+// them faults, it finishes o instead and reports false.
+func (l *Link) Emit(h *wire.Header, o *Op) bool {
 	switch {
 	case h.Payload == 0:
 		l.Reserve(h, 0)
 	case h.Payload <= CopyLimit:
-		o.Bufs.CopyTo(l.Reserve(h, h.Payload))
+		if !o.Bufs.CopyTo(l.Reserve(h, h.Payload)) {
+			l.Unreserve(h, h.Payload)
+			l.Pool.Finish(o, NotSent(ErrFault))
+			return false
+		}
 	default:
 		l.Reserve(h, 0)
 		for _, p := range o.Bufs.Bufs() {
@@ -188,12 +200,13 @@ func (l *Link) Emit(h *wire.Header, o *Op) {
 			}
 		}
 	}
-	if h.Payload <= CopyLimit && l.writing.head == nil {
+	if h.Payload <= CopyLimit && l.writing.head == nil && !o.Lasting {
 		l.written(o)
-		return
+		return true
 	}
 	o.Position = l.Out.Position()
 	l.writing.Push(o)
+	return true
 }
 
 // Sent tells the link that the stream needs nothing before a position.
@@ -234,7 +247,7 @@ func (l *Link) Expect(q *Queue, answer string) (Verdict, error) {
 	switch {
 	case q.head != nil:
 		return Proceed, nil
-	case l.Out.Lending(): // the answer has outrun the kernel's notice
+	case l.Out.Holds(0, l.Out.Position()): // the answer has outrun the kernel's notice
 		return Pause, nil
 	}
 	return Pause, fmt.Errorf("%w: %s that nothing waits for", op.ErrProtocol, answer)

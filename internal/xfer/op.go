@@ -47,6 +47,9 @@ type state struct {
 
 	Tagged, Acked, Silent, Inject bool
 	Blocking, Done, Uncounted     bool
+	Forgiven                      bool // a failure is not counted
+	// Lasting makes a send complete only once it would arrive even if the process exited.
+	Lasting bool
 }
 
 // Ranges returns the remote ranges.
@@ -62,6 +65,11 @@ func (o *Op) AddRange(iov wire.IOV) {
 type Pool struct {
 	Bytes mem.Pool
 	ops   mem.Spares[Op]
+
+	// Stranded are the operations whose connection has ended while the kernel holds
+	// their buffers for a zero-copy send. Released is raised when some finish.
+	Stranded Queue
+	Released progress.Signal
 }
 
 // Get returns a blank operation.
@@ -78,14 +86,20 @@ func (p *Pool) Put(o *Op) {
 	p.ops.Put(o)
 }
 
-// Keep prepares o to outlive its post: an injected payload is copied.
-func (p *Pool) Keep(o *Op) {
-	if o.Inject && o.owned == nil {
-		o.owned = p.Bytes.Get(o.Len)
-		o.Bufs.CopyTo(o.owned)
-		o.Bufs.Clear()
-		o.Bufs.Add(o.owned)
+// Keep prepares o to outlive its post: an injected payload is copied. If that
+// faults, it finishes o and reports false.
+func (p *Pool) Keep(o *Op) bool {
+	if !o.Inject || o.owned != nil {
+		return true
 	}
+	o.owned = p.Bytes.Get(o.Len)
+	if !o.Bufs.CopyTo(o.owned) {
+		p.Finish(o, NotSent(ErrFault))
+		return false
+	}
+	o.Bufs.Clear()
+	o.Bufs.Add(o.owned)
+	return true
 }
 
 // Finish ends an operation that is in no queue, and so gives its buffers back.
@@ -96,7 +110,7 @@ func (p *Pool) Finish(o *Op, err error) {
 		return
 	}
 	o.Err, o.Done = err, true
-	if !o.Uncounted {
+	if !o.Uncounted && (err == nil || !o.Forgiven) {
 		o.Ledger.Record(o.Kind, o.Len, err)
 	}
 	account.Pending--

@@ -24,8 +24,9 @@ type Outlet interface {
 	Lend(p []byte, mayZeroCopy bool) bool
 	// Position returns where the last queued byte ends.
 	Position() uint64
-	// Lending reports whether the kernel holds memory from a zero-copy send.
-	Lending() bool
+	// Holds reports whether the kernel holds memory from a zero-copy send that
+	// began between two positions.
+	Holds(from, to uint64) bool
 	// Reclaim ends the use of what was lent between two positions. The unsent
 	// part is copied, or if keep is false replaced by zeros. It reports false
 	// if that cannot be done.

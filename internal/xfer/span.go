@@ -1,9 +1,15 @@
 package xfer
 
 import (
+	"fmt"
+	"syscall"
+
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/op"
 )
+
+// ErrFault reports a local buffer whose mapping does not allow the access.
+var ErrFault = fmt.Errorf("%w: the buffer's memory faults: %w", op.ErrInvalid, syscall.EFAULT)
 
 // Span is a short list of buffers, taken as one run of bytes.
 type Span struct {
@@ -40,33 +46,42 @@ func (s *Span) Clear() {
 	s.first = 0
 }
 
-// CopyTo joins the buffers in p, as far as it has room.
-func (s *Span) CopyTo(p []byte) {
+// CopyTo joins the buffers in p, as far as it has room. It reports false if one faults.
+func (s *Span) CopyTo(p []byte) bool {
 	for _, buf := range s.Bufs() {
-		p = p[copy(p, buf):]
+		n := min(len(p), len(buf))
+		if !mem.CopyFromUser(p, buf[:n]) {
+			return false
+		}
+		p = p[n:]
 	}
+	return true
 }
 
-// CopyFrom spreads p over the buffers, as far as they have room.
-func (s *Span) CopyFrom(p []byte) {
+// CopyFrom spreads p over the buffers, as far as they have room. It reports false if one faults.
+func (s *Span) CopyFrom(p []byte) bool {
 	for _, buf := range s.Bufs() {
-		p = p[copy(buf, p):]
+		n := min(len(p), len(buf))
+		if !mem.CopyToUser(buf[:n], p) {
+			return false
+		}
+		p = p[n:]
 	}
+	return true
 }
 
 // Landing is where the payload of the incoming frame goes. Bytes for which it
 // has no buffer are discarded.
 type Landing struct {
 	Span
-	Arrived int  // bytes so far, discarded ones included
-	Guarded bool // the buffers are a region's, whose pages may fault
+	Arrived int // bytes so far, discarded ones included
 	Faulted bool
 }
 
 // Reset prepares for the next frame.
 func (l *Landing) Reset() {
 	l.Clear()
-	l.Arrived, l.Guarded, l.Faulted = 0, false, false
+	l.Arrived, l.Faulted = 0, false
 }
 
 // Fill takes the next bytes of the payload.
@@ -75,9 +90,7 @@ func (l *Landing) Fill(p []byte) {
 	for len(p) > 0 && l.first < l.end {
 		buf := l.bufs[l.first]
 		n := min(len(p), len(buf))
-		if !l.Guarded {
-			copy(buf, p)
-		} else if !mem.Copy(buf, p) {
+		if !mem.CopyToUser(buf, p) {
 			l.Fault()
 			return
 		}

@@ -1,0 +1,165 @@
+package fabric
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/bytestream"
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+)
+
+const (
+	// sendAhead is how many of a Send's messages are under way at once.
+	sendAhead = 32
+
+	// lingerPatience is how long a closing domain waits for peers that take nothing.
+	// It allows for one lost packet. After that, the kernel tries on its own.
+	lingerPatience = 300 * time.Millisecond
+	lingerCheck    = time.Millisecond
+)
+
+func init() {
+	bytestream.Of = func(e any) bytestream.Endpoint { return (*byteStream)(e.(*Endpoint)) }
+}
+
+// byteStream is an Endpoint as package netconn sees it.
+type byteStream Endpoint
+
+func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
+	d := s.domain
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	var ahead [sendAhead]*xfer.Op
+	for more := true; more && err == nil; more = sent < len(p) {
+		ops, refusal := s.submitSome(ahead[:0], p[sent:])
+		switch {
+		case len(ops) == 0 || ops[len(ops)-1].Done:
+		case len(p) <= xfer.CopyLimit && d.driver.Attended():
+			s.out.conn.FlushCorked() // other goroutines are likely to write before the coming pass
+		default:
+			d.env.Mux.Flush()
+		}
+		n, failure := s.awaitAll(ctx, ops)
+		sent, err = sent+n, cmp.Or(failure, refusal)
+	}
+	return sent, err
+}
+
+// submitSome sends the start of p, in as many messages as ops has room for.
+func (s *byteStream) submitSome(ops []*xfer.Op, p []byte) ([]*xfer.Op, error) {
+	for last := false; !last && len(ops) < cap(ops); {
+		n := min(len(p), bytestream.MaxMessage)
+		last = n == len(p)
+		o := s.domain.pool.Get()
+		o.Blocking, o.Lasting = true, last
+		if _, err := s.submit(s.out.peer, o, fillSend(o, &msg.Send{Bufs: [][]byte{p[:n]}})); err != nil {
+			return ops, err
+		}
+		ops, p = append(ops, o), p[n:]
+	}
+	return ops, nil
+}
+
+// awaitAll ends ops, and counts their bytes up to the first that will not arrive.
+func (s *byteStream) awaitAll(ctx context.Context, ops []*xfer.Op) (sent int, err error) {
+	d := s.domain
+	for i := 0; i < len(ops) && err == nil; i++ {
+		err = cmp.Or(d.awaitOp(ctx, ops[i]), ops[i].Err)
+	}
+	for _, o := range slices.Backward(ops) { // so that none takes the place of an earlier one
+		if !o.Done {
+			o.Forgiven = true
+			s.out.withdraw(d, o, err)
+		}
+	}
+	arrives := true
+	for _, o := range ops {
+		onlyUnacked := s.cause == nil && errors.Is(o.Err, op.ErrOutcomeUnknown)
+		if arrives = arrives && (o.Err == nil || onlyUnacked); arrives {
+			sent += o.Len
+		}
+		d.pool.Put(o)
+	}
+	return sent, err
+}
+
+func (s *byteStream) Recv(ctx context.Context, p []byte) (int, error) {
+	c, err := s.recv(ctx, &msg.Recv{Bufs: [][]byte{p}}, true)
+	if errors.Is(err, op.ErrReset) {
+		s.domain.driver.Lock()
+		defer s.domain.driver.Unlock()
+		err = cmp.Or(s.breakage(), op.ErrShutdown)
+	}
+	return c.Len, err
+}
+
+// breakage returns why the connection ended, unless the peer had finished. A peer
+// that closes its stream need not stay for the rest of the shutdown.
+func (s *byteStream) breakage() error {
+	if s.out.conn.PeerDone || errors.Is(s.cause, op.ErrShutdown) {
+		return nil
+	}
+	return s.cause
+}
+
+func (s *byteStream) Close() error {
+	e := (*Endpoint)(s)
+	s.domain.driver.Lock()
+	defer s.domain.driver.Unlock()
+	if s.cause != nil {
+		e.close()
+		return s.breakage()
+	}
+	// The Goodbye says the same, but older releases believe it only if we stay for their answer.
+	s.out.conn.SendNow(nil, 0, false)
+	s.lingering = true
+	go s.discard()
+	return e.beginShutdown()
+}
+
+// discard makes room for the sends that the peer finishes before it agrees to the shutdown.
+func (s *byteStream) discard() {
+	d := s.domain
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	for {
+		o := d.pool.Get()
+		o.Kind, o.Blocking, o.Uncounted = op.Recv, true, true
+		if s.accept(o, nil) != nil {
+			break
+		}
+		_ = d.awaitPatiently(context.Background(), &o.Signal, func() bool { return o.Done }) // that context never ends
+		d.pool.Put(o)
+	}
+	(*Endpoint)(s).close()
+}
+
+// linger waits until what closed streams have sent is at their peers' hosts. If it
+// were left to the kernel, any byte from a peer would draw a reset and drop it.
+func (d *Domain) linger() {
+	var nothing progress.Signal // the kernel gives no notice of this
+	for least, giveUp := math.MaxInt, time.Now(); !d.closed; {
+		left := 0
+		for m := range d.members {
+			if e, ok := m.(*Endpoint); ok && e.lingering {
+				left += e.out.conn.Undelivered()
+			}
+		}
+		if left < least {
+			least, giveUp = left, time.Now().Add(lingerPatience)
+		}
+		if left == 0 || time.Now().After(giveUp) {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), lingerCheck)
+		_ = d.awaitPatiently(ctx, &nothing, func() bool { return d.closed }) // the timeout is expected
+		cancel()
+	}
+}

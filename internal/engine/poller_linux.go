@@ -1,0 +1,273 @@
+package engine
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// interest is the same for every socket. Being edge-triggered, it needs no
+	// system call to be armed again.
+	interest = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
+
+	// A look at the set costs half as much as a transfer, and delays its result. So
+	// Runs with transfers skip it for a while, and longer if those moved something.
+	idlePollInterval = 20 * time.Microsecond
+	busyPollInterval = 4 * idlePollInterval
+)
+
+// The kinds of event that each epoll flag makes ready.
+const (
+	onInput  = kinds(1<<Readable | 1<<Accepted)
+	onOutput = kinds(1<<Writable | 1<<Connected)
+	onHangUp = kinds(1<<Readable | 1<<HungUp)
+)
+
+// connector makes connections in an engine's own way. Neither call waits.
+type connector interface {
+	accept(listener int) (fd int, errno unix.Errno)
+	connect(fd int, sockaddr []byte) unix.Errno
+}
+
+// poller is the part that both engines share. It learns of readiness from one
+// epoll set, which belongs to no thread, so no blocked thread can hold an event back.
+type poller struct {
+	kernelSockets
+	sleeper
+	connector connector
+
+	set     int
+	sockets map[int32]*Socket // those in the set
+	due     []*Socket         // those that may be both armed and ready
+	polled  time.Duration     // when the set was last looked at, since epoch
+	epoch   time.Time
+	edges   [256]unix.EpollEvent
+
+	events, handed []Event
+	failure        error
+	syscalls       atomic.Uint64
+}
+
+func (p *poller) open(c connector, options Options) (err error) {
+	if p.set, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return os.NewSyscallError("epoll_create1", err)
+	}
+	p.connector, p.sockets, p.epoch = c, map[int32]*Socket{}, time.Now()
+	if err := p.sleeper.open(p.set, options.BusyPoll, &p.syscalls); err != nil {
+		return errors.Join(err, unix.Close(p.set))
+	}
+	return nil
+}
+
+func (p *poller) close() error { return errors.Join(p.sleeper.close(), unix.Close(p.set)) }
+
+func (p *poller) Syscalls() uint64     { return p.syscalls.Load() }
+func (p *poller) Pending() bool        { return len(p.due) > 0 || len(p.events) > 0 }
+func (p *poller) Adopt(fd int) *Socket { return &Socket{FD: fd} }
+
+// fail reports, once, that the engine can do no more.
+func (p *poller) fail(err error) {
+	if p.failure == nil {
+		p.failure = err
+		p.events = append(p.events, Event{Kind: Failed, Err: err})
+	}
+}
+
+func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
+	fd, addr, err := openDialer(peer, source, t)
+	if err != nil {
+		return nil, err
+	}
+	s := p.Adopt(fd)
+	switch errno := p.connector.connect(fd, rawSockaddr(addr)); {
+	case p.failure != nil:
+		return nil, errors.Join(p.failure, unix.Close(fd))
+	case errno == 0 || errno == unix.EINPROGRESS || errno == unix.EINTR:
+		p.Arm(s, Connected)
+	default:
+		p.events = append(p.events, Event{Socket: s, Kind: Connected, Err: classify(errno)})
+	}
+	return s, nil
+}
+
+func (p *poller) Listen(addr netip.AddrPort, t Tuning) (*Socket, error) {
+	fd, err := openListener(addr, t)
+	if err != nil {
+		return nil, err
+	}
+	return p.Adopt(fd), nil
+}
+
+func (p *poller) ListenFile(f *os.File) (*Socket, error) {
+	fd, err := duplicateListener(f)
+	if err != nil {
+		return nil, err
+	}
+	return &Socket{FD: fd, shared: true}, nil
+}
+
+func (p *poller) Detach(s *Socket) int {
+	fd := s.FD
+	p.unwatch(s)
+	s.FD, s.Owner, s.armed = -1, nil, 0
+	return fd
+}
+
+func (p *poller) CloseSocket(s *Socket) {
+	closeSocket(&Socket{FD: p.Detach(s), shared: s.shared, lent: s.lent})
+}
+
+func (p *poller) Arm(s *Socket, kind Kind) {
+	if s.armed.has(kind) {
+		return
+	}
+	s.armed, s.spins = s.armed.with(kind), 0
+	// A send can stop short with room to spare, and then no edge would follow.
+	if !s.watched || kind == Writable {
+		p.watch(s)
+	} else if s.ready.has(kind) {
+		p.due = append(p.due, s)
+	}
+}
+
+// watch has the kernel report what s is ready for now, and each change after that.
+func (p *poller) watch(s *Socket) {
+	how := unix.EPOLL_CTL_ADD
+	if s.watched {
+		how = unix.EPOLL_CTL_MOD
+	}
+	p.syscalls.Add(1)
+	err := unix.EpollCtl(p.set, how, s.FD, &unix.EpollEvent{Events: interest, Fd: int32(s.FD)})
+	if err == nil {
+		s.watched, s.ready, p.sockets[int32(s.FD)] = true, 0, s
+		return
+	}
+	for kind := range Released {
+		if s.armed.has(kind) {
+			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: os.NewSyscallError("epoll_ctl", err)})
+		}
+	}
+	s.armed = 0
+}
+
+func (p *poller) unwatch(s *Socket) {
+	if s.watched {
+		s.watched = false
+		delete(p.sockets, int32(s.FD))
+		p.syscalls.Add(1)
+		_ = unix.EpollCtl(p.set, unix.EPOLL_CTL_DEL, s.FD, nil) // it is in the set
+	}
+}
+
+// noteRead keeps a socket's readiness up to date after a receive.
+func (p *poller) noteRead(t *Transfer) {
+	s := t.Socket
+	// A receive into the program's memory may also stop short at a bad page.
+	if drained := t.Err == nil && !t.Full && (t.staged || t.N == 0); drained && !s.ready.has(HungUp) {
+		s.ready &^= onInput
+	}
+	if t.Speculative && s.spins < hotAfter {
+		// Out of the set, a socket that is spun on costs its sender nothing.
+		if s.spins++; s.spins == hotAfter && s.armed == 0 {
+			p.unwatch(s)
+		}
+	}
+}
+
+// collect ends a Run, and returns its events.
+func (p *poller) collect(transfers []Transfer, poll bool) []Event {
+	if poll {
+		p.noteAwake()
+		if now := time.Since(p.epoch); now-p.polled >= pollInterval(transfers) {
+			p.polled = now
+			p.poll()
+		}
+	}
+	if len(p.due) > 0 {
+		for _, s := range p.due {
+			p.report(s)
+		}
+		clear(p.due)
+		p.due = p.due[:0]
+	}
+	if len(p.events) == 0 {
+		return nil
+	}
+	clear(p.handed)
+	p.events, p.handed = p.handed[:0], p.events
+	return p.handed
+}
+
+func pollInterval(transfers []Transfer) time.Duration {
+	if len(transfers) == 0 {
+		return 0
+	}
+	for i := range transfers {
+		if transfers[i].N > 0 {
+			return busyPollInterval
+		}
+	}
+	return idlePollInterval
+}
+
+func (p *poller) poll() {
+	p.syscalls.Add(1)
+	n, errno := epollCheck(p.set, p.edges[:])
+	if errno != 0 && errno != unix.EINTR {
+		p.fail(os.NewSyscallError("epoll_wait", errno))
+	}
+	for _, edge := range p.edges[:n] {
+		s := p.sockets[edge.Fd]
+		if s == nil { // the program has closed its descriptor, and another process has a copy
+			continue
+		}
+		if s.ready |= readyFor(edge.Events); s.ready&s.armed != 0 {
+			p.due = append(p.due, s)
+		}
+	}
+}
+
+func readyFor(flags uint32) (ready kinds) {
+	if flags&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
+		return onInput | onOutput | onHangUp
+	}
+	if flags&unix.EPOLLIN != 0 {
+		ready |= onInput
+	}
+	if flags&unix.EPOLLOUT != 0 {
+		ready |= onOutput
+	}
+	if flags&unix.EPOLLRDHUP != 0 {
+		ready |= onHangUp
+	}
+	return ready
+}
+
+// report makes an event of each kind for which s is both armed and ready.
+func (p *poller) report(s *Socket) {
+	for kind := range Released {
+		if !(s.armed & s.ready).has(kind) {
+			continue
+		}
+		event := Event{Socket: s, Kind: kind}
+		switch kind {
+		case Connected:
+			event.Err = takeError(s)
+		case Accepted:
+			var errno unix.Errno
+			if event.FD, errno = p.connector.accept(s.FD); errno == unix.EAGAIN {
+				s.ready = 0
+				continue
+			} else if errno != 0 {
+				event.Err = classify(errno)
+			}
+		}
+		s.armed &^= kinds(0).with(kind)
+		p.events = append(p.events, event)
+	}
+}

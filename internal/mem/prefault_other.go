@@ -1,0 +1,6 @@
+//go:build !linux
+
+package mem
+
+// Prefault does nothing: only Linux has domains.
+func Prefault([]byte, bool) {}

@@ -1,0 +1,100 @@
+package progress
+
+import (
+	"context"
+	"time"
+)
+
+// pollLoop is how many polls show that their caller will go on making passes.
+const pollLoop = 16
+
+// Poll makes one pass, for a caller that may be doing so in a loop. It may first
+// release the lock, to let other goroutines run.
+func (d *Driver) Poll() {
+	now := d.share(clock(), d.pollWasIdle)
+	if d.stopped {
+		return
+	}
+	d.polls++
+	d.touch(now)
+	d.pollWasIdle = !d.work.Pass()
+	d.rouse() // the pass may have left sockets that the sleeper does not watch
+}
+
+// drive makes passes until w is raised or someone else should take over. It
+// reports whether w may drive again.
+func (d *Driver) drive(ctx context.Context, w *waiter) bool {
+	d.driving, d.polls = w, 0
+	defer func() { d.driving = nil }()
+	d.turn.nextLook = 0 // the caller may have just started a goroutine, or woken one
+	for now, idle := clock(), false; ; {
+		if !d.spin.sparse() { // else it is about to sleep
+			now = d.share(now, idle)
+		}
+		if d.mustStepDown(ctx, w) {
+			return true
+		}
+		if w != &d.self {
+			d.touch(now)
+		}
+		began := now
+		idle = !d.work.Pass()
+		if now = clock(); !idle {
+			d.spin.found(now)
+		}
+		switch {
+		case d.mustStepDown(ctx, w):
+			return true
+		case !idle || d.spin.spinOn(began, now):
+		case w != &d.self && d.spin.sparse() && !d.manual:
+			return false // the keeper can stay on between calls, which saves the watchdog's wake-ups
+		default:
+			now, idle = d.sleep(ctx), false
+		}
+	}
+}
+
+func (d *Driver) mustStepDown(ctx context.Context, w *waiter) bool {
+	switch {
+	case d.stopped:
+		return true
+	case w != &d.self:
+		// Those just woken run next, on this thread, and one of them drives.
+		return w.raised || d.woken > 0 || ctx.Err() != nil
+	case d.polls >= pollLoop, d.parked == 0 && (d.manual || d.polls > 0):
+		return true
+	}
+	return d.woken > 0 && !d.spin.sparse()
+}
+
+// sleep returns the time at which it ended.
+func (d *Driver) sleep(ctx context.Context) time.Duration {
+	if !d.work.PrepareSleep() {
+		return clock()
+	}
+	d.asleep = true
+	d.mu.Unlock()
+	d.alarm.set(ctx)
+	d.work.Sleep()
+	d.alarm.release()
+	d.Lock()
+	d.asleep = false
+	now := clock()
+	d.turn.nextNetpoll = now + netpollInterval
+	return now
+}
+
+// rouse ends the driver's sleep.
+func (d *Driver) rouse() {
+	if d.asleep {
+		d.asleep = false
+		d.work.Wake()
+	}
+}
+
+// interrupt has a sleeper look at its context. It is called without the lock.
+func (d *Driver) interrupt() {
+	d.Lock()
+	d.rouse()
+	d.Unlock()
+}

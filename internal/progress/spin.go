@@ -1,0 +1,90 @@
+package progress
+
+import "time"
+
+const (
+	// longestSpin is a few times what a sleep and its wake-up cost.
+	longestSpin = 100 * time.Microsecond
+	// preemptedFrom is how long an empty pass takes only if its thread has lost the core.
+	preemptedFrom = 500 * time.Microsecond
+	// sparseFrom is the wait after which the next is expected to be long too.
+	sparseFrom = time.Millisecond
+)
+
+// A spin that finds work scores a point. One that ends otherwise loses some, and
+// below zero the driver rests from spinning.
+const (
+	timeoutPenalty    = 3
+	preemptionPenalty = 200
+	trialScore        = 2 * timeoutPenalty // after a rest
+	provenScore       = 50                 // forgets earlier rests
+	topScore          = 2 * preemptionPenalty
+
+	shortestRest, longestRest = 4, 1024 // waits
+)
+
+// spinPolicy decides how long a driver keeps looking before it sleeps. A wait lasts
+// from an empty pass to the next that finds work, whoever drives meanwhile.
+type spinPolicy struct {
+	fixed time.Duration // 0 to adapt
+
+	state    waitState
+	since    time.Duration // when this wait began
+	lastWait time.Duration
+
+	score    int
+	rest     int // the length of the last one, which the next doubles
+	restLeft int
+}
+
+type waitState uint8
+
+const (
+	working waitState = iota
+	spinning
+	sleeping
+)
+
+// found follows a pass that found work.
+func (p *spinPolicy) found(now time.Duration) {
+	if p.lastWait = 0; p.state != working {
+		p.lastWait = now - p.since
+	}
+	if p.state == spinning {
+		if p.score = min(p.score+1, topScore); p.score >= provenScore {
+			p.rest = 0
+		}
+	}
+	p.state = working
+}
+
+// sparse reports whether work comes so seldom that nobody should spin for it.
+func (p *spinPolicy) sparse() bool { return p.fixed <= 0 && p.lastWait > sparseFrom }
+
+// spinOn follows an empty pass, and reports whether to make another instead of sleeping.
+func (p *spinPolicy) spinOn(passBegan, now time.Duration) bool {
+	if p.state == working {
+		p.state, p.since = spinning, now
+		if p.restLeft > 0 || p.sparse() {
+			p.state, p.restLeft = sleeping, max(p.restLeft-1, 0)
+		}
+	}
+	switch {
+	case p.fixed != 0:
+		return now-p.since < p.fixed
+	case p.state == sleeping:
+	case now-passBegan > preemptedFrom:
+		p.giveUp(preemptionPenalty)
+	case now-p.since > longestSpin:
+		p.giveUp(timeoutPenalty)
+	}
+	return p.state == spinning
+}
+
+func (p *spinPolicy) giveUp(penalty int) {
+	p.state = sleeping
+	if p.score -= penalty; p.score < 0 {
+		p.rest = min(max(2*p.rest, shortestRest), longestRest)
+		p.score, p.restLeft = trialScore, p.rest
+	}
+}
