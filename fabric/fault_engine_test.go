@@ -57,7 +57,7 @@ func (e *scriptedEngine) Arm(s *engine.Socket, kind engine.Kind) {
 	e.armed = append(e.armed, engine.Event{Socket: s, Kind: kind})
 }
 
-func (e *scriptedEngine) Run(transfers []engine.Transfer, _ bool) (events []engine.Event) {
+func (e *scriptedEngine) Run(transfers []engine.Transfer) (events []engine.Event) {
 	for i := range transfers {
 		e.transfer(&transfers[i])
 	}
@@ -111,6 +111,7 @@ func (*scriptedEngine) Addrs(*engine.Socket) (local, peer netip.AddrPort) {
 
 func (*scriptedEngine) Tune(*engine.Socket, engine.Tuning) error { return nil }
 func (*scriptedEngine) ProbeEvery(*engine.Socket, time.Duration) {}
+func (*scriptedEngine) Poll(bool) []engine.Event                 { return nil }
 func (*scriptedEngine) YieldToNetpoller()                        {}
 func (*scriptedEngine) CloseWrite(*engine.Socket)                {}
 func (*scriptedEngine) CanLend([]byte) bool                      { return false }

@@ -86,7 +86,7 @@ func (e *simEngine) Health(s *engine.Socket) engine.Health {
 	return engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes}
 }
 
-func (e *simEngine) Run(transfers []engine.Transfer, _ bool) []engine.Event {
+func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
 	e.runs++
 	if len(transfers) > engine.MaxBatch {
 		e.network.misused("%d transfers in one Run", len(transfers))
@@ -109,6 +109,14 @@ func (e *simEngine) Run(transfers []engine.Transfer, _ bool) []engine.Event {
 	}
 	e.network.moves += len(events)
 	return events
+}
+
+// Poll sometimes reports what would otherwise wait for the next Run.
+func (e *simEngine) Poll(bool) []engine.Event {
+	if e.network.random.IntN(4) > 0 {
+		return nil
+	}
+	return e.Run(nil)
 }
 
 func (e *simEngine) transfer(t *engine.Transfer) {

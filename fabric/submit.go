@@ -54,7 +54,7 @@ func (p *port) send(ctx context.Context, to op.Peer, m *msg.Send) error {
 	if d.env.Mux.Eager() {
 		mem.GrowStack()
 	}
-	if box := p.openOutbox(to); plain && box != nil && box.conn.SendNow(m.Bufs[0], m.Tag, m.Tagged) {
+	if box := p.outboxOf(to); plain && box != nil && box.conn != nil && box.conn.SendNow(m.Bufs[0], m.Tag, m.Tagged) {
 		d.posted()
 		d.leave()
 		return nil
@@ -115,21 +115,23 @@ func (p *port) submit(to op.Peer, o *xfer.Op, err error) (*outbox, error) {
 // posted follows each outgoing operation that a connection has taken.
 func (d *Domain) posted() {
 	if d.env.Mux.Posted() {
+		d.release()
+	}
+}
+
+// release sends what has gathered, as Posted has asked.
+func (d *Domain) release() {
+	if d.env.Mux.Release() {
 		d.driver.Touch()
 	}
 }
 
-// openOutbox returns a peer's outbox if it has a connection, and else nil.
-func (p *port) openOutbox(to op.Peer) *outbox {
-	box := p.lastUsed
-	if box == nil || box.peer != to {
-		box, _ = p.outboxFor(to)
-		p.lastUsed = box
+// outboxOf is a quicker outboxFor that returns nil for any error.
+func (p *port) outboxOf(to op.Peer) *outbox {
+	if p.lastUsed == nil || p.lastUsed.peer != to {
+		p.lastUsed, _ = p.outboxFor(to)
 	}
-	if box == nil || box.conn == nil {
-		return nil
-	}
-	return box
+	return p.lastUsed
 }
 
 // isPlain reports whether m is a send that a connection may take with SendNow.
@@ -141,8 +143,8 @@ func isPlain(m *msg.Send) bool {
 // postNow completes a small Local send on the spot, if nothing is in its way. It
 // needs the lock, and leaves every error to the general path.
 func (p *port) postNow(to op.Peer, payload []byte, id, tag uint64, tagged, silent bool) bool {
-	box := p.openOutbox(to)
-	if box == nil || !box.account.Admits() || !box.conn.SendNow(payload, tag, tagged) {
+	box := p.outboxOf(to)
+	if box == nil || box.conn == nil || !box.account.Admits() || !box.conn.SendNow(payload, tag, tagged) {
 		return false
 	}
 	if !silent {

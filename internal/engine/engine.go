@@ -21,16 +21,17 @@ type Engine interface {
 	Sockets
 
 	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Accepted.
-	// It takes effect in the next Run.
 	Arm(s *Socket, kind Kind)
-	// Run tries each transfer once, without blocking, and returns what else has
-	// happened. With poll it also asks the kernel for readiness, unless it has
-	// transfers and has just asked. The result is valid until the next Run.
-	Run(transfers []Transfer, poll bool) []Event
+	// Poll asks the kernel what has become ready. Unless the caller is idle, it
+	// does nothing if it has just asked. The result is valid until the next Poll or Run.
+	Poll(idle bool) []Event
+	// Run tries each transfer once, without blocking, and returns what else is
+	// known to have happened. The result is valid as Poll's is.
+	Run(transfers []Transfer) []Event
 	// Pending reports whether Run has work even with no transfers.
 	Pending() bool
 
-	// PrepareSleep precedes Sleep, which returns once Run has events, after a
+	// PrepareSleep precedes Sleep, which returns once Poll has events, after a
 	// Wake, or for no reason.
 	PrepareSleep()
 	Sleep()

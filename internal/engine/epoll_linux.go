@@ -37,11 +37,11 @@ func (e *epoll) Features() []Feature {
 func (e *epoll) Pin([]byte) func()   { return nil }
 func (e *epoll) CanLend([]byte) bool { return false }
 
-func (e *epoll) Run(transfers []Transfer, poll bool) []Event {
+func (e *epoll) Run(transfers []Transfer) []Event {
 	for i := range transfers {
 		e.transfer(&transfers[i])
 	}
-	return e.collect(transfers, poll)
+	return e.collect()
 }
 
 func (e *epoll) transfer(t *Transfer) {

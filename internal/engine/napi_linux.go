@@ -40,7 +40,7 @@ func (s *sleeper) busyPoll() bool {
 	if errno != 0 || n == 0 {
 		return false
 	}
-	// Only Run may take an event, so have it reported again. That fails if the socket has left the set.
+	// Only Poll may take an event, so have it reported again. That fails if the socket has left the set.
 	s.syscalls.Add(1)
 	_ = unix.EpollCtl(s.set, unix.EPOLL_CTL_MOD, int(edge.Fd), &unix.EpollEvent{Events: interest, Fd: edge.Fd})
 	return true

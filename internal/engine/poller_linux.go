@@ -15,10 +15,10 @@ const (
 	// system call to be armed again.
 	interest = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET
 
-	// A look at the set costs half as much as a transfer, and delays its result. So
-	// Runs with transfers skip it for a while, and longer if those moved something.
-	idlePollInterval = 20 * time.Microsecond
-	busyPollInterval = 4 * idlePollInterval
+	// A look at the set costs half as much as a transfer. So a busy Poll
+	// skips it, for an eighth of the time that the set has been
+	// quiet, and at most for this long.
+	maxPollInterval = 80 * time.Microsecond
 )
 
 // The kinds of event that each epoll flag makes ready.
@@ -44,9 +44,10 @@ type poller struct {
 	set     int
 	sockets map[int32]*Socket // those in the set
 	due     []*Socket         // those that may be both armed and ready
-	polled  time.Duration     // when the set was last looked at, since epoch
-	epoch   time.Time
 	edges   [256]unix.EpollEvent
+
+	epoch                time.Time
+	nextPoll, quietSince time.Duration // since epoch
 
 	events, handed []Event
 	failure        error
@@ -179,15 +180,21 @@ func (p *poller) noteRead(t *Transfer) {
 	}
 }
 
-// collect ends a Run, and returns its events.
-func (p *poller) collect(transfers []Transfer, poll bool) []Event {
-	if poll {
-		p.noteAwake()
-		if now := time.Since(p.epoch); now-p.polled >= pollInterval(transfers) {
-			p.polled = now
-			p.poll()
-		}
+func (p *poller) Poll(idle bool) []Event {
+	p.noteAwake()
+	now := time.Since(p.epoch)
+	if now < p.nextPoll && !idle {
+		return nil
 	}
+	if p.harvest() {
+		p.quietSince = now
+	}
+	p.nextPoll = now + min((now-p.quietSince)/8, maxPollInterval)
+	return p.collect()
+}
+
+// collect returns the events that are known.
+func (p *poller) collect() []Event {
 	if len(p.due) > 0 {
 		for _, s := range p.due {
 			p.report(s)
@@ -203,19 +210,8 @@ func (p *poller) collect(transfers []Transfer, poll bool) []Event {
 	return p.handed
 }
 
-func pollInterval(transfers []Transfer) time.Duration {
-	if len(transfers) == 0 {
-		return 0
-	}
-	for i := range transfers {
-		if transfers[i].N > 0 {
-			return busyPollInterval
-		}
-	}
-	return idlePollInterval
-}
-
-func (p *poller) poll() {
+// harvest reports whether a socket has become ready for what its owner awaits.
+func (p *poller) harvest() (found bool) {
 	p.syscalls.Add(1)
 	n, errno := epollCheck(p.set, p.edges[:])
 	if errno != 0 && errno != unix.EINTR {
@@ -227,9 +223,10 @@ func (p *poller) poll() {
 			continue
 		}
 		if s.ready |= readyFor(edge.Events); s.ready&s.armed != 0 {
-			p.due = append(p.due, s)
+			p.due, found = append(p.due, s), true
 		}
 	}
+	return found
 }
 
 func readyFor(flags uint32) (ready kinds) {

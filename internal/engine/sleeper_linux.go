@@ -130,7 +130,7 @@ func (p *poller) PrepareSleep() {
 	if p.woken {
 		p.gate.setDeadline(time.Time{})
 	}
-	p.awake, p.woken, p.polled = 0, false, 0
+	p.awake, p.woken, p.nextPoll = 0, false, 0
 	p.asleep.Store(true)
 	if p.Pending() {
 		p.Wake()
@@ -144,7 +144,7 @@ func (s *sleeper) Sleep() {
 	s.asleep.Store(false)
 }
 
-// gateIsReady leaves the events in the set, for Run.
+// gateIsReady leaves the events in the set, for Poll.
 func (s *sleeper) gateIsReady() bool {
 	var event [1]unix.EpollEvent
 	s.syscalls.Add(1)

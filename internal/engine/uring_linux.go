@@ -23,10 +23,6 @@ const (
 // maxRefusal is how long the kernel may keep asking us to try again.
 const maxRefusal = time.Second
 
-// fixedFrom is the least transfer that takes a FIXED opcode. Those go through the
-// file layer, which costs a small or an empty one more than the buffer saves.
-const fixedFrom = 8 << 10
-
 // uring is the engine in which every send, receive, accept and connect is an SQE.
 type uring struct {
 	poller
@@ -47,8 +43,9 @@ type uring struct {
 	reach     reach
 	cqes      [256]ring.CQE
 
-	fixedFlags uint32 // 0 if the FIXED opcodes would wait
-	zeroCopy   bool
+	fixedFlags   uint32 // 0 if the FIXED opcodes would wait
+	fixedStaging bool   // they are no slower for staging memory
+	zeroCopy     bool
 }
 
 // reach is what the prepared SQEs touch, which decides how they are submitted.
@@ -77,7 +74,7 @@ func NewURing(options Options) (Engine, error) {
 	if err := u.open(u, options); err != nil {
 		return nil, errors.Join(err, r.Close(), mem.Unmap(mapping))
 	}
-	u.fixedFlags = probeFixedFlags()
+	u.fixedFlags, u.fixedStaging = probeFixedFlags(), !kernelCopiesSlowly()
 	u.pins.open(r, staging)
 	u.files.open(r)
 	return u, nil
@@ -95,24 +92,6 @@ func newRing() (*ring.Ring, error) {
 			return r, err
 		}
 	}
-}
-
-// probeFixedFlags returns the RWF_ flags that sockets take, or 0 if they cannot be
-// told not to wait.
-func probeFixedFlags() uint32 {
-	const rwfNoSignal = 0x100 // Linux 6.18
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
-	if err != nil {
-		return 0
-	}
-	defer unix.Close(pair[0])
-	defer unix.Close(pair[1])
-	for _, flags := range []uint32{unix.RWF_NOWAIT | rwfNoSignal, unix.RWF_NOWAIT} {
-		if _, err := unix.Pwritev2(pair[0], [][]byte{{0}}, -1, int(flags)); err == nil {
-			return flags
-		}
-	}
-	return 0
 }
 
 func (u *uring) Close() error {
@@ -152,7 +131,7 @@ func (u *uring) CanLend(p []byte) bool {
 	return pinned && u.zeroCopy
 }
 
-func (u *uring) Run(transfers []Transfer, poll bool) []Event {
+func (u *uring) Run(transfers []Transfer) []Event {
 	if len(transfers) > 0 {
 		u.transfer(transfers)
 	}
@@ -160,7 +139,7 @@ func (u *uring) Run(transfers []Transfer, poll bool) []Event {
 		u.exchange()
 		u.watchNotices()
 	}
-	return u.collect(transfers, poll)
+	return u.collect()
 }
 
 func (u *uring) transfer(transfers []Transfer) {
@@ -304,7 +283,7 @@ func (u *uring) prepareSingle(sqe *ring.SQE, t *Transfer) {
 	fd, p := t.Socket.FD, t.Bufs[0]
 	var slot uint16
 	var pinned bool
-	if t.ZeroCopy || (len(p) >= fixedFrom && !t.Speculative) {
+	if t.ZeroCopy || (len(p) >= fixedFrom && !t.Speculative && (!t.staged || u.fixedStaging)) {
 		slot, pinned = u.pins.find(p)
 	}
 	switch fixed := pinned && u.fixedFlags != 0; {

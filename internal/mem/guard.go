@@ -17,56 +17,55 @@ func Within(part, whole []byte) bool {
 	return offset < uintptr(len(whole)) && uintptr(len(part)) <= uintptr(len(whole))-offset
 }
 
-const (
-	// smallCopy is the most that is copied without first asking for its pages.
-	smallCopy = 8 << 10
-	// copyStep is how much is copied between chances for the runtime to preempt.
-	copyStep = 64 << 10
-)
+// smallCopy is the most that is copied with no chance for the runtime to preempt.
+// Giving it one costs a smaller copy a tenth of its speed.
+const smallCopy = 64 << 10
 
 // CopyToUser is the built-in copy into the program's memory, which may fault, as
 // a read-only mapping or one whose file has shrunk does. It reports whether it
 // succeeded. If dst is large, the copy holds up neither the collector nor other goroutines.
-func CopyToUser(dst, src []byte) bool {
-	if len(dst) <= smallCopy {
-		return guardedCopy(dst, src)
-	}
-	return copyLarge(dst, src, true)
-}
+func CopyToUser(dst, src []byte) bool { return guardedCopy(dst, src, len(dst), true) }
 
 // CopyFromUser is CopyToUser in the other direction.
-func CopyFromUser(dst, src []byte) bool {
-	if len(src) <= smallCopy {
-		return guardedCopy(dst, src)
+func CopyFromUser(dst, src []byte) bool { return guardedCopy(dst, src, len(src), false) }
+
+func guardedCopy(dst, src []byte, userBytes int, toUser bool) (ok bool) {
+	was := debug.SetPanicOnFault(true)
+	defer func() {
+		if debug.SetPanicOnFault(was); !ok {
+			survive(recover())
+		}
+	}()
+	if userBytes <= smallCopy {
+		copy(dst, src)
+	} else {
+		copyLarge(dst, src, toUser)
 	}
-	return copyLarge(dst, src, false)
+	return true
 }
 
-func copyLarge(dst, src []byte, toUser bool) bool {
+func copyLarge(dst, src []byte, toUser bool) {
 	n := min(len(dst), len(src))
 	if toUser {
 		Prefault(dst[:n], true)
 	} else {
 		Prefault(src[:n], false)
 	}
-	for at := 0; at < n; at += copyStep {
-		if !guardedCopy(dst[at:], src[at:min(at+copyStep, n)]) {
-			return false
-		}
+	for at := 0; at < n; at += smallCopy {
+		preemptibleCopy(dst[at:n], src[at:min(at+smallCopy, n)])
 	}
-	return true
 }
 
-func guardedCopy(dst, src []byte) (ok bool) {
-	defer survive(debug.SetPanicOnFault(true), &ok)
-	copy(dst, src)
-	return true
-}
+// preemptibleCopy is a call, since the runtime preempts at calls but never inside a copy.
+//
+//go:noinline
+func preemptibleCopy(dst, src []byte) { copy(dst, src) }
 
 // Update atomically replaces an aligned word of 4 or 8 bytes by next(old).
 // Like CopyToUser, it reports a fault instead of dying of it.
 func Update(word []byte, next func(old uint64) uint64) (old uint64, ok bool) {
-	defer survive(debug.SetPanicOnFault(true), &ok)
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { survive(recover()) }()
 	at := unsafe.Pointer(unsafe.SliceData(word))
 	for len(word) == 4 {
 		was := atomic.LoadUint32((*uint32)(at))
@@ -82,13 +81,9 @@ func Update(word []byte, next func(old uint64) uint64) (old uint64, ok bool) {
 	}
 }
 
-func survive(panicOnFault bool, ok *bool) {
-	if debug.SetPanicOnFault(panicOnFault); *ok {
-		return
-	}
-	if cause := recover(); cause != nil {
-		if _, isFault := cause.(interface{ Addr() uintptr }); !isFault {
-			panic(cause)
-		}
+// survive takes what recover has returned, and goes on panicking unless it is a fault.
+func survive(cause any) {
+	if _, isFault := cause.(interface{ Addr() uintptr }); cause != nil && !isFault {
+		panic(cause)
 	}
 }

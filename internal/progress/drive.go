@@ -5,18 +5,22 @@ import (
 	"time"
 )
 
-// pollLoop is how many polls show that their caller will go on making passes.
-const pollLoop = 16
+const (
+	// pollLoop is how many polls show that their caller will go on making passes.
+	pollLoop = 16
+	// pollsPerClock is how many empty polls share one look at the clock.
+	pollsPerClock = 8
+)
 
 // Poll makes one pass, for a caller that may be doing so in a loop. It may first
 // release the lock, to let other goroutines run.
 func (d *Driver) Poll() {
-	now := d.share(clock(), d.pollWasIdle)
+	if d.polls++; !d.pollWasIdle || d.polls%pollsPerClock == 0 {
+		d.touch(d.share(clock(), d.pollWasIdle))
+	}
 	if d.stopped {
 		return
 	}
-	d.polls++
-	d.touch(now)
 	d.pollWasIdle = !d.work.Pass()
 	d.rouse() // the pass may have left sockets that the sleeper does not watch
 }

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// lookInterval is how often a driver asks whether other goroutines want to run.
-	lookInterval = 10 * time.Microsecond
+	// A driver asks whether other goroutines want to run at an eighth of the time
+	// since one last did, within these bounds.
+	minLookInterval, maxLookInterval = 4 * time.Microsecond, 100 * time.Microsecond
 	// netpollInterval is how long a driver may keep the runtime from its sockets and timers.
 	netpollInterval = 500 * time.Microsecond
 	// longestTurn is the runtime's own time slice.
@@ -23,7 +24,7 @@ func clock() time.Duration { return time.Since(epoch) }
 
 // turn is when those who make passes next give way to other goroutines.
 type turn struct {
-	nextLook, nextNetpoll time.Duration
+	nextLook, nextNetpoll, aloneSince time.Duration
 	// busyUntil gives passes that find work as long as the last yield took. Otherwise
 	// a goroutine that computes would leave them one pass in each time slice.
 	busyUntil  time.Duration
@@ -40,8 +41,11 @@ func (d *Driver) share(now time.Duration, idle bool) time.Duration {
 	if now < t.nextLook || (!idle && now < t.busyUntil) {
 		return now
 	}
-	t.nextLook = now + lookInterval
 	runnable, saturated := scheduler.look()
+	if runnable {
+		t.aloneSince = now
+	}
+	t.nextLook = now + min(max((now-t.aloneSince)/8, minLookInterval), maxLookInterval)
 	if !saturated { // an idle P watches the netpoller
 		t.nextNetpoll = now + netpollInterval
 	}

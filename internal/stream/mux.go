@@ -80,14 +80,15 @@ func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
 	return m
 }
 
-// Posted follows each outgoing post, and reports whether it made a pass. A lone
+// Posted follows each outgoing post, and reports whether Release must follow. A lone
 // post leaves at once; the posts of a burst gather.
-func (m *Mux) Posted() (passed bool) {
+func (m *Mux) Posted() bool {
 	m.posts++
-	return (m.posts == 1 || m.gathered >= gatherLimit) && m.release()
+	return m.posts == 1 || m.gathered >= gatherLimit
 }
 
-func (m *Mux) release() (passed bool) {
+// Release reports whether it made a pass.
+func (m *Mux) Release() (passed bool) {
 	if m.gathered >= gatherLimit {
 		m.Pass()
 		return true
@@ -116,6 +117,10 @@ func (m *Mux) Pass() bool {
 	busy := len(m.resumed) > 0
 	if busy {
 		m.retryResumed()
+	}
+	if events := m.engine.Poll(len(m.reading) == 0); len(events) > 0 {
+		m.events, busy = append(m.events, events...), true
+		m.dispatch()
 	}
 	busy = m.round(read) || busy
 	if len(m.dirty) > 0 || (read && m.newlyReadable) {
@@ -213,7 +218,7 @@ func (m *Mux) run(sending []*Stream, limit int, read bool) {
 	if read {
 		m.prepareReads()
 	}
-	if events := m.engine.Run(m.batch, read); len(events) > 0 {
+	if events := m.engine.Run(m.batch); len(events) > 0 {
 		m.events = append(m.events, events...)
 	}
 	for i, s := range sending {
