@@ -95,7 +95,7 @@ func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
 
 const (
 	suiteCaption = `Two processes on loopback, one connection. ringfab runs on %s with --wait %s.
-Go's net sleeps when it waits, and makes one write per message.
+Go's net sleeps when it waits, and buffers and batches its writes.
 
 `
 	suiteRow = "%-10s %7s %7s %12s %12s %8s  %s\n"

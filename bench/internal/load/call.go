@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/pattern"
+	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/msg"
 )
 
@@ -52,35 +53,79 @@ func (s *Side) caller(ctx context.Context, phase *meter.Phase, t ticket) (calls 
 		if s.plan.Verify {
 			key.Fill(request[requestHeaderSize:])
 		}
-		if err := path.sendMsg(ctx, &send); err != nil {
-			return calls, fmt.Errorf("request: %w", err)
-		}
-		got, err := path.recvMsg(ctx, &recv)
-		if err == nil && got.Len != len(reply) {
-			err = fmt.Errorf("length mismatch: got %d bytes, want %d", got.Len, len(reply))
-		} else if err == nil && s.plan.Verify {
+		err := roundTrip(ctx, path, &send, &recv)
+		if err == nil && s.plan.Verify {
 			err = key.Check(reply)
 		}
 		if err != nil {
-			return calls, fmt.Errorf("reply: %w", err)
+			return calls, fmt.Errorf("call: %w", err)
 		}
 		phase.Record(phase.Now() - start)
 	}
 	return calls, nil
 }
 
-func (s *Side) answerCall(l *link, t ticket) error {
-	request := s.target(t)
-	caller, sequence := binary.BigEndian.Uint32(request), binary.BigEndian.Uint32(request[4:])
-	if caller >= uint32(s.plan.Window) {
-		return fmt.Errorf("a request from caller %d of %d", caller, s.plan.Window)
+func roundTrip(ctx context.Context, path *Path, request *msg.Send, reply *msg.Recv) error {
+	ctx, cancel := context.WithTimeout(ctx, plan.CallTimeout)
+	defer cancel()
+	if err := path.sendMsg(ctx, request); err != nil {
+		return err
 	}
-	reply := newTicket(transfer, t.link(), int(caller))
-	if s.slots != nil {
-		s.slot(reply).out = uint64(sequence)
-		if err := s.outKey(reply).Check(request[requestHeaderSize:]); err != nil {
+	got, err := path.recvMsg(ctx, reply)
+	if want := len(reply.Bufs[0]); err == nil && got.Len != want {
+		return fmt.Errorf("length mismatch: got %d bytes, want %d", got.Len, want)
+	}
+	return err
+}
+
+// serveCalls answers requests until the first fence, which the client sends once
+// it has every reply.
+func (s *Side) serveCalls(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	reading, stop := context.WithCancel(ctx)
+	group.SetLimit(len(s.links) + plan.HandlersPerCaller*s.plan.InFlight())
+	for i := range s.links {
+		group.Go(func() error {
+			for {
+				if err := s.takeCall(ctx, reading, group, i); err != nil && reading.Err() != nil {
+					return nil
+				} else if err != nil {
+					return err
+				}
+			}
+		})
+	}
+	select {
+	case <-s.cq.Ready():
+	case <-ctx.Done():
+	}
+	stop()
+	return group.Wait()
+}
+
+// takeCall receives one request, and starts a goroutine to answer it.
+func (s *Side) takeCall(ctx, reading context.Context, handlers *errgroup.Group, link int) error {
+	path, request := &s.links[link].Path, s.target(newTicket(receive, link, 0))
+	got, err := path.recvMsg(reading, &msg.Recv{Bufs: [][]byte{request}})
+	if err != nil {
+		return err
+	}
+	caller, sequence := binary.BigEndian.Uint32(request), binary.BigEndian.Uint32(request[4:])
+	if got.Len != len(request) || caller >= uint32(s.plan.Window) {
+		return fmt.Errorf("a request of %d bytes from caller %d of %d", got.Len, caller, s.plan.Window)
+	}
+	key := pattern.Key{Conn: link, Caller: int(caller), Sequence: uint64(sequence)}
+	if s.plan.Verify {
+		if err := key.Check(request[requestHeaderSize:]); err != nil {
 			return err
 		}
 	}
-	return s.start(l, reply)
+	handlers.Go(func() error {
+		reply := s.source(newTicket(transfer, link, key.Caller))
+		if s.plan.Verify {
+			key.Fill(reply)
+		}
+		return path.sendMsg(ctx, &msg.Send{Bufs: [][]byte{reply}, Level: s.level, Tag: uint64(key.Caller), Tagged: true})
+	})
+	return nil
 }

@@ -149,9 +149,6 @@ func (s *Side) onRemoteWrite(c *op.Completion) error {
 // onArrival takes in one of the peer's transfers, and answers it if the test does.
 func (s *Side) onArrival(l *link, t ticket) error {
 	l.arrived++
-	if s.plan.Test.Verb == plan.Call {
-		return s.answerCall(l, t)
-	}
 	if s.slots != nil {
 		if err := s.verifyArrival(t); err != nil {
 			return err

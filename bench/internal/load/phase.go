@@ -40,7 +40,11 @@ func (s *Side) Drive(ctx context.Context, phase *meter.Phase) (err error) {
 
 // Respond runs one phase as the server.
 func (s *Side) Respond(ctx context.Context) error {
-	s.reset(meter.Unbounded)
+	if s.reset(meter.Unbounded); s.plan.Test.Verb == plan.Call {
+		if err := s.serveCalls(ctx); err != nil {
+			return err
+		}
+	}
 	return s.finish(ctx)
 }
 

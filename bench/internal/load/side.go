@@ -68,13 +68,13 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 		plan: p, role: role, level: op.Local,
 		// Both sides of rpc block, as a program of goroutines would.
 		spins:        p.Wait == plan.Spin && verb != plan.Call,
-		seesArrivals: verb == plan.Send || verb == plan.Tag || p.Test.PingPongs() || (verb == plan.Call && role == Server),
+		seesArrivals: verb == plan.Send || verb == plan.Tag || p.Test.PingPongs(),
 	}
 	s.streamsSends = p.Test.Streams && !p.Verify && (verb == plan.Send || verb == plan.Tag)
 	if p.Level == plan.Delivered {
 		s.level = op.Delivered
 	}
-	s.send = msg.Send{Bufs: s.segment[:], Level: s.level, Tagged: verb != plan.Send}
+	s.send = msg.Send{Bufs: s.segment[:], Level: s.level}
 	s.write = rma.Write{Bufs: s.segment[:], Remotes: s.remotes[:], Level: s.level, HasData: p.Test.PingPongs()}
 	var err error
 	if s.cq, err = domain.NewCQ(fabric.CQConfig{Size: max(4096, 2*p.Conns*s.depth())}); err != nil {
@@ -180,8 +180,6 @@ func (s *Side) postTransfer(l *link, t ticket) error {
 		return l.postRead(s.source(t), s.remote(t), uint64(t))
 	case plan.Atomic:
 		return l.postAtomic(&rma.Atomic{Op: rma.Add, Remote: s.remote(t), Operand: 1, ID: uint64(t)})
-	case plan.Call:
-		s.send.Tag = uint64(t.slot())
 	case plan.Tag:
 		return l.postTaggedSend(s.source(t), dataTag, uint64(t), s.level)
 	}

@@ -19,7 +19,7 @@ func (s *Side) slot(t ticket) *slot { return &s.slots[t.link()*s.plan.Window+t.s
 // outKey is the key of the payload in a slot's source.
 func (s *Side) outKey(t ticket) pattern.Key {
 	key := pattern.Key{Conn: t.link(), Sequence: s.slot(t).out}
-	if verb := s.plan.Test.Verb; verb == plan.Call || verb == plan.Read {
+	if s.plan.Test.Verb == plan.Read {
 		key.Caller = t.slot()
 	}
 	return key
@@ -42,12 +42,9 @@ func (s *Side) postVerified(l *link, t ticket) error {
 	if slot.lent {
 		return op.ErrQueueFull // the next request overtook the completion of the last answer
 	}
-	switch s.plan.Test.Verb {
-	case plan.Read:
+	if s.plan.Test.Verb == plan.Read {
 		clear(s.source(t))
-	case plan.Call:
-		s.outKey(t).Fill(s.source(t))
-	case plan.Send, plan.Tag, plan.Write, plan.Atomic:
+	} else {
 		slot.out = l.nextOut
 		s.outKey(t).Fill(s.source(t))
 	}

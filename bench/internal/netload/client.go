@@ -30,7 +30,7 @@ func Dial(ctx context.Context, address string, p plan.Plan, token uint64) (*Clie
 	for index := range p.Conns {
 		socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if err == nil {
-			client.conns = append(client.conns, newConn(socket, index, p.Verify))
+			client.conns = append(client.conns, newConn(socket, index, p, replySize))
 			_, err = socket.Write(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, token), uint32(index)))
 		}
 		if err != nil {
@@ -53,7 +53,7 @@ func Dial(ctx context.Context, address string, p plan.Plan, token uint64) (*Clie
 func (cl *Client) Drive(ctx context.Context, phase *meter.Phase) error {
 	switch test := cl.plan.Test; {
 	case test.Verb == plan.Call:
-		return cl.each(ctx, func(c *conn) error { return multiplex(c, cl.callers[c.index], phase) })
+		return cl.each(ctx, func(c *conn) error { return multiplex(ctx, c, cl.callers[c.index], phase) })
 	case test.Streams && test.Verb == plan.Read:
 		return cl.each(ctx, func(c *conn) error { return cl.fetch(c, phase) })
 	case test.Streams:
@@ -96,12 +96,18 @@ func (cl *Client) exchange(ctx context.Context, phase *meter.Phase) error {
 }
 
 func (cl *Client) stream(c *conn, phase *meter.Phase) error {
+	// Counting each of a stream of small frames would be a good part of their cost.
+	countEvery, uncounted := max(1, copyLimit/(cl.plan.Size+headerSize)), int64(0)
 	for me := &cl.callers[c.index][0]; phase.Claim(); me.sequence++ {
-		if _, err := c.Write(c.stamp(me.request, 0, me.sequence)); err != nil {
+		if err := c.send(me.request, 0, me.sequence); err != nil {
 			return err
 		}
-		phase.Count(1)
+		if uncounted++; uncounted == countEvery {
+			phase.Count(uncounted)
+			uncounted = 0
+		}
 	}
+	phase.Count(uncounted)
 	return fence(c)
 }
 
@@ -113,12 +119,21 @@ func (cl *Client) fetch(c *conn, phase *meter.Phase) error {
 	me := &cl.callers[c.index][0]
 	for asked := me.sequence; ; me.sequence++ {
 		for ; asked-me.sequence < window && phase.Claim(); asked++ {
-			if _, err := c.Write(c.stamp(me.request, 0, asked)); err != nil {
+			if err := c.send(me.request, 0, asked); err != nil {
 				return err
 			}
 		}
 		if asked == me.sequence {
 			return fence(c)
+		}
+		// Requests leave half a window at a time, which keeps the server busy.
+		if len(c.out.copied) > int(window/2)*headerSize {
+			if err := c.out.flush(); err != nil {
+				return err
+			}
+		}
+		if err := c.flushBefore(len(me.reply)); err != nil {
+			return err
 		}
 		if err := c.readReply(me.reply, 0, me.sequence); err != nil {
 			return err

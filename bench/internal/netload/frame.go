@@ -1,7 +1,7 @@
 // Package netload does each test's work over Go's net package, as a baseline.
 //
-// It is written as a plain Go program would be: one write per message or
-// request, buffered reads, and replies flushed once no request is waiting.
+// It is written as a good Go program would be: reads are buffered, and writes
+// gather until the writer would otherwise wait.
 package netload
 
 import (
@@ -23,7 +23,6 @@ const (
 	headerSize = 8
 	// fenceCaller marks the empty frame that ends a phase, and its answer.
 	fenceCaller = 1<<32 - 1
-	bufferSize  = 64 << 10
 )
 
 // payloadSizes returns the payload of the client's frames and of the server's,
@@ -46,11 +45,21 @@ type conn struct {
 	index  int
 	verify bool
 	in     *bufio.Reader
+	out    writer
 	header [headerSize]byte
 }
 
-func newConn(socket net.Conn, index int, verify bool) *conn {
-	return &conn{Conn: socket, index: index, verify: verify, in: bufio.NewReaderSize(socket, bufferSize)}
+// newConn takes the size of the payloads that it will read.
+func newConn(socket net.Conn, index int, p plan.Plan, incoming int64) *conn {
+	const directFrom, justHeaders = 64 << 10, 512
+	readBuffer := p.NetBuffer()
+	if incoming >= directFrom {
+		readBuffer = justHeaders // bufio then reads the payload straight to its place
+	}
+	return &conn{
+		Conn: socket, index: index, verify: p.Verify,
+		in: bufio.NewReaderSize(socket, readBuffer), out: writer{socket: socket, copied: make([]byte, 0, p.NetBuffer())},
+	}
 }
 
 func (c *conn) key(caller, sequence uint32) pattern.Key {
@@ -91,9 +100,28 @@ func (c *conn) readReply(p []byte, caller, sequence uint32) error {
 	return c.readPayload(p, caller, sequence)
 }
 
-func (c *conn) writeFence() error {
-	_, err := c.Write(c.stamp(make([]byte, headerSize), fenceCaller, 0))
+// send gathers a frame, which the caller may stamp again at once.
+func (c *conn) send(frame []byte, caller, sequence uint32) error {
+	err := c.out.write(c.stamp(frame, caller, sequence))
+	if err == nil && c.verify && len(frame) > copyLimit { // the next stamp changes the payload
+		return c.out.flush()
+	}
 	return err
+}
+
+// flushBefore sends what has gathered, if reading a frame with that much payload might wait.
+func (c *conn) flushBefore(payload int) error {
+	if c.in.Buffered() >= headerSize+payload {
+		return nil
+	}
+	return c.out.flush()
+}
+
+func (c *conn) writeFence() error {
+	if err := c.send(make([]byte, headerSize), fenceCaller, 0); err != nil {
+		return err
+	}
+	return c.out.flush()
 }
 
 // conns is the connections of one side.

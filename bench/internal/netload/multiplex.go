@@ -2,16 +2,19 @@ package netload
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ringfab/ringfab/bench/internal/meter"
+	"github.com/ringfab/ringfab/bench/internal/plan"
 )
 
-// multiplex shares one connection among goroutines as package net/rpc does:
-// each writes its own request, and one reader hands out the replies.
-func multiplex(c *conn, callers []caller, phase *meter.Phase) error {
+// multiplex shares one connection among goroutines: each writes its own request,
+// and one reader hands out the replies.
+func multiplex(ctx context.Context, c *conn, callers []caller, phase *meter.Phase) error {
+	out := &sharedWriter{out: &c.out}
 	var reader, group errgroup.Group
 	reader.Go(func() error {
 		err := dispatch(c, callers)
@@ -20,14 +23,14 @@ func multiplex(c *conn, callers []caller, phase *meter.Phase) error {
 			for i := range callers {
 				select {
 				case callers[i].replied <- err:
-				default: // it has a reply to take first, and its next write fails
+				default: // it has a reply to take first, and its next call fails
 				}
 			}
 		}
 		return err
 	})
 	for i := range callers {
-		group.Go(func() error { return callers[i].call(c, uint32(i), phase) })
+		group.Go(func() error { return callers[i].run(ctx, c, out, uint32(i), phase) })
 	}
 	err := group.Wait()
 	if err == nil {
@@ -39,19 +42,32 @@ func multiplex(c *conn, callers []caller, phase *meter.Phase) error {
 	return cmp.Or(reader.Wait(), err)
 }
 
-func (me *caller) call(c *conn, index uint32, phase *meter.Phase) error {
+func (me *caller) run(ctx context.Context, c *conn, out *sharedWriter, index uint32, phase *meter.Phase) error {
 	for ; phase.Claim(); me.sequence++ {
 		start := phase.Now()
-		// A net.Conn serialises whole writes with its own lock.
-		if _, err := c.Write(c.stamp(me.request, index, me.sequence)); err != nil {
-			return err
-		}
-		if err := <-me.replied; err != nil {
+		if err := me.call(ctx, out, c.stamp(me.request, index, me.sequence)); err != nil {
+			_ = c.Close() // ends the others, whose frames may have been lost with ours
 			return err
 		}
 		phase.Record(phase.Now() - start)
 	}
 	return nil
+}
+
+func (me *caller) call(ctx context.Context, out *sharedWriter, request []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, plan.CallTimeout)
+	defer cancel()
+	out.calls.Add(1)
+	defer out.calls.Add(-1)
+	if err := out.write(request); err != nil {
+		return err
+	}
+	select {
+	case err := <-me.replied:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func dispatch(c *conn, callers []caller) error {

@@ -1,12 +1,15 @@
 package netload
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ringfab/ringfab/bench/internal/plan"
 )
@@ -21,11 +24,12 @@ const (
 type Server struct {
 	conns
 	responders []responder
+	calls      bool // the test is rpc
 }
 
 type responder struct {
-	out            *bufio.Writer
-	request, reply []byte // reply is nil if the test has none
+	request []byte
+	replies [][]byte // none if the test has none, and in rpc one for each caller
 }
 
 // Accept takes the run's connections from the listener, and closes it.
@@ -33,7 +37,7 @@ func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint6
 	stop := func() { _ = listener.Close() }
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
-	s := &Server{conns: make(conns, p.Conns), responders: make([]responder, p.Conns)}
+	s := &Server{conns: make(conns, p.Conns), responders: make([]responder, p.Conns), calls: p.Test.Verb == plan.Call}
 	requestSize, replySize, replies := payloadSizes(p)
 	for missing := p.Conns; missing > 0; {
 		socket, err := listener.Accept()
@@ -46,10 +50,11 @@ func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint6
 			_ = socket.Close() // a stranger
 			continue
 		}
-		s.conns[index] = newConn(socket, int(index), p.Verify)
-		s.responders[index] = responder{out: bufio.NewWriterSize(socket, bufferSize), request: newFrame(requestSize)[headerSize:]}
-		if replies {
-			s.responders[index].reply = newFrame(replySize)
+		s.conns[index] = newConn(socket, int(index), p, requestSize)
+		r := &s.responders[index]
+		r.request = newFrame(requestSize)[headerSize:]
+		for replies && (len(r.replies) == 0 || (s.calls && len(r.replies) < p.Window)) {
+			r.replies = append(r.replies, newFrame(replySize))
 		}
 		missing--
 	}
@@ -69,34 +74,64 @@ func readGreeting(socket net.Conn, token uint64) (index uint32, ok bool) {
 
 // Respond serves one phase.
 func (s *Server) Respond(ctx context.Context) error {
-	return s.each(ctx, func(c *conn) error { return s.responders[c.index].serve(c) })
+	return s.each(ctx, func(c *conn) error {
+		r := &s.responders[c.index]
+		serve := r.serveInOrder
+		if s.calls {
+			serve = r.serveCalls
+		}
+		if err := serve(c); err != nil {
+			return err
+		}
+		return c.writeFence()
+	})
 }
 
-func (r *responder) serve(c *conn) error {
+// readRequest returns fenceCaller at the end of the phase.
+func (r *responder) readRequest(c *conn) (caller, sequence uint32, err error) {
+	if caller, sequence, err = c.readHeader(); err == nil && caller != fenceCaller {
+		err = c.readPayload(r.request, caller, sequence)
+	}
+	return caller, sequence, err
+}
+
+func (r *responder) serveInOrder(c *conn) error {
 	for {
-		if c.in.Buffered() < headerSize+len(r.request) {
-			if err := r.out.Flush(); err != nil {
+		if err := c.flushBefore(len(r.request)); err != nil {
+			return err
+		}
+		caller, sequence, err := r.readRequest(c)
+		if err != nil || caller == fenceCaller {
+			return err
+		}
+		if len(r.replies) > 0 {
+			if err := c.send(r.replies[0], caller, sequence); err != nil {
 				return err
 			}
 		}
-		caller, sequence, err := c.readHeader()
+	}
+}
+
+// serveCalls starts a goroutine for each request.
+func (r *responder) serveCalls(c *conn) error {
+	out := &sharedWriter{out: &c.out}
+	var handlers errgroup.Group
+	handlers.SetLimit(plan.HandlersPerCaller * len(r.replies))
+	for {
+		caller, sequence, err := r.readRequest(c)
+		if err == nil && caller != fenceCaller && caller >= uint32(len(r.replies)) {
+			err = fmt.Errorf("a request from caller %d of %d", caller, len(r.replies))
+		}
 		if err != nil {
-			return err
+			_ = c.Close() // ends the handlers that are writing
 		}
-		if caller == fenceCaller {
-			if err := r.out.Flush(); err != nil {
-				return err
-			}
-			return c.writeFence()
+		if err != nil || caller == fenceCaller {
+			return cmp.Or(err, handlers.Wait())
 		}
-		if err := c.readPayload(r.request, caller, sequence); err != nil {
-			return err
-		}
-		if r.reply == nil {
-			continue
-		}
-		if _, err := r.out.Write(c.stamp(r.reply, caller, sequence)); err != nil {
-			return err
-		}
+		out.calls.Add(1)
+		handlers.Go(func() error {
+			defer out.calls.Add(-1)
+			return out.write(c.stamp(r.replies[caller], caller, sequence))
+		})
 	}
 }

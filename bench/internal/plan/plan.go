@@ -149,12 +149,18 @@ func (p Plan) Buffers() int {
 	return 1
 }
 
+// NetBuffer is the size of each of the two buffers of a connection of the net baseline.
+func (p Plan) NetBuffer() int {
+	const least, most, total = 16 << 10, 256 << 10, 32 << 20
+	return min(max(total/p.Conns, least), most)
+}
+
 // Memory estimates the bytes that each side needs, for a plan that passes Check.
 func (p Plan) Memory() int64 {
-	const perDomain, perConn, perNetConn, perOperation, perGoroutine = 16 << 20, 4 << 10, 160 << 10, 1 << 10, 16 << 10
+	const perDomain, perConn, perOperation, perGoroutine = 16 << 20, 4 << 10, 1 << 10, 16 << 10
 	bytes := perDomain + 2*p.Size*int64(p.Buffers()) + int64(p.Conns+p.Idle)*perConn + int64(p.InFlight())*perOperation
 	if p.Engine == Net {
-		bytes += int64(p.Conns) * perNetConn
+		bytes += int64(p.Conns) * (2*int64(p.NetBuffer()) + perGoroutine)
 	}
 	if p.Test.Verb == Call {
 		bytes += int64(p.InFlight()) * perGoroutine

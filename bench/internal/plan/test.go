@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Verb is the operation that a test measures.
@@ -29,8 +30,14 @@ type Test struct {
 	DefaultSize int64
 }
 
-// RequestSize is the length of a request in the rpc test.
-const RequestSize = 64
+// The terms of the rpc test.
+const (
+	RequestSize = 64
+	// CallTimeout is each call's deadline. It is there for what it costs: a stalled run fails sooner.
+	CallTimeout = time.Hour
+	// HandlersPerCaller bounds the server's goroutines. One may outlast its reply by a little.
+	HandlersPerCaller = 4
+)
 
 // Tests lists every test.
 func Tests() []Test {
@@ -44,7 +51,7 @@ func Tests() []Test {
 		{"read-lat", "one RMA read at a time; the whole round trip", Read, false, 64},
 		{"read-bw", "stream of RMA reads", Read, true, 64 << 10},
 		{"atomic-lat", "one fetch-and-add at a time; the whole round trip", Atomic, false, 8},
-		{"rpc", "blocking calls with a 64 B request and a reply of --size", Call, false, 4 << 10},
+		{"rpc", "a goroutine per 64 B request, with a reply of --size", Call, false, 4 << 10},
 	}
 }
 
