@@ -1,10 +1,8 @@
 package netconn_test
 
 import (
-	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 
 	"github.com/ringfab/ringfab/fabric"
@@ -29,15 +27,8 @@ func Example() {
 	go func() { _ = server.Serve(netconn.NewListener(listener, fabric.EndpointConfig{})) }()
 	defer server.Close()
 
-	client := &http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
-			endpoint, err := domain.Dial(ctx, addr, fabric.EndpointConfig{})
-			if err != nil {
-				return nil, err
-			}
-			return netconn.New(endpoint), nil
-		},
-	}}
+	dialer := &netconn.Dialer{Domain: domain}
+	client := &http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}
 	response, err := client.Get("http://" + listener.Addr().String() + "/ring")
 	if err != nil {
 		panic(err)

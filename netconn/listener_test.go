@@ -19,14 +19,7 @@ func listen(t *testing.T) net.Listener {
 }
 
 func dialer(t *testing.T) func(ctx context.Context, network, addr string) (net.Conn, error) {
-	domain := openDomain(t)
-	return func(ctx context.Context, _, addr string) (net.Conn, error) {
-		e, err := domain.Dial(ctx, addr, fabric.EndpointConfig{})
-		if err != nil {
-			return nil, err
-		}
-		return netconn.New(e), nil
-	}
+	return (&netconn.Dialer{Domain: openDomain(t)}).DialContext
 }
 
 func TestListenerCloseEndsAcceptAndSparesItsStreams(t *testing.T) {

@@ -5,6 +5,7 @@
 package mem_test
 
 import (
+	"bytes"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,17 @@ func TestFaultsAreReported(t *testing.T) {
 	for _, size := range []int{4, 8} {
 		if _, ok := mem.Update(readOnly[:size], func(old uint64) uint64 { return old + 1 }); ok {
 			t.Errorf("updated %d read-only bytes", size)
+		}
+	}
+}
+
+func TestLargeCopiesStopAtTheShorterBuffer(t *testing.T) {
+	src := bytes.Repeat([]byte("0123456"), 40_000)
+	for _, n := range []int{0, 1, 64 << 10, 64<<10 + 1, len(src), len(src) + 5} {
+		to, from := make([]byte, n), make([]byte, n)
+		want := append(bytes.Clone(src), make([]byte, 5)...)[:n]
+		if !mem.CopyToUser(to, src) || !mem.CopyFromUser(from, src) || !bytes.Equal(to, want) || !bytes.Equal(from, want) {
+			t.Errorf("a copy into %d bytes went wrong", n)
 		}
 	}
 }

@@ -5,22 +5,28 @@ import "time"
 const (
 	// longestSpin is a few times what a sleep and its wake-up cost.
 	longestSpin = 100 * time.Microsecond
-	// preemptedFrom is how long an empty pass takes only if its thread has lost the core.
-	preemptedFrom = 500 * time.Microsecond
 	// sparseFrom is the wait after which the next is expected to be long too.
 	sparseFrom = time.Millisecond
 )
 
-// A spin that finds work scores a point. One that ends otherwise loses some, and
-// below zero the driver rests from spinning.
+// A spin that finds work scores a point. One that runs out loses some, and below
+// zero the driver rests from spinning.
 const (
-	timeoutPenalty    = 3
-	preemptionPenalty = 200
-	trialScore        = 2 * timeoutPenalty // after a rest
-	provenScore       = 50                 // forgets earlier rests
-	topScore          = 2 * preemptionPenalty
+	timeoutPenalty = 3
+	trialScore     = 2 * timeoutPenalty // after a rest
+	provenScore    = 50                 // forgets earlier rests
+	topScore       = 400
 
 	shortestRest, longestRest = 4, 1024 // waits
+)
+
+// A spinner whose thread keeps losing the core is in another's way, however well
+// it scores. Once or twice may be the hypervisor, or the collector.
+const (
+	preemptedFrom    = time.Millisecond // an empty pass is that slow for no other reason
+	preemptionsInRow = 3
+	preemptionGap    = 25 * time.Millisecond // the most between two of a row
+	crowdedFor       = 250 * time.Millisecond
 )
 
 // spinPolicy decides how long a driver keeps looking before it sleeps. A wait lasts
@@ -35,6 +41,9 @@ type spinPolicy struct {
 	score    int
 	rest     int // the length of the last one, which the next doubles
 	restLeft int
+
+	preemptions               int
+	preemptedAt, crowdedUntil time.Duration
 }
 
 type waitState uint8
@@ -65,7 +74,7 @@ func (p *spinPolicy) sparse() bool { return p.fixed <= 0 && p.lastWait > sparseF
 func (p *spinPolicy) spinOn(passBegan, now time.Duration) bool {
 	if p.state == working {
 		p.state, p.since = spinning, now
-		if p.restLeft > 0 || p.sparse() {
+		if p.restLeft > 0 || p.sparse() || now < p.crowdedUntil {
 			p.state, p.restLeft = sleeping, max(p.restLeft-1, 0)
 		}
 	}
@@ -74,17 +83,27 @@ func (p *spinPolicy) spinOn(passBegan, now time.Duration) bool {
 		return now-p.since < p.fixed
 	case p.state == sleeping:
 	case now-passBegan > preemptedFrom:
-		p.giveUp(preemptionPenalty)
+		p.preempted(now)
 	case now-p.since > longestSpin:
-		p.giveUp(timeoutPenalty)
+		p.timedOut()
 	}
 	return p.state == spinning
 }
 
-func (p *spinPolicy) giveUp(penalty int) {
+func (p *spinPolicy) timedOut() {
 	p.state = sleeping
-	if p.score -= penalty; p.score < 0 {
+	if p.score -= timeoutPenalty; p.score < 0 {
 		p.rest = min(max(2*p.rest, shortestRest), longestRest)
 		p.score, p.restLeft = trialScore, p.rest
+	}
+}
+
+func (p *spinPolicy) preempted(now time.Duration) {
+	if now-p.preemptedAt > preemptionGap {
+		p.preemptions = 0
+	}
+	p.state, p.preemptedAt = sleeping, now
+	if p.preemptions++; p.preemptions >= preemptionsInRow {
+		p.crowdedUntil = now + crowdedFor
 	}
 }
