@@ -75,6 +75,7 @@ linters:
             - "${config-path}/op/**"
             - "${config-path}/internal/bswap/**"
             - "${config-path}/internal/mem/**"
+            - "${config-path}/internal/bytestream/**"
             - "!$test"
           allow:
             - $gostd
@@ -135,6 +136,7 @@ linters:
             - github.com/ringfab/ringfab/rma$
             - github.com/ringfab/ringfab/internal/stream$
             - github.com/ringfab/ringfab/internal/conn$
+            - github.com/ringfab/ringfab/internal/bytestream$
         netconn:
           list-mode: strict
           files:
@@ -149,6 +151,8 @@ linters:
             - github.com/ringfab/ringfab/msg$
             - github.com/ringfab/ringfab/rma$
             - github.com/ringfab/ringfab/fabric$
+            - github.com/ringfab/ringfab/internal/bytestream$
+            - github.com/ringfab/ringfab/internal/mem$
         no-io:
           list-mode: lax
           files:

@@ -3,7 +3,7 @@
 SOAK ?= 10m
 TESTFLAGS ?=
 
-.PHONY: build test test-allocs lint bench compare soak dist test-linux-6.1 test-big-endian \
+.PHONY: build test test-allocs test-grpc test-release lint bench compare soak dist test-linux-6.1 test-big-endian \
 	cross api api-check install-check clean
 
 build:
@@ -16,9 +16,17 @@ test:
 test-allocs:
 	go test -run Alloc $(TESTFLAGS) ./...
 
+test-grpc:
+	go test -C test/grpc -race $(TESTFLAGS) ./...
+
+test-release:
+	scripts/test-release
+
 lint:
 	go vet ./...
 	scripts/tool golangci-lint run ./...
+	go vet -C test/grpc ./...
+	scripts/tool -C test/grpc golangci-lint run ./...
 
 bench: build
 	bin/ringbench

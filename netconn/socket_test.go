@@ -121,7 +121,7 @@ func TestClosingDomainDeliversToAPeerThatStillWrites(t *testing.T) {
 	}
 }
 
-func wantOpError(t *testing.T, action string, err error, wanted ...error) *net.OpError {
+func wantOpError(t *testing.T, action string, err error, wanted ...error) net.OpError {
 	t.Helper()
 	failure, ok := err.(*net.OpError) //nolint:errorlint // callers assert this too
 	if !ok || failure.Op != action {
@@ -130,14 +130,14 @@ func wantOpError(t *testing.T, action string, err error, wanted ...error) *net.O
 	for _, want := range wanted {
 		wantErr(t, action, err, want)
 	}
-	return failure
+	return *failure
 }
 
 func TestErrorsMatchASocketsAndOurOwn(t *testing.T) {
 	client, server := newPair(t, 0)
 	client.domain.Close()
 	_, err := server.Read(make([]byte, 1))
-	if _, ok := errors.AsType[*os.SyscallError](wantOpError(t, "read", err, syscall.ECONNRESET, op.ErrReset)); !ok {
+	if _, ok := errors.AsType[*os.SyscallError](wantOpError(t, "read", err, syscall.ECONNRESET, op.ErrReset).Err); !ok {
 		t.Errorf("%#v has no *os.SyscallError", err)
 	}
 	_, err = server.Write([]byte{1})
@@ -175,7 +175,7 @@ func TestReadEndedByItsDeadlineIsNotCounted(t *testing.T) {
 		_ = server.SetReadDeadline(time.Unix(1, 0)) // as net/http ends its background read
 	}()
 	_, err := server.Read(make([]byte, 1))
-	if !wantOpError(t, "read", err, os.ErrDeadlineExceeded).Timeout() || server.domain.Stats().Errors != 0 {
+	if failure := wantOpError(t, "read", err, os.ErrDeadlineExceeded); !failure.Timeout() || server.domain.Stats().Errors != 0 {
 		t.Errorf("after %v, the domain counts %d errors", err, server.domain.Stats().Errors)
 	}
 }
@@ -184,7 +184,7 @@ func TestDialerFailsAsNetDoes(t *testing.T) {
 	dialer, ctx := netconn.Dialer{Domain: openDomain(t)}, t.Context()
 	listener := listen(t)
 	addr := listener.Addr().(*net.TCPAddr)
-	fail := func(ctx context.Context, network, address string, wanted ...error) *net.OpError {
+	fail := func(ctx context.Context, network, address string, wanted ...error) net.OpError {
 		t.Helper()
 		_, err := dialer.DialContext(ctx, network, address)
 		return wantOpError(t, "dial", err, wanted...)
@@ -193,14 +193,14 @@ func TestDialerFailsAsNetDoes(t *testing.T) {
 	brief, cancel := context.WithTimeout(ctx, time.Millisecond) // nobody accepts
 	defer cancel()
 	if err := fail(brief, "tcp4", fmt.Sprint("localhost:", addr.Port), context.DeadlineExceeded); !err.Timeout() {
-		t.Errorf("%v is no timeout", err)
+		t.Errorf("%v is no timeout", &err)
 	}
 	fail(ctx, "tcp6", addr.String())
 	fail(ctx, "udp", addr.String(), net.UnknownNetworkError("udp"))
 	fail(ctx, "tcp", "no port", op.ErrInvalid)
 	listener.Close()
 	if err := fail(ctx, "tcp", addr.String(), syscall.ECONNREFUSED, op.ErrNoListener); err.Addr.String() != addr.String() {
-		t.Errorf("%v does not name %v", err, addr)
+		t.Errorf("%v does not name %v", &err, addr)
 	}
 	dialer.Domain.Close()
 	fail(ctx, "tcp", addr.String(), net.ErrClosed)

@@ -66,11 +66,12 @@ func (u *uring) watchNotices() {
 type submitThread struct {
 	asked    chan struct{}
 	answered chan error
+	done     chan struct{}
 }
 
 func (t *loanTable) submit(r *ring.Ring) error {
 	if t.thread == nil {
-		t.thread = &submitThread{asked: make(chan struct{}), answered: make(chan error)}
+		t.thread = &submitThread{asked: make(chan struct{}), answered: make(chan error), done: make(chan struct{})}
 		go t.thread.serve(r)
 	}
 	t.thread.asked <- struct{}{}
@@ -78,7 +79,7 @@ func (t *loanTable) submit(r *ring.Ring) error {
 }
 
 func (t *submitThread) serve(r *ring.Ring) {
-	defer close(t.answered)
+	defer close(t.done)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	for range t.asked {
@@ -89,6 +90,6 @@ func (t *submitThread) serve(r *ring.Ring) {
 func (t *loanTable) close() {
 	if t.thread != nil {
 		close(t.thread.asked)
-		<-t.thread.answered
+		<-t.thread.done
 	}
 }
