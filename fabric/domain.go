@@ -78,7 +78,8 @@ type member interface {
 	gauge(s *Stats)
 }
 
-// Open returns a domain. Close it to free its ring and its goroutine.
+// Open returns a domain. Close it to free its ring and its goroutine. If the kernel
+// later refuses the ring, everything in the domain ends with that error.
 func Open(config Config) (*Domain, error) {
 	e, info, err := openEngine(config)
 	if err != nil {

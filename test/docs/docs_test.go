@@ -17,10 +17,12 @@ const guidePrelude = `package main
 import (
 	"context"
 	"errors"
+	"net/http"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/netconn"
 	"github.com/ringfab/ringfab/op"
 )
 func main() {}
