@@ -22,7 +22,9 @@ const (
 	// lingerPatience is how long a closing domain waits for peers that take nothing.
 	// It allows for one lost packet. After that, the kernel tries on its own.
 	lingerPatience = 300 * time.Millisecond
-	lingerCheck    = time.Millisecond
+
+	// The kernel gives no notice when a peer's host has acknowledged everything.
+	deliveryCheck, longestDeliveryCheck = 2 * time.Millisecond, time.Second
 )
 
 func init() {
@@ -37,19 +39,17 @@ func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
 	d.driver.Lock()
 	defer d.driver.Unlock()
 	var ahead [sendAhead]*xfer.Op
-	for more := true; more && err == nil; more = sent < len(p) {
+	for {
 		ops, refusal := s.submitSome(ahead[:0], p[sent:])
-		switch {
-		case len(ops) == 0 || ops[len(ops)-1].Done:
-		case len(p) <= xfer.CopyLimit && d.driver.Attended():
-			s.out.conn.FlushCorked() // other goroutines are likely to write before the coming pass
-		default:
+		if d.ended() == nil && d.env.Mux.Gathering() {
 			d.env.Mux.Flush()
 		}
 		n, failure := s.awaitAll(ctx, ops)
 		sent, err = sent+n, cmp.Or(failure, refusal)
+		if err != nil || sent == len(p) {
+			return sent, err
+		}
 	}
-	return sent, err
 }
 
 // submitSome sends the start of p, in as many messages as ops has room for.
@@ -71,7 +71,7 @@ func (s *byteStream) submitSome(ops []*xfer.Op, p []byte) ([]*xfer.Op, error) {
 func (s *byteStream) awaitAll(ctx context.Context, ops []*xfer.Op) (sent int, err error) {
 	d := s.domain
 	for i := 0; i < len(ops) && err == nil; i++ {
-		err = cmp.Or(d.awaitOp(ctx, ops[i]), ops[i].Err)
+		err = s.await(ctx, ops[i])
 	}
 	for _, o := range slices.Backward(ops) { // so that none takes the place of an earlier one
 		if !o.Done {
@@ -88,6 +88,28 @@ func (s *byteStream) awaitAll(ctx context.Context, ops []*xfer.Op) (sent int, er
 		d.pool.Put(o)
 	}
 	return sent, err
+}
+
+// await waits for one message. If that wants an ack, TCP's own will do, so that a
+// peer which is stopped holds up no more than it would a socket.
+func (s *byteStream) await(ctx context.Context, o *xfer.Op) error {
+	if o.Lasting && !o.Done {
+		var cancel func()
+		var checkAfter func(delay time.Duration)
+		checkAfter = func(delay time.Duration) {
+			cancel = s.domain.after(delay, func() {
+				if c := s.out.conn; !o.Done && (c.Undelivered() > 0 || !c.Link.WaiveAck(o)) {
+					checkAfter(min(2*delay, longestDeliveryCheck))
+				}
+			})
+		}
+		checkAfter(deliveryCheck)
+		defer func() { cancel() }()
+	}
+	if err := s.domain.awaitOp(ctx, o); err != nil {
+		return err
+	}
+	return o.Err
 }
 
 func (s *byteStream) Recv(ctx context.Context, p []byte) (int, error) {
@@ -144,7 +166,7 @@ func (s *byteStream) discard() {
 // linger waits until what closed streams have sent is at their peers' hosts. If it
 // were left to the kernel, any byte from a peer would draw a reset and drop it.
 func (d *Domain) linger() {
-	var nothing progress.Signal // the kernel gives no notice of this
+	var nothing progress.Signal
 	for least, giveUp := math.MaxInt, time.Now(); !d.closed; {
 		left := 0
 		for m := range d.members {
@@ -158,7 +180,7 @@ func (d *Domain) linger() {
 		if left == 0 || time.Now().After(giveUp) {
 			return
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), lingerCheck)
+		ctx, cancel := context.WithTimeout(context.Background(), deliveryCheck)
 		_ = d.awaitPatiently(ctx, &nothing, func() bool { return d.closed }) // the timeout is expected
 		cancel()
 	}

@@ -42,7 +42,8 @@ func (d *Domain) NewCQ(config CQConfig) (*CQ, error) {
 }
 
 // Poll moves completions to out, oldest first, and returns how many. It never
-// blocks. When it has none it drives the domain, which sends what has gathered.
+// blocks. When it has none it drives the domain, which sends what has gathered,
+// and now and then lets other goroutines run.
 // It fails only when the CQ is empty, and closed or its domain has failed.
 func (cq *CQ) Poll(out []op.Completion) (int, error) {
 	driver := cq.domain.driver

@@ -43,7 +43,7 @@ type Config struct {
 	// without a copy: 64 KiB by default, never if negative.
 	ZeroCopyFrom int
 	// BusyPoll, if positive, has the kernel poll the network card (NAPI) for that
-	// long before a goroutine sleeps.
+	// long before a goroutine sleeps. Only traffic cuts that short, so keep it to microseconds.
 	BusyPoll time.Duration
 
 	// Logger hears of connections that begin and end, on a goroutine of its own.
@@ -112,7 +112,8 @@ func newDomain(config Config, e engine.Engine, info DomainInfo) *Domain {
 // written to them, for as long as their peers keep taking it.
 func (d *Domain) Close() error {
 	d.driver.Lock()
-	if d.linger(); d.closed {
+	d.linger()
+	if d.closed {
 		d.driver.Unlock()
 		return nil
 	}
@@ -156,8 +157,8 @@ func (d *Domain) ended() error {
 	return d.failure
 }
 
-// Progress does whatever work is ready, without blocking. Only a domain with
-// [Config.ManualProgress] needs it.
+// Progress does whatever work is ready, without blocking. Like [CQ.Poll], it may
+// then let other goroutines run. Only a domain with [Config.ManualProgress] needs it.
 func (d *Domain) Progress() {
 	d.driver.LockLast()
 	d.driver.Poll()

@@ -215,6 +215,7 @@ func (e *Endpoint) Shutdown(ctx context.Context) error {
 		if err := e.domain.driver.Await(ctx, &e.changed, true, func() bool { return e.cause != nil }); err != nil {
 			e.out.conn.Abort(fmt.Errorf("shutdown cut short: %w", err))
 		}
+		e.domain.awaitStranded(e.owns)
 		if errors.Is(e.cause, op.ErrShutdown) {
 			return e.out.conn.Link.Refused
 		}

@@ -244,3 +244,17 @@ func TestThousandsOfSimultaneousConnects(t *testing.T) {
 		wantErr(t, serving(), op.ErrClosed)
 	})
 }
+
+func TestListenerSharedTooWidelyIsRefusedAtOnce(t *testing.T) {
+	checkLeaks(t)
+	config := fabric.Config{Engine: fabric.Epoll} // both engines watch sockets in the same way
+	file := must(must(openDomain(t, config).Listen("127.0.0.1:0", fabric.ListenConfig{})).File())
+	defer file.Close()
+	for sharing := 1; sharing <= 100; sharing++ {
+		if _, err := openDomain(t, config).ListenFile(file, fabric.ListenConfig{}); sharing < 100 {
+			check(t, err)
+		} else {
+			wantErr(t, err, op.ErrUnsupported)
+		}
+	}
+}

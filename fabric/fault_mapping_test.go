@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"syscall"
@@ -123,6 +124,9 @@ func TestSendingFromAFaultingBufferDeliversNothing(t *testing.T) {
 				if len(bad) > copyLimit { // its frame was under way, so the connection had to end
 					wantErr(t, err, syscall.EFAULT, op.ErrOutcomeUnknown)
 					wantErr(t, received(), op.ErrReset)
+					if cause := context.Cause(client.Context()); !errors.Is(cause, op.ErrReset) || errors.Is(cause, op.ErrInvalid) {
+						t.Errorf("other operations are told %v", cause)
+					}
 				} else {
 					wantErr(t, err, op.ErrInvalid, syscall.EFAULT, op.ErrNotSent)
 					check(t, client.Shutdown(bounded(t)))

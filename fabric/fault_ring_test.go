@@ -15,26 +15,24 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// ringDescriptor returns the descriptor of the process's one ring.
-func ringDescriptor(t *testing.T) int {
+// replaceRing puts another file at the descriptor of the process's one ring.
+func replaceRing(t *testing.T) {
+	other := must(os.Open(os.DevNull))
+	defer other.Close()
 	for _, d := range descriptors(t) {
 		if number, isRing := strings.CutSuffix(d, " anon_inode:[io_uring]"); isRing {
-			return must(strconv.Atoi(number))
+			check(t, unix.Dup3(int(other.Fd()), must(strconv.Atoi(number)), unix.O_CLOEXEC))
+			return
 		}
 	}
 	t.Fatal("no ring is open")
-	return -1
 }
 
 func TestFailedRingEndsItsDomain(t *testing.T) {
 	for errno, breakRing := range map[syscall.Errno]func(t *testing.T){
-		syscall.EPERM:  func(t *testing.T) { refuseSyscalls(t, syscall.EPERM, "io_uring_enter") },
-		syscall.ENOMEM: func(t *testing.T) { refuseSyscalls(t, syscall.ENOMEM, "io_uring_enter") }, // it looks temporary
-		syscall.EOPNOTSUPP: func(t *testing.T) {
-			other := must(os.Open(os.DevNull))
-			defer other.Close()
-			check(t, unix.Dup3(int(other.Fd()), ringDescriptor(t), unix.O_CLOEXEC))
-		},
+		syscall.EPERM:      func(t *testing.T) { refuseSyscalls(t, syscall.EPERM, "io_uring_enter") },
+		syscall.ENOMEM:     func(t *testing.T) { refuseSyscalls(t, syscall.ENOMEM, "io_uring_enter") }, // it looks temporary
+		syscall.EOPNOTSUPP: replaceRing,
 	} {
 		t.Run(unix.ErrnoName(errno), func(t *testing.T) {
 			if !inOwnProcess(t) {

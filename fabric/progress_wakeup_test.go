@@ -184,3 +184,23 @@ func TestManualDomainWorksOnlyWhenAsked(t *testing.T) {
 		p.expect(wire.ReadResponse)
 	})
 }
+
+// The sleeper outlasts the watchdog, and then leaves without another pass.
+func TestPeersAreServedAfterAWaitIsGivenUp(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		for _, config.Spin = range []time.Duration{0, -1, 50 * time.Microsecond} {
+			client, server := newPair(t, config)
+			remote := must(server.Register(make([]byte, 8), anyAccess)).Remote()
+			for range 3 {
+				for range 50 { // it makes the server's caller the one that drives
+					mustCarry(t, client.Endpoint, server.Endpoint)
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+				_, err := server.Recv(ctx, nil)
+				cancel()
+				wantErr(t, err, context.DeadlineExceeded)
+				check(t, client.Read(bounded(t), make([]byte, 8), remote))
+			}
+		}
+	})
+}

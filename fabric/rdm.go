@@ -204,6 +204,7 @@ func (r *RDM) Shutdown(ctx context.Context) error {
 			return errEndpointClosed
 		}
 		r.stop(cmp.Or(err, op.ErrShutdown))
+		r.domain.awaitStranded(r.owns)
 		for _, p := range r.allPeers() {
 			r.failure = cmp.Or(r.failure, p.lost)
 		}

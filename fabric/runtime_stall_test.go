@@ -2,7 +2,9 @@ package fabric_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -170,37 +172,55 @@ func TestPinningSlowMemoryHoldsUpNoConnection(t *testing.T) {
 	}
 }
 
-// Packets that wait for ARP keep a zero-copy send's pages, even after a reset.
-func TestZeroCopySendDelaysOnlyWhoeverEndsIt(t *testing.T) {
-	if !testenv.InNamespace(t) {
-		return
-	}
-	checkLeaks(t)
+// jamZeroCopySend returns an end whose post 1 the kernel holds until "ip neigh flush all".
+// Packets that wait for ARP keep their pages, even after a reset.
+func jamZeroCopySend(t *testing.T) *end {
 	testenv.IP(t, "link set lo mtu 1500", "link add v0 type veth peer name v1", "link set v0 up", "link set v1 up",
 		"addr add 10.9.0.1/24 dev v0", "ntable change name arp_cache dev v0 mcast_probes 1000")
+	e, server := newEnd(t, fabric.Config{Engine: fabric.IOUring}), openDomain(t, fabric.Config{Engine: fabric.Epoll})
+	testenv.IP(t, "addr add 10.9.0.2/32 dev lo")
+	ln := must(server.Listen("10.9.0.2:0", fabric.ListenConfig{}))
+	accepted := background(func() error { _, err := ln.Accept(bounded(t), fabric.EndpointConfig{}); return err })
+	e.config.Source = netip.MustParseAddrPort("10.9.0.1:0")
+	e.Endpoint = must(e.domain.Dial(bounded(t), ln.Addr().String(), e.config))
+	check(t, accepted())
+	buf := make([]byte, 1<<20)
+	must(e.RegisterWith(buf, 0, mr.Options{Pin: true}))
+	testenv.IP(t, "addr del 10.9.0.2/32 dev lo")
+	check(t, e.PostSend(buf, 1))
+	if e.domain.Progress(); !hasFeature(e.domain, "zero-copy sends") {
+		t.Skip("this kernel has no zero-copy sends")
+	}
+	return e
+}
+
+func TestZeroCopySendDelaysOnlyWhoeverEndsIt(t *testing.T) {
 	for name, end := range map[string]func(e *end) error{
 		"Close":        func(e *end) error { return e.Close() },
 		"Cancel":       func(e *end) error { e.Cancel(1); return nil },
 		"Domain.Close": func(e *end) error { return e.domain.Close() },
+		"Shutdown": func(e *end) error {
+			ctx, cancel := context.WithCancelCause(t.Context())
+			cancel(op.ErrCanceled)
+			if err := e.Shutdown(ctx); !errors.Is(err, op.ErrCanceled) {
+				return fmt.Errorf("an abort that gave %w", err)
+			}
+			return nil
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			e, server := newEnd(t, fabric.Config{Engine: fabric.IOUring}), openDomain(t, fabric.Config{})
-			othersGoOn := newBystander(t, e.domain)
-			testenv.IP(t, "addr add 10.9.0.2/32 dev lo")
-			ln := must(server.Listen("10.9.0.2:0", fabric.ListenConfig{}))
-			accepted := background(func() error { _, err := ln.Accept(bounded(t), fabric.EndpointConfig{}); return err })
-			e.config.Source = netip.MustParseAddrPort("10.9.0.1:0")
-			e.Endpoint = must(e.domain.Dial(bounded(t), ln.Addr().String(), e.config))
-			check(t, accepted())
-			buf := make([]byte, 1<<20)
-			must(e.RegisterWith(buf, 0, mr.Options{Pin: true}))
-			testenv.IP(t, "addr del 10.9.0.2/32 dev lo")
-			check(t, e.PostSend(buf, 1))
-			if e.domain.Progress(); !hasFeature(e.domain, "zero-copy sends") {
-				t.Skip("this kernel has no zero-copy sends")
+			if !testenv.InNamespace(t) {
+				return
 			}
-
-			ended := background(func() error { return end(e) })
+			checkLeaks(t)
+			e := jamZeroCopySend(t)
+			othersGoOn := newBystander(t, e.domain)
+			var c [1]op.Completion
+			ended := background(func() error {
+				err := end(e)
+				_, failure := e.cq.Poll(c[:])
+				return errors.Join(err, failure)
+			})
 			<-e.Context().Done()
 			if name != "Domain.Close" {
 				othersGoOn(t)
@@ -208,11 +228,26 @@ func TestZeroCopySendDelaysOnlyWhoeverEndsIt(t *testing.T) {
 			expectNone(t, e.cq)
 			testenv.IP(t, "neigh flush all")
 			check(t, ended())
-			var c [1]op.Completion
-			must(e.cq.Poll(c[:]))
 			wantErr(t, c[0].Err, op.ErrCanceled, op.ErrOutcomeUnknown)
 		})
 	}
+}
+
+func TestZeroCopySendComesBackFromARingThatHasLostItsDescriptor(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	checkLeaks(t)
+	e := jamZeroCopySend(t)
+	for range 1000 { // while it is polled, nothing watches the ring
+		e.domain.Progress()
+	}
+	replaceRing(t)
+	closed := background(e.domain.Close)
+	<-e.Context().Done()
+	testenv.IP(t, "neigh flush all")
+	_ = closed() // it may find the descriptor wrong
+	wantErr(t, nextCompletion(t, e.cq).Err, op.ErrOutcomeUnknown)
 }
 
 func hasFeature(d *fabric.Domain, name string) bool {

@@ -186,7 +186,6 @@ func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.
 func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
 func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
 func (*simEngine) YieldToNetpoller()                           {}
-func (*simEngine) Push(*engine.Socket)                         {}
 func (*simEngine) PrepareSleep()                               {}
 func (*simEngine) Wake()                                       {}
 func (*simEngine) Pin([]byte) (unpin func())                   { return func() {} }

@@ -190,7 +190,8 @@ func (d *Domain) leave() {
 	case d.manual:
 		mux.Flush()
 	case !d.driver.Attended():
-		if mux.FlushLone(); mux.Gathering() {
+		mux.FlushLone()
+		if mux.Gathering() {
 			d.driver.HandOver()
 		}
 	}

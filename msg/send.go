@@ -36,9 +36,9 @@ func (c *channel) Start(o *xfer.Op) bool {
 	if o.HasData {
 		h.Flags |= wire.FlagData
 	}
-	if o.Lasting && o.Frame != wire.Body && c.mayEarn(o.Len+overhead) {
+	if o.Lasting && o.Frame != wire.Body && c.mayHearBack(o.Len+overhead) {
 		// A frame that reaches a dead process draws a reset, which drops what its
-		// kernel has yet to send. So nothing may be left there when credit can come.
+		// kernel has yet to send. So nothing may be left there when one can come.
 		o.Acked = true
 	}
 	if o.Acked {
@@ -75,9 +75,9 @@ func (c *channel) Start(o *xfer.Op) bool {
 	return true
 }
 
-// mayEarn reports whether the peer could return credit, once we have spent cost more.
-func (c *channel) mayEarn(cost int) bool {
-	return c.theirWindow > 0 && c.theirWindow-c.credit+cost >= repayFrom(c.theirWindow)
+// mayHearBack reports whether the peer could owe an ack or credit, once we have spent cost more.
+func (c *channel) mayHearBack(cost int) bool {
+	return c.link.Unacked() != nil || (c.theirWindow > 0 && c.theirWindow-c.credit+cost >= repayFrom(c.theirWindow))
 }
 
 func (c *channel) spend(cost int) bool {

@@ -56,8 +56,11 @@ type conn struct {
 // Read and Write keep no buffer after they return.
 //
 // What a Write has sent without an error arrives even if the process exits at once.
-// One that times out counts exactly the bytes that will arrive, but the last of
-// those need the domain to stay open until the peer takes them.
+// As with a socket, that holds unless the peer sends meanwhile; unlike with one, the
+// peer's CloseWrite counts as sending. To keep the promise, a Write waits a round trip
+// whenever a quarter of the peer's Backlog is in use. A Write that times out counts
+// exactly the bytes that will arrive, but the last of those need the domain to stay
+// open until the peer takes them.
 //
 // Close returns at once, and the connection shuts down in the background, within
 // the endpoint's ShutdownTimeout. An error from Close means that the connection had
@@ -163,6 +166,9 @@ func (c *conn) CloseWrite() error {
 	err := ctx.Err()
 	if err == nil {
 		_, err = c.endpoint.Send(ctx, nil)
+		if errors.Is(err, op.ErrShutdown) { // the peer has closed, and reads no more
+			err = nil
+		}
 		c.writeClosed, c.endSent = true, err == nil
 	}
 	if err != nil {

@@ -59,7 +59,7 @@ func TestWrittenBytesSurviveExit(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			want := noise(tc.writes * tc.size)
 			if addr := os.Getenv(writerVariable); addr != "" {
-				// A reader that spins is always about to make a pass, so writes gather.
+				// A reader that spins is always about to make a pass, so writes could gather.
 				dialer := netconn.Dialer{Domain: must(fabric.Open(fabric.Config{Spin: time.Hour}))}
 				c := must(dialer.DialContext(t.Context(), "tcp", addr))
 				if tc.reader {
@@ -91,6 +91,17 @@ func TestWrittenBytesSurviveExit(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The peer makes progress only inside its Read, so a Write must not wait for its library.
+func TestWriteNeedsOnlyThePeersKernel(t *testing.T) {
+	client, server := dialSilentServer(t, openDomain(t))
+	p := make([]byte, 4<<10)
+	for range 300 { // over a quarter of the backlog
+		must(client.Write(p))
+		must(io.ReadFull(server, p))
+	}
+	wantErr(t, "Close", client.Close(), nil)
 }
 
 func TestCloseDoesNotWaitForASilentPeer(t *testing.T) {
@@ -151,6 +162,7 @@ func TestErrorsMatchASocketsAndOurOwn(t *testing.T) {
 	<-client.endpoint.Context().Done()
 	_, err = client.Write([]byte{1})
 	wantOpError(t, "write", err, syscall.EPIPE, op.ErrShutdown)
+	wantErr(t, "CloseWrite after the peer's Close", client.Conn.(interface{ CloseWrite() error }).CloseWrite(), nil)
 }
 
 func TestFaultingBufferGivesEFAULT(t *testing.T) {

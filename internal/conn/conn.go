@@ -42,7 +42,7 @@ type Setup struct {
 // Owner hears of the two turns in a connection's life.
 type Owner interface {
 	Established(c *Conn)
-	// Ended comes last, after the connection's operations have finished.
+	// Ended comes last, after the connection's operations have finished or are stranded.
 	Ended(c *Conn, cause error)
 }
 
@@ -111,9 +111,6 @@ func (c *Conn) Shutdown() {
 
 // Undelivered counts the bytes that have not reached the peer's host.
 func (c *Conn) Undelivered() int { return c.stream.Undelivered() }
-
-// FlushCorked is the stream's.
-func (c *Conn) FlushCorked() { c.stream.FlushCorked() }
 
 // Abort ends the connection now.
 func (c *Conn) Abort(cause error) { c.stream.End(cause) }

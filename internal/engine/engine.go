@@ -73,8 +73,6 @@ type Sockets interface {
 
 	Addrs(s *Socket) (local, peer netip.AddrPort)
 	Health(s *Socket) Health
-	// Push lets go of what a send with More has left in the kernel.
-	Push(s *Socket)
 	CloseWrite(s *Socket)
 	// CloseSocket ends s. If zero-copy sends are outstanding it resets the
 	// connection, and their Released events follow. No others do.
@@ -119,8 +117,9 @@ const (
 // kinds is a set of them.
 type kinds uint8
 
-func (set kinds) has(k Kind) bool   { return set&(1<<k) != 0 }
-func (set kinds) with(k Kind) kinds { return set | 1<<k }
+func (set kinds) has(k Kind) bool      { return set&(1<<k) != 0 }
+func (set kinds) without(k Kind) kinds { return set &^ (1 << k) }
+func (set kinds) with(k Kind) kinds    { return set | 1<<k }
 
 // Event is news about a socket.
 type Event struct {
@@ -138,7 +137,6 @@ type Transfer struct {
 	Bufs        [][]byte // none is empty
 	Send        bool
 	Speculative bool // a receive for which there may well be nothing
-	More        bool // a send that TCP holds back, until the next one or a Push
 	ZeroCopy    bool // of the one buffer, which CanLend allows
 
 	N    int   // bytes moved

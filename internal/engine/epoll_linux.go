@@ -50,11 +50,12 @@ func (e *epoll) transfer(t *Transfer) {
 	if t.Send {
 		call = unix.SYS_SENDMSG
 	}
-	flags := uintptr(t.flags() | unix.MSG_NOSIGNAL)
+	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 	message, attempted := e.vectors.message(0, t.Bufs)
 	var n uintptr
 	var errno unix.Errno
-	if t.staged = e.holds(t); t.staged {
+	t.staged = e.holds(t)
+	if t.staged {
 		n, _, errno = unix.RawSyscall(call, uintptr(t.Socket.FD), uintptr(unsafe.Pointer(message)), flags)
 	} else {
 		n, _, errno = unix.Syscall(call, uintptr(t.Socket.FD), uintptr(unsafe.Pointer(message)), flags)

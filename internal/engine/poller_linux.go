@@ -2,12 +2,15 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ringfab/ringfab/op"
 )
 
 const (
@@ -109,7 +112,14 @@ func (p *poller) ListenFile(f *os.File) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Socket{FD: fd, shared: true}, nil
+	s := &Socket{FD: fd, shared: true}
+	if err = p.watch(s); errors.Is(err, unix.EINVAL) {
+		err = fmt.Errorf("%w: the kernel lets at most 100 domains share a listening socket: %w", op.ErrUnsupported, err)
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return s, nil
 }
 
 func (p *poller) Detach(s *Socket) int {
@@ -120,40 +130,42 @@ func (p *poller) Detach(s *Socket) int {
 }
 
 func (p *poller) CloseSocket(s *Socket) {
-	closeSocket(&Socket{FD: p.Detach(s), shared: s.shared, lent: s.lent})
+	fd := p.Detach(s)
+	if s.lent > 0 {
+		reset(fd)
+	}
+	closeSocket(fd, s.shared)
 }
 
 func (p *poller) Arm(s *Socket, kind Kind) {
 	if s.armed.has(kind) {
 		return
 	}
-	s.armed, s.spins = s.armed.with(kind), 0
 	// A send can stop short with room to spare, and then no edge would follow.
 	if !s.watched || kind == Writable {
-		p.watch(s)
-	} else if s.ready.has(kind) {
+		if err := p.watch(s); err != nil {
+			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: err})
+			return
+		}
+	}
+	s.armed, s.spins = s.armed.with(kind), 0
+	if s.ready.has(kind) {
 		p.due = append(p.due, s)
 	}
 }
 
 // watch has the kernel report what s is ready for now, and each change after that.
-func (p *poller) watch(s *Socket) {
+func (p *poller) watch(s *Socket) error {
 	how := unix.EPOLL_CTL_ADD
 	if s.watched {
 		how = unix.EPOLL_CTL_MOD
 	}
 	p.syscalls.Add(1)
-	err := unix.EpollCtl(p.set, how, s.FD, &unix.EpollEvent{Events: interest, Fd: int32(s.FD)})
-	if err == nil {
-		s.watched, s.ready, p.sockets[int32(s.FD)] = true, 0, s
-		return
+	if err := unix.EpollCtl(p.set, how, s.FD, &unix.EpollEvent{Events: interest, Fd: int32(s.FD)}); err != nil {
+		return os.NewSyscallError("epoll_ctl", err)
 	}
-	for kind := range Released {
-		if s.armed.has(kind) {
-			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: os.NewSyscallError("epoll_ctl", err)})
-		}
-	}
-	s.armed = 0
+	s.watched, s.ready, p.sockets[int32(s.FD)] = true, 0, s
+	return nil
 }
 
 func (p *poller) unwatch(s *Socket) {
@@ -247,7 +259,7 @@ func readyFor(flags uint32) (ready kinds) {
 
 // report makes an event of each kind for which s is both armed and ready.
 func (p *poller) report(s *Socket) {
-	for kind := range Released {
+	for kind := Readable; kind <= Accepted; kind++ {
 		if !(s.armed & s.ready).has(kind) {
 			continue
 		}
@@ -264,7 +276,7 @@ func (p *poller) report(s *Socket) {
 				event.Err = classify(errno)
 			}
 		}
-		s.armed &^= kinds(0).with(kind)
+		s.armed = s.armed.without(kind)
 		p.events = append(p.events, event)
 	}
 }

@@ -34,7 +34,7 @@ type sleeper struct {
 	syscalls *atomic.Uint64
 
 	asleep atomic.Bool
-	woken  bool // the gate's deadline has passed
+	timed  bool // the gate has a deadline
 	awake  int  // polls since the last sleep, up to muteAfter
 
 	busyPolls, hasNAPI bool
@@ -127,10 +127,10 @@ func (p *poller) PrepareSleep() {
 			p.fail(err)
 		}
 	}
-	if p.woken {
+	if p.timed {
 		p.gate.setDeadline(time.Time{})
 	}
-	p.awake, p.woken, p.nextPoll = 0, false, 0
+	p.awake, p.timed, p.nextPoll = 0, false, 0
 	p.asleep.Store(true)
 	if p.Pending() {
 		p.Wake()
@@ -153,10 +153,14 @@ func (s *sleeper) gateIsReady() bool {
 }
 
 func (s *sleeper) Wake() {
-	if s.asleep.Load() && !s.woken {
-		s.woken = true
-		s.gate.setDeadline(longAgo)
+	if s.asleep.Load() {
+		s.wakeAt(longAgo)
 	}
+}
+
+func (s *sleeper) wakeAt(t time.Time) {
+	s.timed = true
+	s.gate.setDeadline(t)
 }
 
 // YieldToNetpoller waits for an event that has happened already. Only a look at

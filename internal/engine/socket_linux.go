@@ -38,14 +38,6 @@ func classify(errno unix.Errno) error {
 	return fmt.Errorf("%w: %w", sentinel, errno)
 }
 
-// flags returns a transfer's MSG_ flags.
-func (t *Transfer) flags() uint32 {
-	if t.More {
-		return unix.MSG_DONTWAIT | unix.MSG_MORE
-	}
-	return unix.MSG_DONTWAIT
-}
-
 // settle records a transfer's result: a count or a negated errno.
 func (t *Transfer) settle(result, attempted int) {
 	switch errno := unix.Errno(-result); {
@@ -224,29 +216,24 @@ func takeError(s *Socket) error {
 	return nil
 }
 
-// Push sets an option that is set already, which makes TCP send what it holds.
-func (kernelSockets) Push(s *Socket) {
-	on := int32(1)
-	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(s.FD), unix.IPPROTO_TCP, unix.TCP_NODELAY, uintptr(unsafe.Pointer(&on)), unsafe.Sizeof(on), 0)
-}
-
 // CloseWrite has no error of its own: the next receive reports a broken connection.
 func (kernelSockets) CloseWrite(s *Socket) { _ = unix.Shutdown(s.FD, unix.SHUT_WR) }
 
-func (kernelSockets) Discard(fd int) { closeSocket(&Socket{FD: fd}) }
+func (kernelSockets) Discard(fd int) { closeSocket(fd, false) }
 
 // closeSocket shuts down first, which frees the port even while a forked child
 // has a copy. Nothing useful can be done about an error here.
-func closeSocket(s *Socket) {
-	if s.lent > 0 {
-		// Connecting to AF_UNSPEC resets the connection and frees what is unsent.
-		var unspecified unix.RawSockaddr
-		_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(s.FD), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified))
+func closeSocket(fd int, shared bool) {
+	if !shared {
+		_ = unix.Shutdown(fd, unix.SHUT_RDWR)
 	}
-	if !s.shared {
-		_ = unix.Shutdown(s.FD, unix.SHUT_RDWR)
-	}
-	_ = unix.Close(s.FD)
+	_ = unix.Close(fd)
+}
+
+// reset aborts a connection and frees what is unsent, by connecting to AF_UNSPEC.
+func reset(fd int) {
+	var unspecified unix.RawSockaddr
+	_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified))
 }
 
 // vectors holds the message headers of one batch, where the collector sees them.

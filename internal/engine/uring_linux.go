@@ -124,6 +124,9 @@ func (u *uring) CloseSocket(s *Socket) {
 func (u *uring) PrepareSleep() {
 	u.poller.PrepareSleep()
 	u.watchNotices()
+	if u.failure != nil && len(u.loans.lenders) > 0 {
+		u.wakeAt(time.Now().Add(noticeCheck))
+	}
 }
 
 func (u *uring) CanLend(p []byte) bool {
@@ -172,7 +175,8 @@ func (u *uring) exchange() {
 			u.nextSQE(requestCancel).AsyncCancel(requestTry)
 		}
 	}
-	if u.reach = stagingOnly; len(u.loans.lenders) > 0 {
+	u.reach = stagingOnly
+	if len(u.loans.lenders) > 0 {
 		u.reap()
 	}
 }
@@ -253,11 +257,12 @@ func (u *uring) try(wouldWait unix.Errno) (int, unix.Errno) {
 func (u *uring) prepareTransfer(i int) {
 	t := &u.batch[i]
 	request := uint64(i)
-	if t.ZeroCopy = t.ZeroCopy && u.CanLend(t.Bufs[0]); t.ZeroCopy {
+	t.staged, t.ZeroCopy = u.holds(t), t.ZeroCopy && u.CanLend(t.Bufs[0])
+	if t.ZeroCopy {
 		request |= uint64(u.loans.idOf(t.Socket)) << 32
 	}
 	sqe := u.nextSQE(request)
-	if t.staged = u.holds(t); t.ZeroCopy {
+	if t.ZeroCopy {
 		u.reach = lentMemory
 	} else if !t.staged {
 		u.reach = max(u.reach, programMemory)
@@ -269,9 +274,9 @@ func (u *uring) prepareTransfer(i int) {
 		message, total := u.vectors.message(i, t.Bufs)
 		u.attempted[i] = total
 		if t.Send {
-			sqe.Sendmsg(t.Socket.FD, message, t.flags())
+			sqe.Sendmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
 		} else {
-			sqe.Recvmsg(t.Socket.FD, message, t.flags())
+			sqe.Recvmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
 		}
 	}
 	if t.Socket.registered {
@@ -288,15 +293,15 @@ func (u *uring) prepareSingle(sqe *ring.SQE, t *Transfer) {
 	}
 	switch fixed := pinned && u.fixedFlags != 0; {
 	case t.ZeroCopy:
-		sqe.SendZC(fd, p, slot, t.flags())
+		sqe.SendZC(fd, p, slot, unix.MSG_DONTWAIT)
 	case fixed && t.Send:
 		sqe.WriteFixed(fd, p, slot, u.fixedFlags)
 	case fixed:
 		sqe.ReadFixed(fd, p, slot, unix.RWF_NOWAIT)
 	case t.Send:
-		sqe.Send(fd, p, t.flags())
+		sqe.Send(fd, p, unix.MSG_DONTWAIT)
 	default:
-		sqe.Recv(fd, p, t.flags())
+		sqe.Recv(fd, p, unix.MSG_DONTWAIT)
 	}
 }
 

@@ -2,11 +2,16 @@ package engine
 
 import (
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/ring"
 )
+
+// noticeCheck is how often a failed engine looks for notices. Its ring may have no
+// descriptor left to watch.
+const noticeCheck = time.Millisecond
 
 // loanTable tracks the zero-copy sends whose memory the kernel still holds.
 type loanTable struct {
@@ -52,7 +57,8 @@ func (u *uring) watchNotices() {
 		return
 	}
 	how := unix.EPOLL_CTL_DEL
-	if u.loans.watched = wanted; wanted {
+	u.loans.watched = wanted
+	if wanted {
 		how = unix.EPOLL_CTL_ADD
 	}
 	if err := u.control(how, u.ring.Fd(), unix.EPOLLIN); err != nil {

@@ -12,24 +12,26 @@ const (
 	pollsPerClock = 8
 )
 
-// Poll makes one pass, for a caller that may be doing so in a loop. It may first
-// release the lock, to let other goroutines run.
+// Poll makes one pass, for a caller that may be doing so in a loop. It may then
+// release the lock for a while, to let other goroutines run.
 func (d *Driver) Poll() {
-	if d.polls++; !d.pollWasIdle || d.polls%pollsPerClock == 0 {
-		d.touch(d.share(clock(), d.pollWasIdle))
-	}
 	if d.stopped {
 		return
 	}
-	d.pollWasIdle = !d.work.Pass()
+	d.polls++
+	busy := d.work.Pass()
 	d.rouse() // the pass may have left sockets that the sleeper does not watch
+	if busy || d.polls%pollsPerClock == 0 {
+		d.touch(d.share(clock(), false)) // never as idle: the caller may have work between its polls
+	}
 }
 
 // drive makes passes until w is raised or someone else should take over. It
 // reports whether w may drive again.
 func (d *Driver) drive(ctx context.Context, w *waiter) bool {
 	d.driving, d.polls = w, 0
-	defer func() { d.driving = nil }()
+	defer d.stepDown(w)
+	d.spin.renew()
 	d.turn.nextLook = 0 // the caller may have just started a goroutine, or woken one
 	for now, idle := clock(), false; ; {
 		if !d.spin.sparse() { // else it is about to sleep
@@ -58,6 +60,13 @@ func (d *Driver) drive(ctx context.Context, w *waiter) bool {
 	}
 }
 
+func (d *Driver) stepDown(w *waiter) {
+	d.driving = nil
+	if w != &d.self {
+		d.Touch() // the watchdog may have run out while it slept
+	}
+}
+
 func (d *Driver) mustStepDown(ctx context.Context, w *waiter) bool {
 	switch {
 	case d.stopped:
@@ -83,6 +92,7 @@ func (d *Driver) sleep(ctx context.Context) time.Duration {
 	d.alarm.release()
 	d.Lock()
 	d.asleep = false
+	d.spin.renew()
 	now := clock()
 	d.turn.nextNetpoll = now + netpollInterval
 	return now

@@ -17,6 +17,8 @@ import (
 type Work interface {
 	// Pass does what can be done now, and reports whether there was anything.
 	Pass() bool
+	// Gathering reports whether bytes wait for the next pass.
+	Gathering() bool
 	// FlushLone sends what has gathered, unless more is likely to follow.
 	FlushLone()
 	// Pending reports work that would not end a Sleep.
@@ -44,8 +46,7 @@ type Driver struct {
 	woken   int     // waiters that are runnable but not yet running
 	parked  int     // urgent waiters that depend on someone else driving
 
-	polls       int // since the last drive began
-	pollWasIdle bool
+	polls int // since the last drive began
 
 	waiters, spare []*waiter
 
@@ -84,7 +85,8 @@ func (d *Driver) LockLast() {
 // Unlock releases the lock. It never leaves work behind for a sleeper.
 func (d *Driver) Unlock() {
 	if d.asleep && d.work.Pending() {
-		if d.work.FlushLone(); d.work.Pending() {
+		d.work.FlushLone()
+		if d.work.Pending() {
 			d.rouse()
 		}
 	}
@@ -108,7 +110,8 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 		}
 		signal.add(w)
 		if mayDrive && d.driving == nil && d.woken == 0 && !d.stopped {
-			if mayDrive = d.drive(ctx, w); w.raised && d.woken > 0 {
+			mayDrive = d.drive(ctx, w)
+			if w.raised && d.woken > 0 {
 				// They have waited longer, and would queue behind any goroutine that our caller starts.
 				d.yield(clock(), false)
 			}
@@ -119,7 +122,7 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 		signal.remove(w)
 	}
 	d.spare = append(d.spare, w)
-	if d.parked > 0 {
+	if d.parked > 0 || d.work.Gathering() { // they may have counted on this goroutine to drive
 		d.HandOver()
 	}
 	return err

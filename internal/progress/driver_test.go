@@ -37,6 +37,7 @@ func (w *fakeWork) Sleep() {
 func (w *fakeWork) Wake()            { w.woken <- struct{}{} }
 func (*fakeWork) PrepareSleep() bool { return true }
 func (*fakeWork) Pending() bool      { return false }
+func (*fakeWork) Gathering() bool    { return false }
 func (*fakeWork) FlushLone()         {}
 func (*fakeWork) YieldToNetpoller()  { runtime.Gosched() }
 
@@ -148,5 +149,21 @@ func TestSetSpinNeverSleepsEarly(t *testing.T) {
 	defer cancel()
 	if err := new(flag).await(ctx, d); !errors.Is(err, context.DeadlineExceeded) || w.sleeps.Load() > 0 {
 		t.Errorf("it slept %d times, and returned %v", w.sleeps.Load(), err)
+	}
+}
+
+func TestSetSpinIsForEachWait(t *testing.T) {
+	const spin = 20 * time.Millisecond
+	d, w := startManual(t, spin)
+	for range 2 {
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			<-w.asleep
+			cancel()
+		}()
+		began := clock()
+		if err := new(flag).await(ctx, d); clock()-began < spin {
+			t.Errorf("it slept after %v, and returned %v", clock()-began, err)
+		}
 	}
 }

@@ -99,7 +99,7 @@ func (d *Driver) step() {
 	if d.driving == nil && d.woken == 0 {
 		d.drive(context.Background(), &d.self)
 	}
-	// A caller that drives sets the watchdog with its next pass.
+	// A caller that drives sets the watchdog when it steps down.
 	if d.driving == nil && !d.manual {
 		d.putOff(clock())
 	}

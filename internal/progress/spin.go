@@ -32,7 +32,7 @@ const (
 // spinPolicy decides how long a driver keeps looking before it sleeps. A wait lasts
 // from an empty pass to the next that finds work, whoever drives meanwhile.
 type spinPolicy struct {
-	fixed time.Duration // 0 to adapt
+	fixed time.Duration // 0 to adapt, negative for never
 
 	state    waitState
 	since    time.Duration // when this wait began
@@ -56,7 +56,8 @@ const (
 
 // found follows a pass that found work.
 func (p *spinPolicy) found(now time.Duration) {
-	if p.lastWait = 0; p.state != working {
+	p.lastWait = 0
+	if p.state != working {
 		p.lastWait = now - p.since
 	}
 	if p.state == spinning {
@@ -65,6 +66,13 @@ func (p *spinPolicy) found(now time.Duration) {
 		}
 	}
 	p.state = working
+}
+
+// renew gives a fixed spin its whole time again, for a new waiter or after a sleep.
+func (p *spinPolicy) renew() {
+	if p.fixed > 0 {
+		p.state = working
+	}
 }
 
 // sparse reports whether work comes so seldom that nobody should spin for it.

@@ -31,7 +31,7 @@ type turn struct {
 	netpolling bool // someone is in YieldToNetpoller
 }
 
-// share precedes a pass. It releases the lock and lets others run, if any want to.
+// share goes between passes. It releases the lock and lets others run, if any want to.
 // It takes the time and returns it anew.
 func (d *Driver) share(now time.Duration, idle bool) time.Duration {
 	t := &d.turn
@@ -67,7 +67,8 @@ func (d *Driver) yield(now time.Duration, netpoll bool) time.Duration {
 	}
 	d.LockLast()
 	after := clock()
-	if t.busyUntil = after + min(after-now, longestTurn); netpoll {
+	t.busyUntil = after + min(after-now, longestTurn)
+	if netpoll {
 		t.netpolling, t.nextNetpoll = false, after+netpollInterval
 	}
 	return after

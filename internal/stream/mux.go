@@ -57,7 +57,6 @@ type Mux struct {
 	reading, resumed  []*Stream
 	newlyReadable     bool
 	latest            *Stream // to bring data
-	corking           *Stream // during its FlushCorked
 	watched           []*Stream
 	sweepDue          time.Time
 	cancelSweep       func()
@@ -155,7 +154,7 @@ func (m *Mux) retryResumed() {
 }
 
 // round is one trip to the engine, or more if very many streams are dirty.
-// Handlers run only at its end, when staging memory is free again.
+// Handlers run only at its end, so that none changes a stream under its transfer.
 func (m *Mux) round(read bool) bool {
 	if len(m.dirty) > 0 {
 		m.pumpDirty()

@@ -50,7 +50,6 @@ type outbound struct {
 	staged    bool // some of its bytes are in staging memory
 	singly    bool // a segment has faulted, and they go one by one to find it
 	blocked   bool // the socket is full
-	corked    bool // its last send is held back in the kernel
 	zeroCopy  bool
 	finishing bool // send FIN after the last byte
 	finished  bool
@@ -165,14 +164,6 @@ func (s *Stream) Wake() {
 	}
 }
 
-// FlushCorked is the mux's Flush, but the kernel holds this stream's bytes back
-// until the next pass. They outlive the process, and still gather.
-func (s *Stream) FlushCorked() {
-	s.mux.corking = s
-	s.mux.Flush()
-	s.mux.corking = nil
-}
-
 // CloseWrite sends FIN once everything is sent.
 func (s *Stream) CloseWrite() {
 	s.finishing = true
@@ -220,10 +211,6 @@ func (s *Stream) pump() bool {
 		s.leaveStaging()
 		return false
 	}
-	if s.corked && len(s.segments) == 0 {
-		s.corked = false
-		s.mux.engine.Push(s.socket)
-	}
 	if more || (s.finishing && len(s.segments) > 0) {
 		s.mux.unfinished = append(s.mux.unfinished, s)
 	} else if s.finishing {
@@ -237,7 +224,6 @@ func (s *Stream) pump() bool {
 // memory. A zero-copy segment goes alone.
 func (s *Stream) prepareSend(t *engine.Transfer, limit int) {
 	t.Socket, t.Send, t.ZeroCopy = s.socket, true, s.zeroCopy && s.segments[0].zeroCopy
-	t.More = s == s.mux.corking
 	bufs := t.Bufs
 	for i := range min(len(s.segments), engine.MaxBufs) {
 		g := &s.segments[i]
@@ -266,7 +252,6 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 		s.emptyLoans++
 	}
 	s.sent += uint64(t.N)
-	s.corked = t.More && t.Full // a send that finds no room pushes too
 	done := 0
 	for n := t.N; n > 0; {
 		g := &s.segments[done]
@@ -309,20 +294,24 @@ func (s *Stream) afterSend(err error) {
 		return
 	case s.blocked:
 		s.mux.engine.Arm(s.socket, engine.Writable)
-	case len(s.segments) > 0 || s.corked:
+	case len(s.segments) > 0:
 		s.Wake()
 	}
 	s.watchDelivery()
 	s.reportSent()
 }
 
-// faulted follows a send that met a bad page. The kernel does not say in which buffer.
+// faulted follows a send that met a bad page. The kernel does not say in which
+// buffer, so the segments are tried again one by one.
 func (s *Stream) faulted() {
-	s.blocked, s.singly = false, !s.singly
+	s.blocked = false
 	s.Wake()
 	if !s.singly {
-		s.framer.SendFaulted(s.sent)
+		s.singly = true
+		return
 	}
+	s.singly = false
+	s.framer.SendFaulted(s.sent)
 }
 
 func (s *Stream) released(copied bool) {

@@ -144,7 +144,8 @@ func (s *Stream) hangUp(fault error) {
 func (s *Stream) End(cause error) {
 	if !s.ended {
 		s.mux.engine.CloseSocket(s.socket)
-		if s.forget(); len(s.loans) > 0 {
+		s.forget()
+		if len(s.loans) > 0 {
 			s.socket.Owner = s // for their notices
 		}
 		s.handler.Ended(cmp.Or(cause, op.ErrReset))

@@ -1,6 +1,7 @@
 package xfer
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/ringfab/ringfab/internal/wire"
@@ -67,6 +68,16 @@ func (l *Link) orphan(o *Op) {
 	o.queue.Remove(o)
 }
 
+// WaiveAck completes o if all that it waits for is its ack, and reports whether it did.
+func (l *Link) WaiveAck(o *Op) bool {
+	if o.queue != &l.acks {
+		return false
+	}
+	l.orphan(o)
+	l.Pool.Finish(o, nil)
+	return true
+}
+
 // Spoil replaces what is unsent of a read response by zeros. A ringfab peer learns
 // why from the trailer.
 func (l *Link) Spoil(response *Op, why wire.Status) {
@@ -85,7 +96,8 @@ func (l *Link) SendFaulted(position uint64) {
 	if o.Frame == wire.ReadResponse && l.Extended() {
 		l.Spoil(o, wire.Denied)
 	} else {
-		l.Out.End(fmt.Errorf("a half-sent frame cannot be finished: %w", ErrFault))
+		o.Err = OutcomeUnknown(ErrFault)
+		l.Out.End(fmt.Errorf("%w by this end: the memory of a half-sent frame faults", op.ErrReset))
 	}
 }
 
@@ -108,11 +120,13 @@ func (l *Link) Fail(cause error) {
 			err = OutcomeUnknown(cause)
 		}
 		for q.head != nil {
-			if o := q.Pop(); q == &l.writing && o.Len > CopyLimit && l.Out.Holds(o.Position-uint64(o.Len), o.Position) {
-				o.Err, l.stranded = err, append(l.stranded, o)
+			o := q.Pop()
+			o.Err = cmp.Or(o.Err, err)
+			if q == &l.writing && o.Len > CopyLimit && l.Out.Holds(o.Position-uint64(o.Len), o.Position) {
+				l.stranded = append(l.stranded, o)
 				l.Pool.Stranded.Push(o)
 			} else {
-				l.Pool.Finish(o, err)
+				l.Pool.Finish(o, o.Err)
 			}
 		}
 	}
