@@ -18,7 +18,13 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if what := os.Getenv(serverVariable); what != "" {
+		serveBenchmark(what)
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -40,7 +46,7 @@ func noise(n int) []byte {
 	return p
 }
 
-func openDomain(t *testing.T) *fabric.Domain {
+func openDomain(t testing.TB) *fabric.Domain {
 	d := must(fabric.Open(fabric.Config{}))
 	t.Cleanup(func() { d.Close() })
 	return d

@@ -2,7 +2,6 @@ package netconn_test
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"net"
 	"net/http"
@@ -18,7 +17,7 @@ func listen(t *testing.T) net.Listener {
 	return netconn.NewListener(must(openDomain(t).Listen("127.0.0.1:0", fabric.ListenConfig{})), fabric.EndpointConfig{})
 }
 
-func dialer(t *testing.T) func(ctx context.Context, network, addr string) (net.Conn, error) {
+func dialer(t testing.TB) dialFunc {
 	return (&netconn.Dialer{Domain: openDomain(t)}).DialContext
 }
 

@@ -31,14 +31,19 @@ class Ratio(NamedTuple):
     common: str
     subject: str
     reference: str
-    target: float
+    target: float | None
 
 
 RATIOS = [
-    Ratio("rpc, 64 goroutines, to net", "msgs_per_s", "rpc --window 64", "", "--engine net", 3),
-    Ratio("rpc, 1 goroutine, to net", "p50_us", "rpc --window 1", "", "--engine net", 2),
+    Ratio("rpc, 1 goroutine, to net", "p50_us", "rpc --window 1", "", "--engine net", 2.2),
+    Ratio("rpc, 16 goroutines, to net", "msgs_per_s", "rpc --window 16", "", "--engine net", 1.6),
+    Ratio("rpc, 256 goroutines, to net", "msgs_per_s", "rpc --window 256", "", "--engine net", 1.15),
     Ratio("rpc, 1 goroutine, sleeping, to net", "p50_us", "rpc --window 1", "--wait sleep", "--engine net", 1),
-    Ratio("rpc, 64 goroutines, sleeping, to net", "msgs_per_s", "rpc --window 64", "--wait sleep", "--engine net", 1),
+    Ratio("rpc, 16 goroutines, sleeping, to net", "msgs_per_s", "rpc --window 16", "--wait sleep", "--engine net", 1),
+    Ratio("64 B ping-pong, to net", "p50_us", "send-lat", "", "--engine net", None),
+    Ratio("64 B sends, to net", "msgs_per_s", "send-bw --size 64", "", "--engine net", None),
+    Ratio("4 KiB sends, to net", "msgs_per_s", "send-bw --size 4k", "", "--engine net", None),
+    Ratio("1 MiB writes, to net", "msgs_per_s", "write-bw --size 1M", "", "--engine net", None),
     Ratio("delivered to local, 4 KiB", "msgs_per_s", "send-bw --size 4k", "--level delivered", "", 0.5),
     Ratio("tagged to plain, 64 B", "msgs_per_s", "--size 64", "tag-bw", "send-bw", 0.8),
     Ratio("tagged to plain, 4 KiB", "msgs_per_s", "--size 4k", "tag-bw", "send-bw", 0.8),
