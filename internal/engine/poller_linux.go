@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,7 +43,6 @@ type poller struct {
 	sleeper
 	connector connector
 
-	set     int
 	sockets map[int32]*Socket // those in the set
 	due     []*Socket         // those that may be both armed and ready
 	edges   [256]unix.EpollEvent
@@ -54,7 +52,6 @@ type poller struct {
 
 	events, handed []Event
 	failure        error
-	syscalls       atomic.Uint64
 }
 
 func (p *poller) open(c connector, options Options) (err error) {
@@ -62,7 +59,7 @@ func (p *poller) open(c connector, options Options) (err error) {
 		return os.NewSyscallError("epoll_create1", err)
 	}
 	p.connector, p.sockets, p.epoch = c, map[int32]*Socket{}, time.Now()
-	if err := p.sleeper.open(p.set, options.BusyPoll, &p.syscalls); err != nil {
+	if err := p.sleeper.open(options.BusyPoll); err != nil {
 		return errors.Join(err, unix.Close(p.set))
 	}
 	return nil

@@ -28,10 +28,10 @@ var longAgo = time.Unix(1, 0)
 // the set. While passes follow each other without a sleep the gate is muted, or
 // every event would wake an idle thread for nothing.
 type sleeper struct {
-	set      int
+	set      int // the poller opens and closes it
 	gate     polledFile
-	doorbell polledFile // an eventfd, for YieldToNetpoller
-	syscalls *atomic.Uint64
+	doorbell polledFile    // an eventfd, for YieldToNetpoller
+	syscalls atomic.Uint64 // of the whole engine
 
 	asleep atomic.Bool
 	timed  bool // the gate has a deadline
@@ -79,8 +79,7 @@ func (f *polledFile) wait() {
 
 func (f *polledFile) setDeadline(t time.Time) { _ = f.file.SetReadDeadline(t) } // open has tried it
 
-func (s *sleeper) open(set int, busyPoll time.Duration, syscalls *atomic.Uint64) error {
-	s.set, s.syscalls = set, syscalls
+func (s *sleeper) open(busyPoll time.Duration) error {
 	gate, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return os.NewSyscallError("epoll_create1", err)
@@ -88,7 +87,7 @@ func (s *sleeper) open(set int, busyPoll time.Duration, syscalls *atomic.Uint64)
 	if err := s.gate.open(gate, "ringfab gate", s.gateIsReady); err != nil {
 		return err
 	}
-	if err := s.control(unix.EPOLL_CTL_ADD, set, unix.EPOLLIN); err != nil {
+	if err := s.control(unix.EPOLL_CTL_ADD, s.set, unix.EPOLLIN); err != nil {
 		return errors.Join(err, s.gate.file.Close())
 	}
 	doorbell, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
@@ -98,7 +97,7 @@ func (s *sleeper) open(set int, busyPoll time.Duration, syscalls *atomic.Uint64)
 	if err != nil {
 		return errors.Join(err, s.gate.file.Close())
 	}
-	s.hasNAPI = setBusyPoll(set, busyPoll)
+	s.hasNAPI = setBusyPoll(s.set, busyPoll)
 	s.busyPolls = s.hasNAPI && busyPoll > 0
 	return nil
 }
