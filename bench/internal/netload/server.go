@@ -39,6 +39,12 @@ func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint6
 	defer context.AfterFunc(ctx, stop)()
 	s := &Server{conns: make(conns, p.Conns), responders: make([]responder, p.Conns), calls: p.Test.Verb == plan.Call}
 	requestSize, replySize, replies := payloadSizes(p)
+	replyFrames := 0
+	if s.calls {
+		replyFrames = p.Window
+	} else if replies {
+		replyFrames = 1
+	}
 	for missing := p.Conns; missing > 0; {
 		socket, err := listener.Accept()
 		if err != nil {
@@ -53,7 +59,7 @@ func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint6
 		s.conns[index] = newConn(socket, int(index), p, requestSize)
 		r := &s.responders[index]
 		r.request = newFrame(requestSize)[headerSize:]
-		for replies && (len(r.replies) == 0 || (s.calls && len(r.replies) < p.Window)) {
+		for range replyFrames {
 			r.replies = append(r.replies, newFrame(replySize))
 		}
 		missing--
