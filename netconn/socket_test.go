@@ -104,11 +104,17 @@ func TestWriteNeedsOnlyThePeersKernel(t *testing.T) {
 	wantErr(t, "Close", client.Close(), nil)
 }
 
-func TestCloseDoesNotWaitForASilentPeer(t *testing.T) {
-	domain, want := openDomain(t), noise(100<<10)
-	client, server := dialSilentServer(t, domain)
-	must(client.Write(want))
+// closeWithBytesUndelivered writes more than a silent server's socket holds, and closes the stream.
+func closeWithBytesUndelivered(t *testing.T) (clientDomain *fabric.Domain, server net.Conn, written []byte) {
+	clientDomain, written = openDomain(t), noise(100<<10)
+	client, server := dialSilentServer(t, clientDomain)
+	must(client.Write(written))
 	wantErr(t, "Close", client.Close(), nil)
+	return clientDomain, server, written
+}
+
+func TestCloseDoesNotWaitForASilentPeer(t *testing.T) {
+	domain, server, want := closeWithBytesUndelivered(t)
 	wantErr(t, "closing the domain", domain.Close(), nil)
 	if got := must(io.ReadAll(server)); !bytes.Equal(got, want) {
 		t.Fatalf("%d of %d bytes arrived", len(got), len(want))
@@ -118,10 +124,7 @@ func TestCloseDoesNotWaitForASilentPeer(t *testing.T) {
 
 // A byte that reached the closed socket would draw a reset, and drop what it had not sent.
 func TestClosingDomainDeliversToAPeerThatStillWrites(t *testing.T) {
-	domain, want := openDomain(t), noise(100<<10)
-	client, server := dialSilentServer(t, domain)
-	must(client.Write(want))
-	wantErr(t, "Close", client.Close(), nil)
+	domain, server, want := closeWithBytesUndelivered(t)
 	var closing sync.WaitGroup
 	defer closing.Wait()
 	closing.Go(func() { domain.Close() })
