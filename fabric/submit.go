@@ -119,7 +119,7 @@ func (d *Domain) posted() {
 	}
 }
 
-// release sends what has gathered, as Posted has asked.
+// release sends what has gathered. It stands apart so that posted is inlined.
 func (d *Domain) release() {
 	if d.env.Mux.Release() {
 		d.driver.Touch()
