@@ -75,6 +75,7 @@ linters:
             - "${config-path}/op/**"
             - "${config-path}/internal/bswap/**"
             - "${config-path}/internal/mem/**"
+            - "${config-path}/internal/list/**"
             - "${config-path}/internal/bytestream/**"
             - "!$test"
           allow:
@@ -89,6 +90,7 @@ linters:
             - "${config-path}/internal/netif/**"
             - "${config-path}/internal/engine/**"
             - "${config-path}/mr/**"
+            - "${config-path}/internal/cq/**"
             - "${config-path}/internal/xfer/**"
             - "${config-path}/internal/life/**"
             - "${config-path}/internal/progress/**"
@@ -104,6 +106,8 @@ linters:
             - github.com/ringfab/ringfab/internal/netif$
             - github.com/ringfab/ringfab/internal/engine$
             - github.com/ringfab/ringfab/mr$
+            - github.com/ringfab/ringfab/internal/list$
+            - github.com/ringfab/ringfab/internal/cq$
             - github.com/ringfab/ringfab/internal/xfer$
             - github.com/ringfab/ringfab/internal/life$
             - github.com/ringfab/ringfab/internal/progress$
@@ -115,6 +119,7 @@ linters:
             - "${config-path}/rma/**"
             - "${config-path}/internal/stream/**"
             - "${config-path}/internal/conn/**"
+            - "${config-path}/internal/endpoint/**"
             - "${config-path}/fabric/**"
             - "!$test"
           allow:
@@ -128,6 +133,8 @@ linters:
             - github.com/ringfab/ringfab/internal/netif$
             - github.com/ringfab/ringfab/internal/engine$
             - github.com/ringfab/ringfab/mr$
+            - github.com/ringfab/ringfab/internal/list$
+            - github.com/ringfab/ringfab/internal/cq$
             - github.com/ringfab/ringfab/internal/xfer$
             - github.com/ringfab/ringfab/internal/life$
             - github.com/ringfab/ringfab/internal/progress$
@@ -136,6 +143,7 @@ linters:
             - github.com/ringfab/ringfab/rma$
             - github.com/ringfab/ringfab/internal/stream$
             - github.com/ringfab/ringfab/internal/conn$
+            - github.com/ringfab/ringfab/internal/endpoint$
             - github.com/ringfab/ringfab/internal/bytestream$
         netconn:
           list-mode: strict
@@ -170,6 +178,16 @@ linters:
               desc: protocol logic does no I/O
             - pkg: github.com/ringfab/ringfab/internal/conn$
               desc: protocol logic does no I/O
+        bytes-only:
+          list-mode: lax
+          files:
+            - "${config-path}/internal/stream/**"
+            - "!$test"
+          deny:
+            - pkg: github.com/ringfab/ringfab/internal/xfer$
+              desc: a stream knows nothing of operations
+            - pkg: github.com/ringfab/ringfab/internal/cq$
+              desc: a stream knows nothing of operations
         public-api-only:
           list-mode: lax
           files:

@@ -43,11 +43,11 @@ func (s state) canBecome(to state) bool {
 
 type machine struct {
 	*policy
-	host   life.Host
-	window uint32
-	state  state
-	data   []byte // ours, until it is sent
-	err    error  // why posts are refused
+	host                  life.Host
+	window, announcements uint32
+	state                 state
+	data                  []byte // ours, until it is sent
+	err                   error  // why Confirm is refused
 
 	extended     bool
 	owesConfirm  bool
@@ -57,8 +57,8 @@ type machine struct {
 	longData     bool
 }
 
-func (p *policy) NewMachine(h life.Host, window int) life.Machine {
-	return &machine{policy: p, host: h, window: uint32(window)}
+func (p *policy) NewMachine(h life.Host, window int, announcements uint32) life.Machine {
+	return &machine{policy: p, host: h, window: uint32(window), announcements: announcements}
 }
 
 func (m *machine) become(to state) {
@@ -68,8 +68,6 @@ func (m *machine) become(to state) {
 	m.state = to
 }
 
-func (m *machine) Refusal() error { return m.err }
-
 func (m *machine) Dial(data []byte) {
 	m.become(dialing)
 	m.data, m.longData = bytes.Clone(data), len(data) > MaxStockData
@@ -78,7 +76,7 @@ func (m *machine) Dial(data []byte) {
 
 func (m *machine) Connected() {
 	m.become(requesting)
-	m.host.SendControl(&wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Data: m.data})
+	m.host.SendControl(&wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Data: m.data})
 	m.data = nil
 }
 
@@ -119,6 +117,9 @@ func (m *machine) Accept(request *wire.Control, data []byte) {
 	terms := *request
 	terms.Features = m.Agree(request)
 	response := wire.Control{Type: wire.Response, Features: terms.Features, Window: m.window, Data: data}
+	if request.Announcements > 0 {
+		response.Announcements = m.announcements
+	}
 	m.wantsConfirm = m.options.AwaitConfirm && terms.Features != 0
 	if m.wantsConfirm {
 		response.Features |= wire.FeatureConfirm
@@ -135,7 +136,7 @@ func (m *machine) Accept(request *wire.Control, data []byte) {
 
 func (m *machine) start(terms *wire.Control) {
 	if m.extended = terms.Features != 0; !m.extended {
-		terms.Window = 0
+		terms.Window, terms.Announcements = 0, 0
 	}
 	m.host.Start(terms)
 }
@@ -190,6 +191,7 @@ func (m *machine) Shutdown() {
 	case confirming, open:
 		m.become(draining)
 		m.err = op.ErrShutdown
+		m.host.Draining()
 		m.host.SetTimer(m.options.ShutdownTimeout)
 		m.Progressed()
 	case draining, parting, closing, closed:
@@ -233,8 +235,12 @@ func (m *machine) Ended(cause error, cutShort bool) error {
 	default:
 		cause = op.ErrShutdown // libfabric's shutdown is a bare FIN
 	}
+	m.Aborted(cause)
+	return cause
+}
+
+func (m *machine) Aborted(cause error) {
 	m.become(closed)
 	m.err = cause
 	m.host.SetTimer(0)
-	return cause
 }

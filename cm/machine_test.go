@@ -17,9 +17,9 @@ import (
 // recorder is a host that only notes what the machine asks of it.
 type recorder struct {
 	life.Machine
-	did     []string
-	pending bool
-	cause   error
+	did               []string
+	pending, draining bool
+	cause             error
 }
 
 func (r *recorder) note(what string)            { r.did = append(r.did, what) }
@@ -29,7 +29,12 @@ func (r *recorder) Established()                { r.note("up") }
 func (r *recorder) Settled() bool               { return !r.pending }
 func (r *recorder) CloseWrite()                 { r.note("FIN") }
 func (r *recorder) SetTimer(time.Duration)      {}
-func (r *recorder) Abort(cause error)           { r.cause = r.Ended(cause, false) }
+func (r *recorder) Draining()                   { r.draining = true }
+
+func (r *recorder) Abort(cause error) {
+	r.cause = cause
+	r.Aborted(cause)
+}
 
 func (r *recorder) Notify(frame wire.Op) {
 	r.note(map[wire.Op]string{wire.Confirm: "confirm", wire.Goodbye: "goodbye", wire.Farewell: "farewell"}[frame])
@@ -57,7 +62,7 @@ func (r *recorder) happen(what string) {
 		"goodbye":      func() { notified(wire.Goodbye) },
 		"farewell":     func() { notified(wire.Farewell) },
 		"expire":       r.Expired,
-		"EOF":          func() { r.Abort(io.EOF) },
+		"EOF":          func() { r.cause = r.Ended(io.EOF, false) },
 	}[what]()
 }
 
@@ -87,7 +92,7 @@ func TestMachine(t *testing.T) {
 				t.Fatal(err)
 			}
 			r := &recorder{}
-			r.Machine = policy.NewMachine(r, life.MinWindow)
+			r.Machine = policy.NewMachine(r, life.MinWindow, 0)
 			for event := range strings.FieldsSeq(tc.events) {
 				r.happen(event)
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -18,13 +19,23 @@ const (
 	longestPause = 250 * time.Millisecond
 )
 
+// peerTransitions lists the states that can follow each state of an entry.
+var peerTransitions = [...][]life.State{
+	life.Idle:      {life.Dialing, life.Connected},
+	life.Dialing:   {life.Pausing, life.Connected, life.Idle},
+	life.Pausing:   {life.Dialing, life.Connected, life.Idle},
+	life.Connected: {life.Idle},
+}
+
 type roster struct {
 	life.RosterConfig
 	pid     uint32
 	entries []*life.Entry // by the index in their Peer
 	free    []int
 	byAddr  map[netip.AddrPort]*life.Entry
-	evictAt int
+	counts  [len(peerTransitions)]int
+	// evictable are the senders that were never inserted and have gone, longest gone first.
+	evictable list.List[life.Entry]
 }
 
 // NewRoster is for package fabric. Programs insert addresses in its RDM.
@@ -47,19 +58,50 @@ func canonical(addr netip.AddrPort) netip.AddrPort {
 
 func (r *roster) Find(addr netip.AddrPort) *life.Entry { return r.byAddr[canonical(addr)] }
 
-func (r *roster) All() []*life.Entry {
-	return slices.DeleteFunc(slices.Clone(r.entries), func(e *life.Entry) bool { return e == nil })
+func (r *roster) Count(s life.State) int { return r.counts[s] }
+
+func (r *roster) become(e *life.Entry, to life.State) {
+	if !slices.Contains(peerTransitions[e.State], to) {
+		panic(fmt.Sprintf("cm: peer state %d cannot become %d", e.State, to))
+	}
+	r.counts[e.State]--
+	r.counts[to]++
+	e.State = to
+	r.review(e)
+}
+
+// review follows any change that bears on whether e may be evicted.
+func (r *roster) review(e *life.Entry) {
+	switch evictable := !e.Inserted && e.State == life.Idle; {
+	case evictable && !e.Evictable.Listed():
+		r.evictable.Push(&e.Evictable, e)
+	case !evictable && e.Evictable.Listed():
+		r.evictable.Remove(&e.Evictable)
+	}
 }
 
 func (r *roster) Insert(addr netip.AddrPort) (*life.Entry, error) {
+	e, err := r.meet(addr)
+	if err == nil {
+		e.Inserted = true
+		r.review(e)
+	}
+	return e, err
+}
+
+// meet finds or adds an entry.
+func (r *roster) meet(addr netip.AddrPort) (*life.Entry, error) {
 	if !addr.IsValid() || addr.Port() == 0 || addr.Addr().IsUnspecified() {
 		return nil, fmt.Errorf("%w: %q is not a peer's address", op.ErrInvalid, addr)
 	}
 	if e := r.Find(addr); e != nil {
 		return e, nil
 	}
-	if len(r.byAddr) >= r.MaxPeers && !r.evict() {
-		return nil, fmt.Errorf("%w: the address table has its %d peers", op.ErrInvalid, r.MaxPeers)
+	if len(r.byAddr) >= r.MaxPeers {
+		if r.evictable.Len() == 0 {
+			return nil, fmt.Errorf("%w: the address table has its %d peers", op.ErrInvalid, r.MaxPeers)
+		}
+		r.Evict(r.evictable.Head())
 	}
 	index := len(r.entries)
 	if last := len(r.free) - 1; last >= 0 {
@@ -69,22 +111,18 @@ func (r *roster) Insert(addr netip.AddrPort) (*life.Entry, error) {
 	}
 	e := &life.Entry{Peer: life.NewPeer(index), Addr: canonical(addr)}
 	r.entries[index], r.byAddr[e.Addr] = e, e
+	r.counts[life.Idle]++
+	r.review(e)
 	return e, nil
 }
 
-// evict forgets a sender that was never inserted and has gone.
-func (r *roster) evict() bool {
-	for range r.entries {
-		r.evictAt = (r.evictAt + 1) % len(r.entries)
-		if e := r.entries[r.evictAt]; e != nil && !e.Inserted && e.State == life.Idle {
-			r.Evict(e)
-			return true
-		}
-	}
-	return false
-}
-
 func (r *roster) Remove(e *life.Entry) {
+	if e.State != life.Idle {
+		panic(fmt.Sprintf("cm: a peer is removed in state %d", e.State))
+	}
+	if r.counts[life.Idle]--; e.Evictable.Listed() {
+		r.evictable.Remove(&e.Evictable)
+	}
 	index := life.IndexOf(e.Peer)
 	r.entries[index], r.free = nil, append(r.free, index)
 	delete(r.byAddr, e.Addr)
@@ -107,7 +145,7 @@ func (r *roster) Rule(request *wire.Control, from, to netip.AddrPort) (*life.Ent
 	if e := r.Find(theirs); greeting.Undialable && (greeting.Port == 0 || (e != nil && e.State == life.Connected && e.PID != greeting.PID)) {
 		theirs = from // clients behind one NAT may all name the same port
 	}
-	e, err := r.Insert(theirs)
+	e, err := r.meet(theirs)
 	if err != nil {
 		return nil, life.Refuse, request.Data
 	}
@@ -128,6 +166,9 @@ func (r *roster) Rule(request *wire.Control, from, to netip.AddrPort) (*life.Ent
 			greeting.Version = wire.RDMRendezvous
 		}
 	}
+	if ruling == life.Accept {
+		e.Rendezvous = greeting.Version == wire.RDMAgreed
+	}
 	greeting.PID = r.pid
 	return e, ruling, greeting.Encode()
 }
@@ -139,12 +180,12 @@ func (r *roster) Dialing(e *life.Entry, now time.Time) {
 			e.Deadline = now.Add(r.ConnectTimeout)
 		}
 	}
-	e.State = life.Dialing
+	r.become(e, life.Dialing)
 }
 
 func (r *roster) Answered(e *life.Entry, data []byte) error {
 	greeting, err := wire.DecodeGreeting(data)
-	e.PID = greeting.PID
+	e.PID, e.Rendezvous = greeting.PID, greeting.Version == wire.RDMAgreed
 	return err
 }
 
@@ -161,6 +202,15 @@ func (r *roster) Failed(e *life.Entry, cause error, now time.Time) (time.Duratio
 	case pause <= 0:
 		return 0, fmt.Errorf("%w: no connection within %v: %w", op.ErrTimedOut, r.ConnectTimeout, cause)
 	}
-	e.State, e.Pause = life.Pausing, min(2*e.Pause, longestPause)
+	r.become(e, life.Pausing)
+	e.Pause = min(2*e.Pause, longestPause)
 	return pause, nil
+}
+
+func (r *roster) Connected(e *life.Entry) { r.become(e, life.Connected) }
+
+func (r *roster) Disconnected(e *life.Entry) {
+	if e.State != life.Idle {
+		r.become(e, life.Idle)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/internal/bytestream"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
@@ -35,7 +36,7 @@ func init() {
 type byteStream Endpoint
 
 func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
-	d := s.domain
+	d, wait := s.domain, progress.NewContext(ctx)
 	d.driver.Lock()
 	defer d.driver.Unlock()
 	var ahead [sendAhead]*xfer.Op
@@ -44,10 +45,10 @@ func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
 		if d.ended() == nil && d.env.Mux.Gathering() {
 			d.env.Mux.Flush()
 		}
-		n, failure := s.awaitAll(ctx, ops)
+		n, failure := s.awaitAll(wait, ops)
 		sent, err = sent+n, cmp.Or(failure, refusal)
 		if err != nil || sent == len(p) {
-			return sent, err
+			return sent, progress.Cause(err)
 		}
 	}
 }
@@ -57,9 +58,9 @@ func (s *byteStream) submitSome(ops []*xfer.Op, p []byte) ([]*xfer.Op, error) {
 	for last := false; !last && len(ops) < cap(ops); {
 		n := min(len(p), bytestream.MaxMessage)
 		last = n == len(p)
-		o := s.domain.pool.Get()
+		o := s.domain.pool.Get(xfer.Send)
 		o.Blocking, o.Lasting = true, last
-		if _, err := s.submit(s.out.peer, o, fillSend(o, &msg.Send{Bufs: [][]byte{p[:n]}})); err != nil {
+		if _, err := s.out.submit(s.core.Peer(), o, fillSend(o, &msg.Send{Bufs: [][]byte{p[:n]}})); err != nil {
 			return ops, err
 		}
 		ops, p = append(ops, o), p[n:]
@@ -68,21 +69,20 @@ func (s *byteStream) submitSome(ops []*xfer.Op, p []byte) ([]*xfer.Op, error) {
 }
 
 // awaitAll ends ops, and counts their bytes up to the first that will not arrive.
-func (s *byteStream) awaitAll(ctx context.Context, ops []*xfer.Op) (sent int, err error) {
+func (s *byteStream) awaitAll(ctx progress.Context, ops []*xfer.Op) (sent int, err error) {
 	d := s.domain
 	for i := 0; i < len(ops) && err == nil; i++ {
 		err = s.await(ctx, ops[i])
 	}
 	for _, o := range slices.Backward(ops) { // so that none takes the place of an earlier one
-		if !o.Done {
+		if o.Stage() != xfer.Done {
 			o.Forgiven = true
-			s.out.withdraw(d, o, err)
+			d.withdraw(o, err)
 		}
 	}
 	arrives := true
 	for _, o := range ops {
-		onlyUnacked := s.cause == nil && errors.Is(o.Err, op.ErrOutcomeUnknown)
-		if arrives = arrives && (o.Err == nil || onlyUnacked); arrives {
+		if arrives = arrives && (o.Err == nil || (s.core.Cause() == nil && o.Framed())); arrives {
 			sent += o.Len
 		}
 		d.pool.Put(o)
@@ -92,19 +92,19 @@ func (s *byteStream) awaitAll(ctx context.Context, ops []*xfer.Op) (sent int, er
 
 // await waits for one message. If that wants an ack, TCP's own will do, so that a
 // peer which is stopped holds up no more than it would a socket.
-func (s *byteStream) await(ctx context.Context, o *xfer.Op) error {
-	if o.Lasting && !o.Done {
-		var cancel func()
+func (s *byteStream) await(ctx progress.Context, o *xfer.Op) error {
+	if o.Lasting && o.Stage() != xfer.Done {
+		var timer progress.Timer
 		var checkAfter func(delay time.Duration)
 		checkAfter = func(delay time.Duration) {
-			cancel = s.domain.after(delay, func() {
-				if c := s.out.conn; !o.Done && (c.Undelivered() > 0 || !c.Link.WaiveAck(o)) {
+			timer.Set(s.core.Clock, delay, func() {
+				if c := s.core.Conn; o.Stage() != xfer.Done && (c.Undelivered() > 0 || !c.Link.WaiveAck(o)) {
 					checkAfter(min(2*delay, longestDeliveryCheck))
 				}
 			})
 		}
 		checkAfter(deliveryCheck)
-		defer func() { cancel() }()
+		defer timer.Stop()
 	}
 	if err := s.domain.awaitOp(ctx, o); err != nil {
 		return err
@@ -125,22 +125,22 @@ func (s *byteStream) Recv(ctx context.Context, p []byte) (int, error) {
 // breakage returns why the connection ended, unless the peer had finished. A peer
 // that closes its stream need not stay for the rest of the shutdown.
 func (s *byteStream) breakage() error {
-	if s.out.conn.PeerDone || errors.Is(s.cause, op.ErrShutdown) {
+	if s.core.Conn.PeerDone || life.Orderly(s.core.Cause()) {
 		return nil
 	}
-	return s.cause
+	return s.core.Cause()
 }
 
 func (s *byteStream) Close() error {
 	e := (*Endpoint)(s)
 	s.domain.driver.Lock()
 	defer s.domain.driver.Unlock()
-	if s.cause != nil {
+	if s.core.Cause() != nil {
 		e.close()
 		return s.breakage()
 	}
 	// The Goodbye says the same, but older releases believe it only if we stay for their answer.
-	s.out.conn.SendNow(nil, 0, false)
+	s.core.SendFast(s.core.Peer(), nil, 0, false)
 	s.lingering = true
 	go s.discard()
 	return e.beginShutdown()
@@ -152,12 +152,12 @@ func (s *byteStream) discard() {
 	d.driver.Lock()
 	defer d.driver.Unlock()
 	for {
-		o := d.pool.Get()
-		o.Kind, o.Blocking, o.Uncounted = op.Recv, true, true
-		if s.accept(o, nil) != nil {
+		o := d.pool.Get(xfer.Discard)
+		o.Blocking = true
+		if s.submit(o, nil) != nil {
 			break
 		}
-		_ = d.awaitPatiently(context.Background(), &o.Signal, func() bool { return o.Done }) // that context never ends
+		_ = d.awaitPatiently(progress.Forever, &o.Signal, func() bool { return o.Stage() == xfer.Done }) // it cannot fail
 		d.pool.Put(o)
 	}
 	(*Endpoint)(s).close()
@@ -171,7 +171,7 @@ func (d *Domain) linger() {
 		left := 0
 		for m := range d.members {
 			if e, ok := m.(*Endpoint); ok && e.lingering {
-				left += e.out.conn.Undelivered()
+				left += e.core.Conn.Undelivered()
 			}
 		}
 		if left < least {
@@ -181,7 +181,7 @@ func (d *Domain) linger() {
 			return
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), deliveryCheck)
-		_ = d.awaitPatiently(ctx, &nothing, func() bool { return d.closed }) // the timeout is expected
+		_ = d.awaitPatiently(progress.NewContext(ctx), &nothing, func() bool { return d.closed }) // the timeout is expected
 		cancel()
 	}
 }

@@ -3,14 +3,15 @@ package fabric
 import (
 	"context"
 
-	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/op"
 )
 
 // Counter counts operations as they finish, silent ones included. It needs no Close.
 type Counter struct {
 	domain *Domain
-	counts xfer.Counter
+	counts cq.Counter
 }
 
 // Counters bind counters to an endpoint's operations. Any may be nil, and one
@@ -39,21 +40,26 @@ func (c *Counter) Value() (succeeded, failed uint64) {
 // Wait drives the domain until n operations in all have finished, well or not.
 // It fails if ctx ends or the domain ends first.
 func (c *Counter) Wait(ctx context.Context, n uint64) error {
-	d := c.domain
+	d, wait := c.domain, progress.NewContext(ctx)
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	reached := func() bool { return c.counts.Succeeded+c.counts.Failed >= n }
-	err := d.driver.Await(ctx, &c.counts.Changed, true, func() bool { return reached() || d.ended() != nil })
+	reached := func() bool { return c.counts.Finished() >= n }
+	if reached() {
+		return nil
+	}
+	threshold := c.counts.Watch(n)
+	defer c.counts.Forget(threshold)
+	err := d.await(wait, &threshold.Reached, func() bool { return reached() || d.ended() != nil })
 	if err == nil && !reached() {
 		return d.ended()
 	}
 	return err
 }
 
-func (c Counters) bind(d *Domain, ledger *xfer.Ledger) error {
+func (c Counters) bind(d *Domain, stats *cq.Stats) error {
 	for kind, counter := range [...]*Counter{
 		op.Send: c.Send, op.Recv: c.Recv, op.Write: c.Write, op.Read: c.Read, op.Atomic: c.Atomic,
-		op.RemoteWrite: c.RemoteWrite, xfer.RemoteRead: c.RemoteRead, xfer.RemoteAtomic: c.RemoteAtomic,
+		op.RemoteWrite: c.RemoteWrite, cq.RemoteRead: c.RemoteRead, cq.RemoteAtomic: c.RemoteAtomic,
 	} {
 		if counter == nil {
 			continue
@@ -61,7 +67,7 @@ func (c Counters) bind(d *Domain, ledger *xfer.Ledger) error {
 		if counter.domain != d {
 			return invalid("a counter of another domain")
 		}
-		ledger.Counters[kind], ledger.Observed = &counter.counts, true
+		stats.Bind(op.Kind(kind), &counter.counts)
 	}
 	return nil
 }

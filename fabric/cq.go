@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -21,14 +22,16 @@ type CQConfig struct {
 	_ [0]func()
 
 	// Size is how many posts may be pending or unread: 4,096 by default. As many
-	// entries again may come from peers, who are paused beyond that.
+	// entries again may come from peers, who are paused beyond that. Three kinds come
+	// on top: one for the frame that each connection has begun; one for each held
+	// message that a multi-receive takes; and up to 65,536 from peers that have hung up.
 	Size int
 }
 
 // CQ is a completion queue: it holds the outcomes of posts until they are read.
 type CQ struct {
 	domain *Domain
-	queue  *xfer.CQ
+	queue  *cq.CQ
 	polls  int // since the last pass
 }
 
@@ -37,77 +40,77 @@ func (d *Domain) NewCQ(config CQConfig) (*CQ, error) {
 	if config.Size < 0 {
 		return nil, invalid("a CQ of size %d", config.Size)
 	}
-	cq := &CQ{domain: d, queue: &xfer.CQ{Size: cmp.Or(config.Size, defaultCQSize)}}
-	return join(d, cq)
+	q := &CQ{domain: d, queue: &cq.CQ{Size: cmp.Or(config.Size, defaultCQSize)}}
+	return join(d, q)
 }
 
 // Poll moves completions to out, oldest first, and returns how many. It never
 // blocks. When it has none it drives the domain, which sends what has gathered,
 // and now and then lets other goroutines run.
 // It fails only when the CQ is empty, and closed or its domain has failed.
-func (cq *CQ) Poll(out []op.Completion) (int, error) {
-	driver := cq.domain.driver
+func (q *CQ) Poll(out []op.Completion) (int, error) {
+	driver := q.domain.driver
 	driver.LockLast()
-	if cq.polls++; cq.queue.Len() == 0 || cq.polls == pollsPerPass {
-		cq.polls = 0
+	if q.polls++; q.queue.Len() == 0 || q.polls == pollsPerPass {
+		q.polls = 0
 		driver.Poll()
 	}
-	n, err := cq.read(out)
+	n, err := q.read(out)
 	driver.Unlock()
 	return n, err
 }
 
 // Wait is Poll that waits for at least one completion: it spins briefly, then
 // sleeps. If ctx ends first, it returns the context's cause.
-func (cq *CQ) Wait(ctx context.Context, out []op.Completion) (int, error) {
+func (q *CQ) Wait(ctx context.Context, out []op.Completion) (int, error) {
 	if len(out) == 0 {
 		return 0, errNoRoom
 	}
-	driver := cq.domain.driver
+	wait, driver := progress.NewContext(ctx), q.domain.driver
 	driver.Lock()
 	defer driver.Unlock()
-	if cq.polls++; cq.queue.Len() == 0 {
-		cq.polls = 0
-	} else if cq.polls == pollsPerPass {
-		cq.polls = 0
+	if q.polls++; q.queue.Len() == 0 {
+		q.polls = 0
+	} else if q.polls == pollsPerPass {
+		q.polls = 0
 		driver.Poll()
 	}
-	if err := driver.Await(ctx, &cq.queue.Arrival, true, cq.ready); err != nil {
+	if err := q.domain.await(wait, &q.queue.Arrival, q.ready); err != nil {
 		return 0, err
 	}
-	return cq.read(out)
+	return q.read(out)
 }
 
-func (cq *CQ) ready() bool { return cq.queue.Len() > 0 || cq.queue.Closed || cq.domain.failure != nil }
+func (q *CQ) ready() bool { return q.queue.Len() > 0 || q.queue.Closed || q.domain.failure != nil }
 
-func (cq *CQ) read(out []op.Completion) (int, error) {
+func (q *CQ) read(out []op.Completion) (int, error) {
 	switch {
-	case cq.queue.Len() > 0:
-		return cq.queue.Read(out), nil
-	case cq.queue.Closed:
-		return 0, xfer.ErrCQClosed
+	case q.queue.Len() > 0:
+		return q.queue.Read(out), nil
+	case q.queue.Closed:
+		return 0, cq.ErrClosed
 	}
-	return 0, cq.domain.failure
+	return 0, q.domain.failure
 }
 
 // Ready returns a channel for a select statement. It is closed once Poll has
 // something to return; call Ready again for the next. With
 // [Config.ManualProgress] something else must drive the domain meanwhile.
-func (cq *CQ) Ready() <-chan struct{} { return cq.domain.watch(&cq.queue.Arrival, cq.ready) }
+func (q *CQ) Ready() <-chan struct{} { return q.domain.watch(&q.queue.Arrival, q.ready) }
 
 // Close refuses further posts to the CQ and ends every Wait. What was posted
 // before still completes here and can be polled, but entries that peers cause,
 // such as a multi-receive's messages, are dropped. So close its endpoints first.
-func (cq *CQ) Close() error {
-	cq.domain.closeMember(cq)
+func (q *CQ) Close() error {
+	q.domain.closeMember(q)
 	return nil
 }
 
-func (cq *CQ) close() {
-	delete(cq.domain.members, cq)
-	cq.queue.Close()
+func (q *CQ) close() {
+	delete(q.domain.members, q)
+	q.queue.Close()
 }
 
-func (cq *CQ) fail(error) { cq.queue.Arrival.Raise() }
+func (q *CQ) fail(error) { q.queue.Arrival.Raise() }
 
 func (*CQ) gauge(*Stats) {}

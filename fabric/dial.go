@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/ringfab/ringfab/internal/netif"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -19,11 +20,12 @@ func (d *Domain) Dial(ctx context.Context, addr string, config EndpointConfig) (
 		return nil, fmt.Errorf("dial: %w", err)
 	}
 	var first error
+	wait := progress.NewContext(ctx)
 	for _, peer := range peers {
 		if source := config.Source; source.IsValid() && len(peers) > 1 && source.Addr().Unmap().Is4() != peer.Addr().Is4() {
 			continue
 		}
-		e, err := d.dial(peer, config, func(e *Endpoint) error { return e.awaitHandshake(ctx) })
+		e, err := d.dial(peer, config, func(e *Endpoint) error { return e.awaitHandshake(wait) })
 		if err == nil {
 			return e, nil
 		}
@@ -61,10 +63,10 @@ func (d *Domain) dial(peer netip.AddrPort, config EndpointConfig, wait func(*End
 	err = d.locked(func() error {
 		fresh, err := d.newEndpoint(&config, wait == nil)
 		if err == nil {
-			err = fresh.setup.Policy.CheckData(nil, data)
+			err = fresh.core.Policy.CheckData(nil, data)
 		}
 		if err == nil {
-			err = fresh.out.conn.Dial(peer, config.Source, data)
+			err = fresh.core.Conn.Dial(peer, config.Source, data)
 		}
 		if err != nil {
 			return err

@@ -2,12 +2,13 @@ package fabric
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/stream"
@@ -63,7 +64,7 @@ type Domain struct {
 
 	queues  xfer.RecvQueues
 	regions xfer.Regions
-	tally   xfer.Tally // of those that are no longer members
+	counts  cq.Counts // of those that are no longer members
 	members map[member]struct{}
 	closed  bool
 	failure error // why the engine can do no more
@@ -78,6 +79,11 @@ type member interface {
 	gauge(s *Stats)
 }
 
+// endpointMember is a member that has operations.
+type endpointMember interface{ endpoint() *endpoint.Base }
+
+func (r *receiver) endpoint() *endpoint.Base { return r.base }
+
 // Open returns a domain. Close it to free its ring and its goroutine. If the kernel
 // later refuses the ring, everything in the domain ends with that error.
 func Open(config Config) (*Domain, error) {
@@ -85,18 +91,19 @@ func Open(config Config) (*Domain, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ringfab: open a domain: %w", err)
 	}
-	return newDomain(config, e, info), nil
+	return newDomain(config, e, info, systemTime{}), nil
 }
 
-func newDomain(config Config, e engine.Engine, info DomainInfo) *Domain {
+func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSource) *Domain {
 	d := &Domain{manual: config.ManualProgress, info: info, regions: mr.NewTable(), members: map[member]struct{}{}}
+	clock := clock{source, d}
 	mux := stream.NewMux(e, &d.pool.Bytes, stream.Options{
 		Spinning:     config.Spin >= 0,
 		ZeroCopyFrom: max(cmp.Or(config.ZeroCopyFrom, defaultZeroCopyFrom), 0),
-		After:        d.after,
-		Failed:       func(cause error) { d.after(0, func() { d.fail(cause) }) }, // not in the middle of a call
+		Clock:        clock,
+		Failed:       func(cause error) { clock.After(0, func() { d.fail(cause) }) }, // not in the middle of a call
 	})
-	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), After: d.after}
+	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), Clock: clock}
 	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger)
 	if info.Fallback != nil {
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
@@ -165,22 +172,6 @@ func (d *Domain) Progress() {
 	d.driver.Unlock()
 }
 
-// after calls f with the lock held, unless cancel, which needs the lock, comes first.
-func (d *Domain) after(delay time.Duration, f func()) (cancel func()) {
-	canceled := false
-	timer := time.AfterFunc(delay, func() {
-		d.driver.Lock()
-		defer d.driver.Unlock()
-		if !canceled && !d.closed {
-			f()
-		}
-	})
-	return func() {
-		canceled = true
-		timer.Stop()
-	}
-}
-
 // locked runs f under the lock, unless the domain has ended.
 func (d *Domain) locked(f func() error) error {
 	d.driver.Lock()
@@ -199,25 +190,9 @@ func (d *Domain) closeMember(m member) {
 		d.env.Mux.Flush()
 	}
 	m.close()
-	if p, sends := m.(interface{ owns(*xfer.Op) bool }); sends {
-		d.awaitStranded(p.owns)
+	if e, isEndpoint := m.(endpointMember); isEndpoint {
+		d.awaitStranded(e.endpoint().Owns)
 	}
-}
-
-// awaitStranded follows an abort. It waits, without the lock, until the kernel has
-// let go of the wanted operations' buffers, and reports whether it held any.
-func (d *Domain) awaitStranded(wanted func(*xfer.Op) bool) bool {
-	released := func() bool { return d.pool.Stranded.Find(wanted) == nil }
-	if released() {
-		return false
-	}
-	_ = d.driver.Await(context.Background(), &d.pool.Released, true, released) // that context never ends
-	return true
-}
-
-// awaitPatiently waits for something that is not on the data path.
-func (d *Domain) awaitPatiently(ctx context.Context, signal *progress.Signal, done func() bool) error {
-	return d.driver.Await(ctx, signal, false, done)
 }
 
 func invalid(format string, args ...any) error {
@@ -231,14 +206,4 @@ func join[M member](d *Domain, m M) (joined M, err error) {
 		return nil
 	})
 	return joined, err
-}
-
-// watch returns a channel that is closed once ready is true.
-func (d *Domain) watch(signal *progress.Signal, ready func() bool) <-chan struct{} {
-	d.driver.Lock()
-	defer d.driver.Unlock()
-	if !ready() {
-		d.driver.HandOver()
-	}
-	return signal.Watch(ready())
 }

@@ -4,15 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
-	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/progress"
-	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -39,15 +37,13 @@ type EndpointConfig struct {
 
 // Endpoint is one end of a connection.
 type Endpoint struct {
-	port
-	out outbox
-	eq  *EQ
+	receiver
+	out  sender
+	core endpoint.Connected
+	eq   *EQ
 
 	posted    bool // its handshake reports to the EQ
-	connected bool
-	lingering bool  // its byte stream has closed, and it is shutting down
-	cause     error // why it ended
-	changed   progress.Signal
+	lingering bool // its byte stream has closed, and it is shutting down
 
 	ctx       context.Context // made on demand
 	cancelCtx context.CancelCauseFunc
@@ -61,75 +57,52 @@ func (d *Domain) newEndpoint(config *EndpointConfig, posted bool) (*Endpoint, er
 	case config.EQ != nil && config.EQ.domain != d:
 		return nil, invalid("an EQ of another domain")
 	}
-	e := &Endpoint{eq: config.EQ, posted: posted}
-	if err := e.init(d, config.Queues, config.Conn); err != nil {
+	checked, err := d.configure(config.Queues, config.Conn)
+	if err != nil {
 		return nil, err
 	}
-	e.out, e.outboxFor = e.newOutbox(life.NewPeer(0)), e.onlyOutbox
-	e.out.conn = conn.New(&e.setup, e.out.peer, (*endpointOwner)(e))
-	if e.shared != nil {
-		e.only = e.out.peer
-	}
-	e.direct = e.checkSource
+	e := &Endpoint{eq: config.EQ, posted: posted}
+	e.core.Init(checked, (*endpointObserver)(e))
+	e.receiver, e.out = receiver{d, &e.core.Base}, sender{d, &e.core.Base}
 	return e, nil
 }
 
-func (e *Endpoint) onlyOutbox(op.Peer) (*outbox, error) {
-	if e.closed {
-		return nil, errEndpointClosed
-	}
-	if e.out.conn.Draining || e.cause != nil {
-		return nil, e.out.conn.Machine.Refusal()
-	}
-	return &e.out, nil
-}
+// endpointObserver tells the program of the turns in an Endpoint's life.
+type endpointObserver Endpoint
 
-func (e *Endpoint) checkSource(o *xfer.Op) error {
-	if o.Peer != op.AnyPeer && o.Peer != e.out.peer {
-		return op.ErrUnknownPeer
-	}
-	o.Peer = e.only
-	return nil
-}
-
-// endpointOwner is an Endpoint as its connection sees it.
-type endpointOwner Endpoint
-
-func (e *endpointOwner) Established(c *conn.Conn) {
-	e.connected = true
-	e.changed.Raise()
-	e.domain.log.established(c)
+func (o *endpointObserver) Established() {
+	e, c := (*Endpoint)(o), o.core.Conn
+	e.domain.log.Established(c)
 	if e.posted {
-		e.eq.add(Event{Kind: EventConnected, Endpoint: (*Endpoint)(e), Data: bytes.Clone(c.PeerData)})
+		e.eq.add(Event{Kind: EventConnected, Endpoint: e, Data: bytes.Clone(c.PeerData)})
 	}
 }
 
-func (e *endpointOwner) Ended(c *conn.Conn, cause error) {
-	e.cause, e.refusal = cause, cause
-	e.inbox.queue.Fail(func(o *xfer.Op) bool { return e.owns(o) || o.Peer == e.out.peer }, cause)
-	e.resign((*Endpoint)(e))
-	e.wakeSenders()
-	e.changed.Raise()
-	e.domain.log.ended(c, cause)
+func (o *endpointObserver) Ended() {
+	e, c, cause := (*Endpoint)(o), o.core.Conn, o.core.Cause()
+	e.resign(e)
+	e.domain.log.Ended(c, cause)
 	if e.cancelCtx != nil {
 		e.cancelCtx(cause)
 	}
-	event := Event{Kind: EventShutdown, Endpoint: (*Endpoint)(e), Err: cause}
-	if !e.connected {
-		event.Kind, event.Data = EventFailed, bytes.Clone(c.PeerData)
-	}
-	if e.connected || e.posted {
-		e.eq.add(event)
+	if e.core.State() == endpoint.Ended {
+		e.eq.add(Event{Kind: EventShutdown, Endpoint: e, Err: cause})
+	} else if e.posted {
+		e.eq.add(Event{Kind: EventFailed, Endpoint: e, Err: cause, Data: bytes.Clone(c.PeerData)})
 	}
 }
 
 // awaitHandshake ends a blocking Dial or Accept. It needs the lock.
-func (e *Endpoint) awaitHandshake(ctx context.Context) error {
-	err := e.domain.driver.Await(ctx, &e.changed, true, func() bool { return e.connected || e.cause != nil })
-	if e.connected {
+func (e *Endpoint) awaitHandshake(ctx progress.Context) error {
+	connected := func() bool {
+		state := e.core.State()
+		return state == endpoint.Open || state == endpoint.Draining || state == endpoint.Ended
+	}
+	err := e.domain.await(ctx, &e.core.Changed, func() bool { return connected() || e.core.Cause() != nil })
+	if connected() {
 		return nil
 	}
-	err = cmp.Or(err, e.cause)
+	err = cmp.Or(err, e.core.Cause())
 	e.close()
 	return err
 }
@@ -138,7 +111,7 @@ func (e *Endpoint) awaitHandshake(ctx context.Context) error {
 func inspect[T any](e *Endpoint, read func(c *conn.Conn) T) T {
 	e.domain.driver.Lock()
 	defer e.domain.driver.Unlock()
-	return read(e.out.conn)
+	return read(e.core.Conn)
 }
 
 // LocalAddr returns this end's address, which is zero until TCP has connected.
@@ -147,7 +120,7 @@ func (e *Endpoint) LocalAddr() netip.AddrPort {
 }
 
 // PeerAddr returns the other end's address.
-func (e *Endpoint) PeerAddr() netip.AddrPort { return e.out.conn.Remote }
+func (e *Endpoint) PeerAddr() netip.AddrPort { return e.core.Conn.Remote }
 
 // PeerData returns a copy of the private data that the peer sent.
 func (e *Endpoint) PeerData() []byte {
@@ -160,7 +133,7 @@ func (e *Endpoint) Caps() cm.Caps {
 }
 
 // Peer returns the value by which completions name this endpoint's peer.
-func (e *Endpoint) Peer() op.Peer { return e.out.peer }
+func (e *Endpoint) Peer() op.Peer { return e.core.Peer() }
 
 // Context returns a context that ends with the connection. [context.Cause] says why.
 func (e *Endpoint) Context() context.Context {
@@ -168,8 +141,8 @@ func (e *Endpoint) Context() context.Context {
 	defer e.domain.driver.Unlock()
 	if e.ctx == nil {
 		e.ctx, e.cancelCtx = context.WithCancelCause(context.Background())
-		if e.cause != nil {
-			e.cancelCtx(e.cause)
+		if cause := e.core.Cause(); cause != nil {
+			e.cancelCtx(cause)
 		}
 	}
 	return e.ctx
@@ -180,7 +153,7 @@ func (e *Endpoint) Context() context.Context {
 func (e *Endpoint) Confirm() error {
 	return e.domain.locked(func() error {
 		defer e.domain.env.Mux.Flush()
-		return e.out.conn.Machine.Confirm()
+		return e.core.Conn.Machine.Confirm()
 	})
 }
 
@@ -194,39 +167,41 @@ func (e *Endpoint) PostShutdown() error {
 }
 
 func (e *Endpoint) beginShutdown() error {
-	if e.closed {
-		return errEndpointClosed
+	if e.core.State() == endpoint.Closed {
+		return endpoint.ErrClosed
 	}
-	e.out.conn.Shutdown()
+	e.core.Conn.Machine.Shutdown()
 	e.domain.env.Mux.Flush()
 	return nil
 }
 
-// Shutdown is PostShutdown that waits for the end, and returns nil if that was
-// orderly. If ctx ends first, it aborts. Like Flush, it reports a refused Local
-// write that had no CQ to go to. Messages that arrived before the end can be
-// received until Close. Keep receiving meanwhile if the peer may have more to
-// send than the backlog holds.
+// Shutdown is PostShutdown that waits for the end. It returns nil if that was orderly,
+// and every send has arrived. If ctx ends first, it aborts. Like Flush, it reports a
+// refused Local write that had no CQ to go to. Messages that arrived before the end can
+// be received until Close. Keep receiving meanwhile if the peer may have more to send
+// than the backlog holds.
+//
+// libfabric does not say at its end what it has got. A send that had not reached its
+// host by then gives [op.ErrOutcomeUnknown]; to know more, Flush first.
 func (e *Endpoint) Shutdown(ctx context.Context) error {
+	wait := progress.NewContext(ctx)
 	return e.domain.locked(func() error {
 		if err := e.beginShutdown(); err != nil {
 			return err
 		}
-		if err := e.domain.driver.Await(ctx, &e.changed, true, func() bool { return e.cause != nil }); err != nil {
-			e.out.conn.Abort(fmt.Errorf("shutdown cut short: %w", err))
+		if err := e.domain.driver.Await(wait, &e.core.Changed, true, func() bool { return e.core.Cause() != nil }); err != nil {
+			e.core.Conn.Abort(fmt.Errorf("shutdown cut short: %w", err))
 		}
-		e.domain.awaitStranded(e.owns)
-		if errors.Is(e.cause, op.ErrShutdown) {
-			return e.out.conn.Link.Refused
-		}
-		return e.cause
+		e.domain.awaitStranded(e.core.Owns)
+		return e.core.Outcome()
 	})
 }
 
 // Close aborts the connection. Pending operations complete with
 // [op.ErrCanceled], and the endpoint's unread events are removed. Bytes still on
-// their way may be lost: Shutdown first to have them arrive. A second Close does
-// nothing.
+// their way may be lost: Shutdown first to have them arrive. Its messages that a shared
+// [RecvQueue] holds can still be received, until another peer needs their room. A second
+// Close does nothing.
 //
 // If the kernel holds a buffer for a zero-copy send, Close waits until its packets
 // have left this host's queues. Nothing else in the domain waits with it.
@@ -236,20 +211,15 @@ func (e *Endpoint) Close() error {
 }
 
 func (e *Endpoint) close() {
-	if e.closed {
-		return
-	}
-	e.out.conn.Abort(errEndpointClosed)
-	e.closeInbox()
-	e.eq.retract(func(event Event) bool { return event.Endpoint == e })
+	e.core.Close()
+	e.eq.retract(bySubject, e)
 }
 
-func (e *Endpoint) fail(cause error) { e.out.conn.Abort(cause) }
+func (e *Endpoint) fail(cause error) { e.core.Conn.Abort(cause) }
 
 func (e *Endpoint) gauge(s *Stats) {
-	e.gaugeInbox(s)
-	s.SendsPending += e.out.account.Pending
-	if e.connected && e.cause == nil {
+	e.gaugeQueues(s)
+	if state := e.core.State(); state == endpoint.Open || state == endpoint.Draining {
 		s.Connections++
 	}
 }

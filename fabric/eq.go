@@ -3,8 +3,8 @@ package fabric
 import (
 	"context"
 	"fmt"
-	"slices"
 
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/op"
 )
@@ -58,9 +58,34 @@ type Event struct {
 // and a listener's are bounded by its configuration.
 type EQ struct {
 	domain  *Domain
-	events  []Event
+	events  list.Table[any, queuedEvent]
 	arrival progress.Signal
 	closed  bool
+}
+
+type queuedEvent struct {
+	Event
+	entry list.Entry[any, queuedEvent]
+}
+
+func entryOf(e *queuedEvent) *list.Entry[any, queuedEvent] { return &e.entry }
+
+// The ways to find the events that are to be retracted.
+var (
+	byListener = &list.Index[any, queuedEvent]{Slot: 0, Entry: entryOf, Key: func(e *queuedEvent) any { return e.Listener }}
+	bySubject  = &list.Index[any, queuedEvent]{Slot: 1, Entry: entryOf, Key: (*queuedEvent).subject}
+)
+
+// subject returns what the event is about: an endpoint, a pending request, or for an
+// error a listener.
+func (e *queuedEvent) subject() any {
+	switch {
+	case e.Endpoint != nil:
+		return e.Endpoint
+	case e.Request != nil:
+		return e.Request.pending
+	}
+	return e.Listener
 }
 
 // NewEQ returns an event queue, for any number of the domain's endpoints and listeners.
@@ -85,9 +110,10 @@ func (eq *EQ) Wait(ctx context.Context, out []Event) (int, error) {
 	if len(out) == 0 {
 		return 0, errNoRoom
 	}
+	wait := progress.NewContext(ctx)
 	eq.domain.driver.Lock()
 	defer eq.domain.driver.Unlock()
-	if err := eq.domain.awaitPatiently(ctx, &eq.arrival, eq.ready); err != nil {
+	if err := eq.domain.awaitPatiently(wait, &eq.arrival, eq.ready); err != nil {
 		return 0, err
 	}
 	return eq.read(out)
@@ -102,39 +128,47 @@ func (eq *EQ) Close() error {
 	return nil
 }
 
-func (eq *EQ) ready() bool { return len(eq.events) > 0 || eq.closed || eq.domain.failure != nil }
+func (eq *EQ) ready() bool { return eq.events.Len() > 0 || eq.closed || eq.domain.failure != nil }
 
 func (eq *EQ) read(out []Event) (int, error) {
 	if eq.closed {
 		return 0, errEQClosed
 	}
-	if len(eq.events) == 0 {
+	if eq.events.Len() == 0 {
 		return 0, eq.domain.failure
 	}
-	n := copy(out, eq.events)
-	clear(eq.events[:n])
-	eq.events = eq.events[n:]
+	n := min(len(out), eq.events.Len())
+	for i := range n {
+		e := eq.events.Head()
+		eq.events.Remove(&e.entry)
+		out[i] = e.Event
+	}
 	return n, nil
 }
 
 // add does nothing on a nil EQ.
 func (eq *EQ) add(e Event) {
 	if eq != nil && !eq.closed {
-		eq.events = append(eq.events, e)
+		queued := &queuedEvent{Event: e}
+		eq.events.Push(&queued.entry, queued)
 		eq.arrival.Raise()
 	}
 }
 
 // retract removes events that are no longer true. It does nothing on a nil EQ.
-func (eq *EQ) retract(stale func(Event) bool) {
-	if eq != nil {
-		eq.events = slices.DeleteFunc(eq.events, stale)
+func (eq *EQ) retract(by *list.Index[any, queuedEvent], key any) {
+	if eq == nil {
+		return
+	}
+	stale := eq.events.Group(by, key)
+	for e := range stale.All {
+		eq.events.Remove(&e.entry)
 	}
 }
 
 func (eq *EQ) close() {
 	delete(eq.domain.members, eq)
-	eq.events, eq.closed = nil, true
+	eq.events, eq.closed = list.Table[any, queuedEvent]{}, true
 	eq.arrival.Raise()
 }
 

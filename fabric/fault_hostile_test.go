@@ -60,7 +60,6 @@ func forbiddenFrames() map[string][]byte {
 		"read lengths overflow":      rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: slices.Repeat([]wire.IOV{{Len: 1 << 62}}, 4)}),
 		"write lengths wrap":         rawFrames(wire.Header{Op: wire.Write, Payload: 8, IOVs: []wire.IOV{{Len: math.MaxUint64}, {Len: 9}}}),
 		"write beyond its ranges":    rawFrames(wire.Header{Op: wire.Write, Payload: 9, IOVs: []wire.IOV{{Len: 8}}}),
-		"write short of its ranges":  rawFrames(wire.Header{Op: wire.Write, Payload: 7, IOVs: []wire.IOV{{Len: 8}}}),
 		"atomic on no range":         rawFrames(wire.Header{Op: wire.Atomic}),
 		"atomic on 3 bytes":          rawFrames(wire.Header{Op: wire.Atomic, IOVs: []wire.IOV{{Len: 3}}}),
 		"announce of 2^63":           rawFrames(wire.Header{Op: wire.Announce, Count: 1 << 63}),

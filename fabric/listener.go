@@ -134,7 +134,7 @@ func (d *Domain) listen(config ListenConfig, open func(engine.Tuning) (*engine.S
 	return l, d.locked(func() error {
 		socket, err := open(tuning)
 		if err == nil {
-			l.acceptor = conn.NewAcceptor(&d.env, socket, policy, limits, (*doorman)(l))
+			l.acceptor = conn.NewAcceptor(&d.env, socket, policy, limits, (*acceptHandler)(l))
 			d.members[l] = struct{}{}
 		}
 		return err
@@ -160,9 +160,10 @@ func (l *Listener) NextRequest(ctx context.Context) (*Request, error) {
 	if l.eq != nil {
 		return nil, invalid("this listener's requests go to its EQ")
 	}
+	wait := progress.NewContext(ctx)
 	l.domain.driver.Lock()
 	defer l.domain.driver.Unlock()
-	if err := l.domain.awaitPatiently(ctx, &l.arrival, func() bool { return len(l.requests) > 0 || l.closed }); err != nil {
+	if err := l.domain.awaitPatiently(wait, &l.arrival, func() bool { return len(l.requests) > 0 || l.closed }); err != nil {
 		return nil, err
 	}
 	if l.closed {
@@ -207,7 +208,7 @@ func (l *Listener) close() {
 	}
 	delete(l.domain.members, l)
 	l.closed, l.requests = true, nil
-	l.eq.retract(func(e Event) bool { return e.Listener == l })
+	l.eq.retract(byListener, l)
 	l.acceptor.Close()
 	l.arrival.Raise()
 }
@@ -216,10 +217,10 @@ func (l *Listener) fail(error) { l.close() }
 
 func (*Listener) gauge(*Stats) {}
 
-// doorman is a Listener as its acceptor sees it.
-type doorman Listener
+// acceptHandler is a Listener as its acceptor sees it.
+type acceptHandler Listener
 
-func (l *doorman) Requested(pending *conn.Request) {
+func (l *acceptHandler) Requested(pending *conn.Request) {
 	r := &Request{listener: (*Listener)(l), pending: pending}
 	if l.eq != nil {
 		l.eq.add(Event{Kind: EventRequest, Listener: r.listener, Request: r, Data: r.Data()})
@@ -229,13 +230,13 @@ func (l *doorman) Requested(pending *conn.Request) {
 	l.arrival.Raise()
 }
 
-func (l *doorman) Lapsed(pending *conn.Request) {
+func (l *acceptHandler) Lapsed(pending *conn.Request) {
 	l.requests = slices.DeleteFunc(l.requests, func(r *Request) bool { return r.pending == pending })
-	l.eq.retract(func(e Event) bool { return e.Request != nil && e.Request.pending == pending })
+	l.eq.retract(bySubject, pending)
 }
 
-func (l *doorman) AcceptFailed(err error) {
-	l.domain.log.acceptFailed(err)
-	l.eq.retract(func(e Event) bool { return e.Kind == EventListenError && e.Listener == (*Listener)(l) })
+func (l *acceptHandler) AcceptFailed(err error) {
+	l.domain.log.AcceptFailed(err)
+	l.eq.retract(bySubject, (*Listener)(l))
 	l.eq.add(Event{Kind: EventListenError, Listener: (*Listener)(l), Err: err})
 }

@@ -28,7 +28,7 @@ func setBufs(o *xfer.Op, bufs [][]byte) error {
 
 // setPayload is for sends and writes, after their other fields are set.
 func setPayload(o *xfer.Op, bufs [][]byte, level op.Level) error {
-	o.Acked = level == op.Delivered
+	o.WantsAck = level == op.Delivered
 	switch err := setBufs(o, bufs); {
 	case err != nil:
 		return err
@@ -57,13 +57,13 @@ func setRanges(o *xfer.Op, remotes []mr.Remote) error {
 		o.AddRange(wire.IOV(r))
 	}
 	if needed > 0 {
-		return invalid("a %v of %d bytes with remote ranges of %d", o.Kind, o.Len, uint64(o.Len)-needed)
+		return invalid("a %v of %d bytes with remote ranges of %d", o.Role.Kind(), o.Len, uint64(o.Len)-needed)
 	}
 	return nil
 }
 
 func fillSend(o *xfer.Op, m *msg.Send) error {
-	o.Kind, o.ID, o.Silent, o.Inject = op.Send, m.ID, m.Silent, m.Inject
+	o.ID, o.Silent, o.Inject = m.ID, m.Silent, m.Inject
 	o.Tag, o.Tagged, o.Data, o.HasData = m.Tag, m.Tagged, m.Data, m.HasData
 	if m.Tag != 0 && !m.Tagged {
 		return invalid("Tag is set without Tagged")
@@ -71,12 +71,31 @@ func fillSend(o *xfer.Op, m *msg.Send) error {
 	return setPayload(o, m.Bufs, m.Level)
 }
 
-func fillRecv(o *xfer.Op, m *msg.Recv) error {
-	o.Kind, o.ID, o.Peer = op.Recv, m.ID, m.From
-	o.Tag, o.Mask, o.Tagged = m.Tag, m.Ignore, m.Tagged
-	switch {
-	case m.Tag|m.Ignore != 0 && !m.Tagged:
+// maySendFast reports whether m is valid, and has nothing that only an Op can carry.
+func maySendFast(m *msg.Send) bool {
+	return len(m.Bufs) == 1 && m.Level <= op.Local && !m.HasData && m.Data == 0 &&
+		(m.Tagged || m.Tag == 0) && (!m.Inject || len(m.Bufs[0]) <= msg.MaxInject)
+}
+
+// mayRecvFast is maySendFast for a receive.
+func mayRecvFast(m *msg.Recv) bool {
+	return len(m.Bufs) == 1 && m.From == op.AnyPeer && m.Ignore == 0 && !m.Multi && (m.Tagged || m.Tag == 0)
+}
+
+// fillPattern takes only what says which messages m accepts.
+func fillPattern(o *xfer.Op, m *msg.Recv) error {
+	o.Peer, o.Tag, o.Ignore, o.Tagged = m.From, m.Tag, m.Ignore, m.Tagged
+	if m.Tag|m.Ignore != 0 && !m.Tagged {
 		return invalid("Tag or Ignore is set without Tagged")
+	}
+	return nil
+}
+
+func fillRecv(o *xfer.Op, m *msg.Recv) error {
+	o.ID = m.ID
+	switch err := fillPattern(o, m); {
+	case err != nil:
+		return err
 	case !m.Multi:
 		return setBufs(o, m.Bufs)
 	case m.Tagged || o.Blocking || len(m.Bufs) != 1 || len(m.Bufs[0]) == 0:
@@ -84,12 +103,12 @@ func fillRecv(o *xfer.Op, m *msg.Recv) error {
 	case m.MinFree < 0 || m.MinFree > math.MaxInt32:
 		return invalid("MinFree of %d", m.MinFree)
 	}
-	o.Kind, o.Buf, o.MinFree = op.Release, m.Bufs[0], int32(cmp.Or(m.MinFree, msg.DefaultMinFree))
+	o.Role, o.Buf, o.MinFree = xfer.MultiRecv, m.Bufs[0], int32(cmp.Or(m.MinFree, msg.DefaultMinFree))
 	return nil
 }
 
 func fillWrite(o *xfer.Op, w *rma.Write) error {
-	o.Kind, o.ID, o.Silent, o.Inject = op.Write, w.ID, w.Silent, w.Inject
+	o.ID, o.Silent, o.Inject = w.ID, w.Silent, w.Inject
 	o.Data, o.HasData = w.Data, w.HasData
 	if err := setPayload(o, w.Bufs, cmp.Or(w.Level, op.Delivered)); err != nil {
 		return err
@@ -98,7 +117,7 @@ func fillWrite(o *xfer.Op, w *rma.Write) error {
 }
 
 func fillRead(o *xfer.Op, r *rma.Read) error {
-	o.Kind, o.ID, o.Silent = op.Read, r.ID, r.Silent
+	o.ID, o.Silent = r.ID, r.Silent
 	if err := setBufs(o, r.Bufs); err != nil {
 		return err
 	}
@@ -112,21 +131,14 @@ func fillAtomic(o *xfer.Op, a *rma.Atomic) error {
 	case a.Remote.Len != 4 && a.Remote.Len != 8:
 		return invalid("an atomic on %d bytes, want 4 or 8", a.Remote.Len)
 	}
-	o.Kind, o.ID, o.Silent = op.Atomic, a.ID, a.Silent
-	o.Code, o.Data, o.Mask = uint8(a.Op), a.Operand, a.Compare
+	o.ID, o.Silent = a.ID, a.Silent
+	o.AtomicOp, o.Operand, o.Compare = uint8(a.Op), a.Operand, a.Compare
 	o.AddRange(wire.IOV(a.Remote))
 	return nil
 }
 
-// begin takes the lock, and returns a blank operation for a post.
-func (d *Domain) begin() *xfer.Op {
+// begin takes the lock, and returns a blank operation.
+func (d *Domain) begin(role xfer.Role) *xfer.Op {
 	d.driver.Lock()
-	return d.pool.Get()
-}
-
-// beginBlocking is begin for a blocking call.
-func (d *Domain) beginBlocking() *xfer.Op {
-	o := d.begin()
-	o.Blocking = true
-	return o
+	return d.pool.Get(role)
 }

@@ -3,8 +3,8 @@ package fabric
 import (
 	"math"
 
+	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/life"
-	"github.com/ringfab/ringfab/internal/xfer"
 )
 
 const (
@@ -47,18 +47,18 @@ func (q *Queues) check(d *Domain) error {
 		return invalid("a Backlog of %d bytes, want %d to %d", q.Backlog, life.MinWindow, math.MaxInt32)
 	case q.CQ.foreignTo(d) || q.RecvCQ.foreignTo(d) || (q.RecvQueue != nil && q.RecvQueue.domain != d):
 		return invalid("a queue of another domain")
-	case q.RecvQueue != nil && q.RecvQueue.inbox.refusal != nil:
-		return q.RecvQueue.inbox.refusal
+	case q.RecvQueue != nil:
+		return q.RecvQueue.base.Rx.Refusal()
 	}
 	return nil
 }
 
-func (cq *CQ) foreignTo(d *Domain) bool { return cq != nil && cq.domain != d }
+func (q *CQ) foreignTo(d *Domain) bool { return q != nil && q.domain != d }
 
 // inner returns nil for a nil CQ.
-func (cq *CQ) inner() *xfer.CQ {
-	if cq == nil {
+func (q *CQ) inner() *cq.CQ {
+	if q == nil {
 		return nil
 	}
-	return cq.queue
+	return q.queue
 }

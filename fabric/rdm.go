@@ -3,23 +3,22 @@ package fabric
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/ringfab/ringfab/cm"
-	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
-	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
-const defaultMaxPeers = 1 << 16
-
-var errPeerRemoved = fmt.Errorf("%w: %w: it was removed", op.ErrCanceled, op.ErrUnknownPeer)
+const (
+	defaultMaxPeers = 1 << 16
+	// minRendezvousFrom is the least that libfabric's own setting can be.
+	minRendezvousFrom = 16 << 10
+)
 
 // RDMConfig configures an [RDM]. The zero value serves blocking calls.
 type RDMConfig struct {
@@ -35,6 +34,11 @@ type RDMConfig struct {
 	// Undialable tells peers that they cannot connect to this endpoint, as behind
 	// a NAT. They answer only on the connections that it makes.
 	Undialable bool
+	// RendezvousFrom, if set, is the least size at which a tagged message to a libfabric
+	// peer waits here until a receive has matched it. Set it to that peer's
+	// FI_TCP_MAX_SAVED_SIZE: a larger message that it does not expect stops its
+	// connection. Less than 16 KiB counts as that. Between ringfab ends it has no effect.
+	RendezvousFrom int
 }
 
 // RDM is a connectionless endpoint, libfabric's FI_EP_RDM. It connects to a peer
@@ -42,14 +46,9 @@ type RDMConfig struct {
 // whoever connects. When a connection ends, the operations that name its peer
 // fail, and the next one connects anew.
 type RDM struct {
-	port
-	acceptor *conn.Acceptor
-	roster   life.Roster
-
-	listening bool
-	stopping  error // set once it takes no more sends
-	failure   error // the first, during a shutdown
-	changed   progress.Signal
+	receiver
+	out  sender
+	core endpoint.RDM
 }
 
 // OpenRDM returns a connectionless endpoint that listens on "host:port". Peers
@@ -61,7 +60,7 @@ func (d *Domain) OpenRDM(addr string, config RDMConfig) (*RDM, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a connectionless endpoint: %w", err)
 	}
-	r := &RDM{listening: true}
+	r := new(RDM)
 	if err := d.locked(func() error { return r.open(d, addrs, config) }); err != nil {
 		return nil, fmt.Errorf("open a connectionless endpoint on %s: %w", addr, err)
 	}
@@ -72,70 +71,70 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	if config.MaxPeers < 0 || config.MaxPeers > life.MaxPeers {
 		return invalid("a MaxPeers of %d, at most %d allowed", config.MaxPeers, life.MaxPeers)
 	}
+	if config.RendezvousFrom < 0 {
+		return invalid("a RendezvousFrom of %d", config.RendezvousFrom)
+	}
+	if config.RendezvousFrom > 0 {
+		config.RendezvousFrom = max(config.RendezvousFrom, minRendezvousFrom)
+	}
 	config.Conn.AwaitConfirm, config.Conn.ManualConfirm = false, false
 	config.Conn.Require &^= cm.Tagged
-	if err := r.init(d, config.Queues, config.Conn); err != nil {
-		return err
-	}
-	socket, err := d.bind(addrs, 0, r.setup.Tuning)
+	checked, err := d.configure(config.Queues, config.Conn)
 	if err != nil {
 		return err
 	}
-	r.setup.Implied, r.outboxFor, r.direct = wire.FeatureTagged, r.peerOutbox, r.checkSource
-	r.acceptor = conn.NewAcceptor(&d.env, socket, r.setup.Policy, defaultListenLimits, (*rdmDoorman)(r))
-	r.roster = cm.NewRoster(life.RosterConfig{
-		Port: r.Addr().Port(), Undialable: config.Undialable,
-		MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers), ConnectTimeout: r.setup.Policy.ConnectTimeout(),
-		Evict: r.remove,
+	socket, err := d.bind(addrs, 0, checked.Tuning)
+	if err != nil {
+		return err
+	}
+	r.core.Init(checked, endpoint.RDMConfig{
+		Socket: socket, Limits: defaultListenLimits, MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers),
+		Undialable: config.Undialable, RendezvousFrom: config.RendezvousFrom, Log: d.log,
 	})
+	r.receiver, r.out = receiver{d, &r.core.Base}, sender{d, &r.core.Base}
 	r.enlist(r)
 	return nil
 }
 
 // Addr returns the address that the endpoint listens on. Unless its host is a
 // wildcard, that is what peers insert.
-func (r *RDM) Addr() netip.AddrPort { return r.acceptor.Addr }
+func (r *RDM) Addr() netip.AddrPort { return r.core.Addr() }
 
 // Insert adds an address to the table, or finds it there. It does not connect.
 func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
-	if r.closed {
-		return op.AnyPeer, errEndpointClosed
+	if r.core.State() == endpoint.Closed {
+		return op.AnyPeer, endpoint.ErrClosed
 	}
-	e, err := r.roster.Insert(addr)
+	e, err := r.core.Roster.Insert(addr)
 	if err != nil {
 		return op.AnyPeer, err
 	}
-	e.Inserted = true
 	return e.Peer, nil
 }
 
 // Remove aborts the connection to a peer, cancels the operations that name it,
-// and takes it out of the table.
+// and takes it out of the table. Its held messages can still be received from any peer,
+// until another peer needs their room.
 func (r *RDM) Remove(peer op.Peer) error {
 	return r.domain.locked(func() error {
 		r.domain.env.Mux.Flush()
-		e := r.roster.Lookup(peer)
+		e := r.core.Roster.Lookup(peer)
 		if e == nil {
 			return op.ErrUnknownPeer
 		}
-		r.remove(e)
+		r.core.Remove(e)
 		r.domain.awaitStranded(func(o *xfer.Op) bool { return o.Peer == peer })
 		return nil
 	})
-}
-
-func (r *RDM) remove(e *life.Entry) {
-	r.peerOf(e).abandon(errPeerRemoved)
-	r.roster.Remove(e)
 }
 
 // Lookup returns a peer's address. That names a sender who was never inserted.
 func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
-	if e := r.roster.Lookup(peer); e != nil {
+	if e := r.core.Roster.Lookup(peer); e != nil {
 		return e.Addr, true
 	}
 	return netip.AddrPort{}, false
@@ -145,92 +144,31 @@ func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
 func (r *RDM) Find(addr netip.AddrPort) (op.Peer, bool) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
-	if e := r.roster.Find(addr); e != nil {
+	if e := r.core.Roster.Find(addr); e != nil {
 		return e.Peer, true
 	}
 	return op.AnyPeer, false
-}
-
-func (r *RDM) peerOutbox(to op.Peer) (*outbox, error) {
-	if r.stopping != nil {
-		return nil, r.stopping
-	}
-	e := r.roster.Lookup(to)
-	if e == nil {
-		return nil, op.ErrUnknownPeer
-	}
-	return &r.peerOf(e).outbox, nil
-}
-
-// checkSource connects for a directed receive, which would otherwise never learn
-// that its peer is dead.
-func (r *RDM) checkSource(o *xfer.Op) error {
-	if r.refusal != nil {
-		return nil
-	}
-	e := r.roster.Lookup(o.Peer)
-	if e == nil {
-		return op.ErrUnknownPeer
-	}
-	if e.State != life.Idle {
-		return nil
-	}
-	if _, held := r.inbox.queue.Peek(o); held && o.Kind == op.Recv {
-		return nil
-	}
-	if r.stopping != nil {
-		return r.stopping
-	}
-	return r.peerOf(e).dial()
 }
 
 // Shutdown refuses further sends, and ends every connection in order once its
 // operations are done. It returns the first failure, or a loss that no Flush has
 // reported. If ctx ends first, it aborts. Messages that arrived before can be received until Close.
 func (r *RDM) Shutdown(ctx context.Context) error {
+	wait := progress.NewContext(ctx)
 	return r.domain.locked(func() error {
-		if r.closed {
-			return errEndpointClosed
-		}
-		r.stopping = op.ErrShutdown
-		r.wakeSenders()
-		for _, p := range r.allPeers() {
-			p.shutdown()
-		}
-		err := r.domain.driver.Await(ctx, &r.changed, true, func() bool {
-			return !slices.ContainsFunc(r.allPeers(), func(p *rdmPeer) bool { return p.entry.State != life.Idle })
-		})
-		if r.closed {
-			return errEndpointClosed
+		r.core.Shutdown()
+		err := r.domain.driver.Await(wait, &r.core.Changed, true, r.core.Idle)
+		if r.core.State() == endpoint.Closed {
+			return endpoint.ErrClosed
 		}
 		r.stop(cmp.Or(err, op.ErrShutdown))
-		r.domain.awaitStranded(r.owns)
-		for _, p := range r.allPeers() {
-			r.failure = cmp.Or(r.failure, p.lost)
-		}
-		return cmp.Or(err, r.failure)
+		r.domain.awaitStranded(r.core.Owns)
+		return cmp.Or(progress.Cause(err), r.core.Outcome())
 	})
 }
 
-// noteEnd keeps what Shutdown must report.
-func (r *RDM) noteEnd(cause error) {
-	if r.stopping != nil && r.failure == nil && !errors.Is(cause, op.ErrShutdown) {
-		r.failure = cause
-	}
-	r.changed.Raise()
-}
-
-// stop frees the port and aborts whatever is left.
 func (r *RDM) stop(cause error) {
-	r.stopping, r.refusal = cause, cause
-	if r.listening {
-		r.listening = false
-		r.acceptor.Close()
-	}
-	r.inbox.queue.Fail(r.owns, cause)
-	for _, p := range r.allPeers() {
-		p.abandon(cause)
-	}
+	r.core.Stop(cause)
 	r.resign(r)
 }
 
@@ -241,20 +179,13 @@ func (r *RDM) Close() error {
 }
 
 func (r *RDM) close() {
-	if !r.closed {
-		r.stop(errEndpointClosed)
-		r.closeInbox()
-	}
+	r.stop(endpoint.ErrClosed)
+	r.core.Close()
 }
 
 func (r *RDM) fail(cause error) { r.stop(cause) }
 
 func (r *RDM) gauge(s *Stats) {
-	r.gaugeInbox(s)
-	for _, p := range r.allPeers() {
-		s.SendsPending += p.account.Pending
-		if p.entry.State == life.Connected {
-			s.Connections++
-		}
-	}
+	r.gaugeQueues(s)
+	s.Connections += r.core.Roster.Count(life.Connected)
 }

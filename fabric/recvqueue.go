@@ -2,14 +2,13 @@ package fabric
 
 import (
 	"cmp"
-	"fmt"
 
+	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/xfer"
-	"github.com/ringfab/ringfab/op"
 )
-
-var errRecvQueueClosed = fmt.Errorf("%w: receive queue %w", op.ErrCanceled, op.ErrClosed)
 
 // RecvQueueConfig configures a [RecvQueue]. The zero value serves blocking calls.
 type RecvQueueConfig struct {
@@ -29,6 +28,7 @@ type RecvQueueConfig struct {
 // posted on an [Endpoint] that shares it takes only that endpoint's messages.
 type RecvQueue struct {
 	receiver
+	core    endpoint.Shared
 	maxHeld int
 }
 
@@ -44,7 +44,9 @@ func (d *Domain) NewRecvQueue(config RecvQueueConfig) (*RecvQueue, error) {
 	case q.maxHeld < least:
 		return nil, invalid("a MaxHeld of %d bytes, want at least %d", config.MaxHeld, least)
 	}
-	q.domain, q.inbox = d, d.newInbox(config.CQ, config.Depth, q.maxHeld)
+	limits := xfer.RecvLimits{MaxHeld: q.maxHeld, MaxStock: q.maxHeld / xfer.PeersToFill}
+	q.core.Init(endpoint.Config{Setup: conn.Setup{Env: &d.env}, Rx: d.newRxQueue(config.CQ.inner(), config.Depth, limits), Stats: new(cq.Stats)})
+	q.receiver = receiver{d, &q.core.Base}
 	return join(d, q)
 }
 
@@ -53,7 +55,7 @@ func (d *Domain) NewRecvQueue(config RecvQueueConfig) (*RecvQueue, error) {
 func (q *RecvQueue) Cancel(id uint64) bool {
 	q.domain.driver.Lock()
 	defer q.domain.driver.Unlock()
-	return q.cancelRecv(id)
+	return q.core.CancelRecv(id)
 }
 
 // Close cancels the queue's receives and drops its unmatched messages. It fails
@@ -61,8 +63,8 @@ func (q *RecvQueue) Cancel(id uint64) bool {
 func (q *RecvQueue) Close() error {
 	q.domain.driver.Lock()
 	defer q.domain.driver.Unlock()
-	if q.inbox.feeders > 0 {
-		return invalid("%d endpoints still use the receive queue", q.inbox.feeders)
+	if feeders := q.core.Rx.Feeders; feeders > 0 {
+		return invalid("%d endpoints still use the receive queue", feeders)
 	}
 	q.close()
 	return nil
@@ -70,17 +72,10 @@ func (q *RecvQueue) Close() error {
 
 func (q *RecvQueue) close() {
 	delete(q.domain.members, q)
-	q.ledger.Retire(&q.domain.tally)
-	q.refusal, q.inbox.refusal, q.closed = errRecvQueueClosed, errRecvQueueClosed, true
-	q.inbox.queue.Fail(func(*xfer.Op) bool { return true }, errRecvQueueClosed)
-	if q.inbox.feeders == 0 {
-		q.inbox.queue.Discard()
-	}
+	q.core.Stats.Retire(&q.domain.counts)
+	q.core.Close()
 }
 
-func (q *RecvQueue) fail(cause error) {
-	q.refusal = cause
-	q.inbox.queue.Fail(q.owns, cause)
-}
+func (q *RecvQueue) fail(cause error) { q.core.Stop(cause) }
 
-func (q *RecvQueue) gauge(s *Stats) { q.inbox.gauge(s) }
+func (q *RecvQueue) gauge(s *Stats) { q.gaugeQueues(s) }

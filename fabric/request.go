@@ -12,6 +12,8 @@ import (
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -64,7 +66,8 @@ func (r *Request) Reject(data []byte) error {
 // Accept makes the connection, on any domain; nil stands for the listener's. It
 // waits only if the client must confirm.
 func (r *Request) Accept(ctx context.Context, on *Domain, config EndpointConfig) (*Endpoint, error) {
-	return r.accept(on, config, func(e *Endpoint) error { return e.awaitHandshake(ctx) })
+	wait := progress.NewContext(ctx)
+	return r.accept(on, config, func(e *Endpoint) error { return e.awaitHandshake(wait) })
 }
 
 // PostAccept is Accept that never waits. The configuration's EQ gets an
@@ -81,7 +84,7 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 	}
 	config.Conn.Withhold |= r.listener.options.Withhold
 	var e *Endpoint
-	var fd int
+	var taken stream.Detached
 	data, err := config.privateData(r.Route)
 	if err == nil {
 		err = on.locked(func() (err error) {
@@ -90,10 +93,10 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 		})
 	}
 	if err == nil {
-		fd, err = r.take(e.setup.Policy, data)
+		taken, err = r.take(e.core.Policy, data)
 	}
 	if err == nil {
-		err = e.adopt(r.pending, fd, data, wait)
+		err = e.adopt(r.pending, taken, data, wait)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("accept %v: %w", r.PeerAddr(), err)
@@ -101,8 +104,8 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 	return e, nil
 }
 
-// take returns the client's descriptor, if policy can serve it.
-func (r *Request) take(policy life.Policy, data []byte) (fd int, err error) {
+// take returns the client's connection, if policy can serve it.
+func (r *Request) take(policy life.Policy, data []byte) (taken stream.Detached, err error) {
 	d, control := r.listener.domain, &r.pending.Control
 	err = d.locked(func() error {
 		d.driver.Poll() // to learn whether the client has gone
@@ -117,21 +120,21 @@ func (r *Request) take(policy life.Policy, data []byte) (fd int, err error) {
 			d.env.Mux.Flush()
 			return fmt.Errorf("%w: the client has %v", op.ErrNotOffered, r.Caps())
 		}
-		fd = r.pending.Take()
+		taken = r.pending.Take()
 		return nil
 	})
-	return fd, err
+	return taken, err
 }
 
-func (e *Endpoint) adopt(pending *conn.Request, fd int, data []byte, wait func(*Endpoint) error) error {
+func (e *Endpoint) adopt(pending *conn.Request, taken stream.Detached, data []byte, wait func(*Endpoint) error) error {
 	d := e.domain
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	if err := cmp.Or(e.inbox.refusal, d.ended()); err != nil {
-		d.env.Engine.Discard(fd)
+	if err := cmp.Or(e.core.Rx.Refusal(), d.ended()); err != nil {
+		d.env.Mux.Discard(taken)
 		return err
 	}
-	if err := e.out.conn.Accept(pending, fd, data); err != nil {
+	if err := e.core.Conn.Accept(pending, taken, data); err != nil {
 		return err
 	}
 	e.enlist(e)

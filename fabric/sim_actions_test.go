@@ -6,9 +6,10 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/ringfab/ringfab/fabric"
-	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -36,7 +37,7 @@ func (w *simWorld) anySize() int {
 		}
 	}
 	rendezvous := min(w.Backlog, 256<<10)/2 - simMessageOverhead
-	return simPick(w.random, msg.MaxInject, xfer.CopyLimit, 16<<10, 32<<10, 64<<10, rendezvous) - 1 + w.random.IntN(3)
+	return simPick(w.random, msg.MaxInject, wire.CopyLimit, 16<<10, 32<<10, 64<<10, rendezvous) - 1 + w.random.IntN(3)
 }
 
 // split cuts p into the buffers of one operation, of which some may be empty.
@@ -46,6 +47,15 @@ func (w *simWorld) split(p []byte) (bufs [][]byte) {
 		bufs, p = append(bufs, p[:cut:cut]), p[cut:]
 	}
 	return append(bufs, p)
+}
+
+// splitMessage is split that keeps a message off the fast paths, if the setup says so.
+func (w *simWorld) splitMessage(p []byte) [][]byte {
+	bufs := w.split(p)
+	if len(bufs) == 1 && w.General {
+		bufs = append(bufs, nil)
+	}
+	return bufs
 }
 
 // post gives o its id and its buffer, and reports whether the library took it.
@@ -87,20 +97,33 @@ func (w *simWorld) newPush(kind op.Kind, e *simEnd, size int) *simOp {
 
 func (w *simWorld) send() { w.postSend(w.anyEnd(), w.anySize()) }
 
-func (w *simWorld) postSend(e *simEnd, size int) bool {
+func (w *simWorld) newSend(e *simEnd, size int) *simOp {
 	o := w.newPush(op.Send, e, size)
 	o.hasData = o.hasData || size < simIDSize
 	if o.tagged = !w.Stock && w.oneIn(2); o.tagged {
 		o.tag = w.random.Uint64N(4)
 	}
+	return o
+}
+
+func (w *simWorld) describeSend(o *simOp) msg.Send {
+	return msg.Send{
+		Bufs: w.splitMessage(o.buffer), ID: o.id, Level: o.level, Tag: o.tag, Tagged: o.tagged,
+		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject,
+	}
+}
+
+func (w *simWorld) postSend(e *simEnd, size int) bool {
+	o := w.newSend(e, size)
 	return w.post(o, func() error {
+		m := w.describeSend(o)
 		if o.level == op.Local && !o.tagged && !o.hasData && !o.silent && !o.inject && w.oneIn(2) {
-			return e.PostSend(o.buffer, o.id)
+			if !w.General {
+				return e.PostSend(o.buffer, o.id)
+			}
+			m.Bufs = [][]byte{nil, o.buffer}
 		}
-		return e.PostSendMsg(msg.Send{
-			Bufs: w.split(o.buffer), ID: o.id, Level: o.level, Tag: o.tag, Tagged: o.tagged,
-			Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject,
-		})
+		return e.PostSendMsg(m)
 	})
 }
 
@@ -123,7 +146,7 @@ func (w *simWorld) recv() {
 func (w *simWorld) postRecv(o *simOp, onShared bool) bool {
 	o.onShared = onShared
 	return w.post(o, func() error {
-		m := msg.Recv{Bufs: w.split(o.buffer), ID: o.id, Tag: o.tag, Ignore: o.ignore, Tagged: o.tagged}
+		m := msg.Recv{Bufs: w.splitMessage(o.buffer), ID: o.id, Tag: o.tag, Ignore: o.ignore, Tagged: o.tagged}
 		if o.multi {
 			m.Bufs, m.Multi, m.MinFree = [][]byte{o.buffer}, true, simPick(w.random, 0, 1, 500)
 		}
@@ -134,7 +157,10 @@ func (w *simWorld) postRecv(o *simOp, onShared bool) bool {
 			return o.node.shared.PostRecvMsg(m)
 		}
 		if !o.multi && !o.tagged && w.oneIn(2) {
-			return o.end.PostRecv(o.buffer, o.id)
+			if !w.General {
+				return o.end.PostRecv(o.buffer, o.id)
+			}
+			m.Bufs, m.From = [][]byte{nil, o.buffer}, op.AnyPeer
 		}
 		return o.end.PostRecvMsg(m)
 	})
@@ -239,6 +265,21 @@ func (w *simWorld) progress() {
 	}
 }
 
+func (w *simWorld) tick() {
+	delay := time.Duration(w.random.Int64N(int64(simPatience)))
+	w.logf("%v pass", delay)
+	w.clock.advance(delay)
+}
+
+// outwait lets every shutdown that is under way time out.
+func (w *simWorld) outwait() {
+	w.logf("a long time passes")
+	for _, e := range w.ends {
+		e.mayBreak = e.mayBreak || e.shuttingDown
+	}
+	w.clock.advance(simShutdownTimeout)
+}
+
 func (w *simWorld) pollOne() {
 	n := simPick(w.random, w.nodes...)
 	w.logf("poll on the %s", n.name)
@@ -272,11 +313,14 @@ func (w *simWorld) cancel(o *simOp) {
 	}
 	if o.kind != op.Recv {
 		cq = o.node.sendCQ
-		mayBeLent := o.payload != nil && w.ZeroCopyFrom > 0 && o.size >= w.ZeroCopyFrom
-		o.end.mayBreak = o.end.mayBreak || (found && mayBeLent)
+		o.end.mayBreak = o.end.mayBreak || (found && w.mayBeZeroCopy(o))
 	}
 	w.logf("cancel %v: %t", o, found)
 	w.collect(o, cq)
+}
+
+func (w *simWorld) mayBeZeroCopy(o *simOp) bool {
+	return o.payload != nil && w.ZeroCopyFrom > 0 && o.size >= w.ZeroCopyFrom
 }
 
 // collect reads o's completion, which must be there without further progress.

@@ -32,6 +32,7 @@ type simOp struct {
 	tag, ignore             uint64
 	tagged, multi, onShared bool
 	hasData, silent, inject bool
+	blocking                bool
 
 	region  *simRegion
 	offset  int
@@ -39,6 +40,7 @@ type simOp struct {
 	refusal error // that its target owes it
 
 	done, canceled bool
+	flushed        bool // a Flush after it has succeeded
 	err            error
 	canceledAt     uint64 // the id of the next post
 	doneAt         int    // in the trace
@@ -48,7 +50,6 @@ type simOp struct {
 	receive    *simOp // that took this message
 	receivedAt int    // in the trace
 	place      int    // in a multi-receive's buffer
-	excused    bool   // a cancelled receive has said that it may be lost
 }
 
 func (o *simOp) String() string {
@@ -65,6 +66,7 @@ func (o *simOp) String() string {
 	add(o.level != 0, "%v", o.level)
 	add(o.tagged, "tag %d ignoring %x", o.tag, o.ignore)
 	add(o.region != nil, "offset %d", o.offset)
+	add(o.blocking, "blocking")
 	add(o.multi, "multi")
 	add(o.hasData, "data")
 	add(o.silent, "silent")
@@ -101,7 +103,7 @@ func (w *simWorld) takeBack(o *simOp) {
 }
 
 func (w *simWorld) completed(n *simNode, c op.Completion) {
-	w.logf("%s got %v #%d, %d bytes, data %d: %v", n.name, c.Kind, c.ID, c.Len, c.Data, c.Err)
+	w.logf("%s got %v #%d, %d bytes, tag %d, data %d: %v", n.name, c.Kind, c.ID, c.Len, c.Tag, c.Data, c.Err)
 	var at *simEnd
 	if i := slices.IndexFunc(n.ends, func(e *simEnd) bool { return e.Peer() == c.Peer }); i >= 0 {
 		at = n.ends[i]
@@ -131,7 +133,7 @@ func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
 		return
 	}
 	w.require(!o.silent, "%v succeeded aloud", o)
-	w.require(o.kind == op.Atomic || c.Len == o.size, "%v completed with %d bytes", o, c.Len)
+	w.require((o.kind == op.Atomic || c.Len == o.size) && c.Tag == o.tag, "%v completed with %d bytes and tag %d", o, c.Len, c.Tag)
 	w.require(o.refusal == nil || o.level == op.Local, "%v was not refused", o)
 	switch {
 	case o.kind == op.Read:
@@ -153,7 +155,8 @@ func (w *simWorld) checkFailure(o *simOp) {
 	cutOff := o.notSent() || errors.Is(o.err, op.ErrOutcomeUnknown)
 	if cutOff {
 		canceled := o.canceled && errors.Is(o.err, op.ErrCanceled)
-		w.require(canceled || o.end.mayBreak, "%v failed for no good reason", o)
+		refused := o.blocking && o.notSent() && o.end.shuttingDown
+		w.require(canceled || refused || o.end.mayBreak, "%v failed for no good reason", o)
 		return
 	}
 	revoked := o.region != nil && o.region.atClose != nil && errors.Is(o.err, op.ErrBadKey)
@@ -184,9 +187,7 @@ func (w *simWorld) recvCompleted(r *simOp, at *simEnd, c op.Completion) {
 	} else if c.Err != nil {
 		ended := r.end != nil && (r.end.mayBreak || r.end.shuttingDown)
 		w.require(ended || (r.canceled && canceled), "%v failed for no good reason", r)
-		if errors.Is(c.Err, op.ErrTruncated) {
-			w.excuseLoss(r)
-		}
+		w.require(!errors.Is(c.Err, op.ErrTruncated), "%v has lost a message", r)
 	}
 	if r.multi {
 		w.require(c.Kind == op.Release && len(c.Buf) == r.size && &c.Buf[0] == &r.buffer[0], "%v released another buffer", r)

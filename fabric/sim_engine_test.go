@@ -18,6 +18,7 @@ type simEngine struct {
 	closing []*simHandle // closed, but the kernel still holds their loans
 	out, in []byte
 	runs    uint64
+	sleep   func() // what happens while a blocking call sleeps
 }
 
 // simHandle is an open socket, with the events that its owner has asked for.
@@ -174,9 +175,15 @@ func (e *simEngine) Close() error {
 	return nil
 }
 
-// The only calls that wait in the simulation are those that wait for loans.
+func (e *simEngine) Sleep() {
+	if e.sleep == nil {
+		panic("a domain slept although no call blocks")
+	}
+	e.sleep()
+}
+
+// Pending keeps a call that waits for loans from sleeping.
 func (e *simEngine) Pending() bool { return len(e.closing) > 0 }
-func (e *simEngine) Sleep()        { e.network.misused("a domain slept although nobody waits") }
 
 func (e *simEngine) Staging() (out, in []byte) { return e.out, e.in }
 func (e *simEngine) Syscalls() uint64          { return e.runs }

@@ -7,12 +7,8 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-const (
-	// simMessageOverhead is what a message costs in backlog beyond its length.
-	simMessageOverhead = 128
-	// simNeverAnnounced is a size below which a message with credit is sent at once.
-	simNeverAnnounced = 32 << 10
-)
+// simMessageOverhead is what a message costs in backlog beyond its length.
+const simMessageOverhead = 128
 
 // accepts reports whether the receive o may take the message m.
 func (o *simOp) accepts(m *simOp) bool {
@@ -28,7 +24,7 @@ func (o *simOp) awaitsReceive() bool { return o.kind == op.Send && o.receive == 
 
 // owed reports whether a message must reach the next receive that accepts it,
 // as long as its connection lasts.
-func (o *simOp) owed() bool { return o.awaitsReceive() && o.err == nil && !o.excused }
+func (o *simOp) owed() bool { return o.awaitsReceive() && o.err == nil }
 
 func (w *simWorld) receives() []*simOp {
 	return slices.DeleteFunc(slices.Clone(w.ops), func(o *simOp) bool { return o.kind != op.Recv })
@@ -41,18 +37,6 @@ func (w *simWorld) countReceived() (count int) {
 		}
 	}
 	return count
-}
-
-// excuseLoss follows a cancelled receive's word that its message is lost. The
-// model cannot know which that was, only that it did not fit.
-func (w *simWorld) excuseLoss(r *simOp) {
-	explained := false
-	for _, m := range w.ops[1:] {
-		if m.receive == nil && r.accepts(m) && m.size > r.size {
-			m.excused, explained = true, true
-		}
-	}
-	w.require(explained, "%v lost a message that it could have kept", r)
 }
 
 // checkStep holds after every action.
@@ -101,32 +85,26 @@ func (w *simWorld) checkNothingHangs() {
 func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 	// A stock peer's answers queue behind the messages that nobody has room for,
 	// and only so many operations may wait for theirs.
-	answered := !w.Stock || !w.mayClog(e.other)
-	clogged, backlog, writeWaits := false, 0, false
+	if w.Stock && w.mayClog(e.other) {
+		return
+	}
+	full := w.mayClog(e)
+	var sendWaits, writeWaits bool // may, among those so far
 	for _, o := range e.outgoing {
 		if o.awaitsReceive() {
-			first := backlog == 0
-			backlog += o.size + simMessageOverhead
-			clogged = clogged || w.clogs(o, backlog)
+			passes := !sendWaits || (o.tagged && !writeWaits)
 			wanted := slices.ContainsFunc(idle, func(r *simOp) bool { return r.accepts(o) })
-			w.require(!wanted || !o.owed() || !answered || (clogged && !first), "%v does not reach a receive that waits for it", o)
+			w.require(!wanted || !o.owed() || !passes, "%v does not reach a receive that waits for it", o)
+			tooLarge := !w.Stock && o.size+simMessageOverhead > w.Backlog/2
+			ownWait := full || tooLarge
+			w.require(o.done || o.silent || ownWait || !passes, "%v hangs although there is room for it", o)
+			sendWaits = sendWaits || ownWait
+		} else if !o.done {
+			passes := o.kind == op.Read && !w.Stock && !writeWaits
+			w.require(o.silent || (sendWaits && !passes), "%v hangs", o)
+			writeWaits = writeWaits || o.kind == op.Write || o.kind == op.Atomic
 		}
-		if o.done {
-			continue
-		}
-		overtakes := o.kind == op.Read && !w.Stock && !writeWaits
-		w.require(o.silent || !answered || (clogged && !overtakes), "%v hangs", o)
-		writeWaits = writeWaits || o.kind == op.Write || o.kind == op.Atomic
 	}
-}
-
-// clogs reports whether m, with a backlog of unreceived bytes up to and
-// including its own, may hold up what follows it.
-func (w *simWorld) clogs(m *simOp, backlog int) bool {
-	if w.Stock {
-		return backlog > w.Backlog
-	}
-	return backlog > w.Backlog/2 || m.size >= simNeverAnnounced
 }
 
 func (w *simWorld) mayClog(e *simEnd) bool {
@@ -167,7 +145,7 @@ func (w *simWorld) promised(m *simOp) bool {
 	if w.Stock { // a bare FIN proves little, and nothing to the end that did not ask
 		orderly = orderly && from.calledShutdown && !from.wasReset && errors.Is(from.other.cause, op.ErrShutdown)
 	}
-	return !from.mayBreak || orderly || (m.level == op.Delivered && m.done)
+	return !from.mayBreak || orderly || (m.level == op.Delivered && m.done) || m.flushed
 }
 
 // checkNotOvertaking holds that m's receive passed over no earlier message.

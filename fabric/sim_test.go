@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -24,12 +25,16 @@ var (
 		{10, (*simWorld).pollOne},
 		{10, (*simWorld).pollEveryone},
 		{3, (*simWorld).drain},
+		{3, (*simWorld).tick},
 	}
-	simAtomics  = []simAction{{5, (*simWorld).atomic}}
-	simCancels  = []simAction{{12, (*simWorld).cancelAny}}
+	simAtomics = []simAction{{5, (*simWorld).atomic}}
+	simCancels = []simAction{
+		{12, (*simWorld).cancelAny}, {3, (*simWorld).blockingSend}, {4, (*simWorld).blockingRecv},
+		{1, (*simWorld).blockingWrite}, {1, (*simWorld).blockingRead}, {2, (*simWorld).flush},
+	}
 	simRefusals = []simAction{{2, (*simWorld).closeRegion}, {1, (*simWorld).badWrite}, {1, (*simWorld).badRead}}
 	simShutdown = []simAction{{2, (*simWorld).shutDownAny}}
-	simAborts   = []simAction{{1, (*simWorld).closeEnd}, {1, (*simWorld).reset}}
+	simAborts   = []simAction{{1, (*simWorld).closeEnd}, {1, (*simWorld).reset}, {1, (*simWorld).outwait}, {2, (*simWorld).flush}}
 )
 
 // Troubles come apart as well as together, since each one that is present
@@ -86,14 +91,8 @@ func (simScript) GoString() string { return "see below" }
 
 // run plays the script, checks every promise, and returns the story.
 func (s simScript) run(t rapid.TB) []string {
-	w := &simWorld{simSetup: s.setup, t: t, network: &simNetwork{simWeather: s.setup.Weather}}
-	defer func() {
-		// A panic in the library may leave its lock taken, and Close would hang.
-		if t.Failed() {
-			w.close()
-		}
-	}()
-	w.reseed(0, 0)
+	w := newSimWorld(t, s.setup)
+	defer w.closeIfFailed()
 	w.build()
 	var lots []func(*simWorld)
 	for _, action := range s.actions {
@@ -135,4 +134,19 @@ func TestSimulationReplaysExactly(t *testing.T) {
 			t.Fatalf("one script told two stories:\n%q\n%q", first, second)
 		}
 	}
+}
+
+// With every post in a form that only the general path takes, a script tells the same story.
+func TestSimulationAgreesOnBothPaths(t *testing.T) {
+	checkLeaks(t)
+	rapid.Check(t, func(t *rapid.T) {
+		script := simScripts(rapid.Bool().Draw(t, "stock"), simOneTrouble).Draw(t, "script")
+		fast := script.run(t)
+		script.setup.General = true
+		for i, line := range script.run(t) {
+			if i >= len(fast) || line != fast[i] {
+				t.Fatalf("the general path has %q, but the fast one:\n%s", line, strings.Join(fast[max(i-40, 0):min(i+1, len(fast))], "\n"))
+			}
+		}
+	})
 }

@@ -20,6 +20,9 @@ const (
 	simStagingSize = 512 << 10
 	simMaxRounds   = 200_000 // of polling, before the world counts as livelocked
 	simQuietRounds = 4       // in which nothing moves, before it counts as drained
+	// simPatience is longer than the library waits for anything but a handshake or a shutdown.
+	simPatience        = 10 * time.Millisecond
+	simShutdownTimeout = time.Hour
 )
 
 var simAddr = netip.MustParseAddrPort("127.0.0.1:7000")
@@ -34,6 +37,7 @@ type simSetup struct {
 	CQSize       int
 	ZeroCopyFrom int
 	Spinning     bool
+	General      bool // no post is in a form that a fast path takes
 }
 
 // simWorld is a server and its clients, with the model of what they have done.
@@ -42,6 +46,7 @@ type simWorld struct {
 	t       rapid.TB
 	random  *rand.Rand
 	network *simNetwork
+	clock   simClock
 	nodes   []*simNode // the server is first
 	ends    []*simEnd
 
@@ -89,6 +94,12 @@ type simLink struct {
 	shuttingDown bool
 }
 
+func newSimWorld(t rapid.TB, setup simSetup) *simWorld {
+	w := &simWorld{simSetup: setup, t: t, network: &simNetwork{simWeather: setup.Weather}}
+	w.reseed(0, 0)
+	return w
+}
+
 func (w *simWorld) logf(format string, args ...any) {
 	w.trace = append(w.trace, fmt.Sprintf(format, args...))
 }
@@ -109,11 +120,11 @@ func (w *simWorld) reseed(seed, stream uint64) {
 func (w *simWorld) addNode(name string) *simNode {
 	n := &simNode{name: name}
 	n.engine = &simEngine{network: w.network, out: make([]byte, simStagingSize), in: make([]byte, simStagingSize)}
-	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom, Spin: time.Hour} // one that adapts would spoil a replay
+	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom, Spin: 1} // a spin that depends on real time would spoil a replay
 	if !w.Spinning {
 		config.Spin = -1
 	}
-	n.domain = fabric.OpenOn(config, n.engine)
+	n.domain = fabric.OpenSimulated(config, n.engine, &w.clock)
 	n.sendCQ = must(n.domain.NewCQ(fabric.CQConfig{Size: w.CQSize}))
 	n.recvCQ = must(n.domain.NewCQ(fabric.CQConfig{Size: w.CQSize}))
 	n.eq = must(n.domain.NewEQ())
@@ -121,9 +132,8 @@ func (w *simWorld) addNode(name string) *simNode {
 	return n
 }
 
-// options turn every timer off, since real time would spoil a replay.
 func (w *simWorld) options() cm.Options {
-	options := cm.Options{ConnectTimeout: -1, ShutdownTimeout: -1, PeerTimeout: -1}
+	options := cm.Options{ShutdownTimeout: simShutdownTimeout}
 	if w.Stock {
 		options.Withhold = cm.Extended
 	}
@@ -141,7 +151,7 @@ func (w *simWorld) build() {
 	if w.SharedQueue {
 		server.shared = must(server.domain.NewRecvQueue(fabric.RecvQueueConfig{CQ: server.recvCQ}))
 	}
-	listener := must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options(), RequestTimeout: -1}))
+	listener := must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options()}))
 	for i := range w.Clients {
 		w.connect(w.addNode(fmt.Sprint("client", i)), server)
 	}
@@ -225,12 +235,15 @@ func (w *simWorld) drain() {
 		}
 		if quiet++; w.network.moves != moves {
 			quiet = 0
+		} else if quiet == simQuietRounds && w.clock.advance(simPatience) {
+			quiet = 0
 		}
 	}
 	w.network.calm = false
 	w.logf("drained")
 	w.checkStep()
 	w.checkNothingHangs()
+	w.checkConservation()
 }
 
 // finish has every message received and every connection shut down, and then
@@ -260,6 +273,7 @@ func (w *simWorld) finish() {
 	}
 	w.close()
 	w.checkStep()
+	w.checkRecords()
 	w.checkMessages()
 	w.checkMemory()
 }
@@ -292,6 +306,13 @@ func (w *simWorld) cancelIdleReceives() {
 			w.cancel(o)
 			o.canceledAt = 0
 		}
+	}
+}
+
+// closeIfFailed is deferred. A panic in the library may leave its lock taken, and Close would hang.
+func (w *simWorld) closeIfFailed() {
+	if w.t.Failed() {
+		w.close()
 	}
 }
 

@@ -1,7 +1,7 @@
 package fabric
 
 import (
-	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -22,6 +22,9 @@ type Stats struct {
 	QueueFull    uint64 // posts refused with op.ErrQueueFull
 	CreditStalls uint64 // times that sends waited for the peer to receive
 	RecvStalls   uint64 // times that reading paused for want of a receive
+	// Evictions counts the unmatched messages of removed peers and closed endpoints
+	// that were dropped to make room for another peer's.
+	Evictions uint64
 
 	// Syscalls counts the calls that moved data or waited. Only a domain has them.
 	Syscalls uint64
@@ -30,18 +33,20 @@ type Stats struct {
 	SendsPending, RecvsPosted int
 	HeldMessages, HeldBytes   int // unmatched messages
 	Connections               int
+	// ReadAheadBytes is what paused connections have read but not used. Only a domain has it.
+	ReadAheadBytes int
 }
 
-func newStats(t *xfer.Tally) Stats {
+func newStats(t *cq.Counts) Stats {
 	return Stats{
 		Sends: t[op.Send].Count, Recvs: t[op.Recv].Count,
 		Writes: t[op.Write].Count, Reads: t[op.Read].Count, Atomics: t[op.Atomic].Count,
-		RemoteWrites: t[op.RemoteWrite].Count, RemoteReads: t[xfer.RemoteRead].Count, RemoteAtomics: t[xfer.RemoteAtomic].Count,
-		Errors:        t[xfer.Failure].Count,
-		BytesSent:     t[op.Send].Bytes + t[op.Write].Bytes + t[xfer.RemoteRead].Bytes,
+		RemoteWrites: t[op.RemoteWrite].Count, RemoteReads: t[cq.RemoteRead].Count, RemoteAtomics: t[cq.RemoteAtomic].Count,
+		Errors:        t[cq.Failure].Count,
+		BytesSent:     t[op.Send].Bytes + t[op.Write].Bytes + t[cq.RemoteRead].Bytes,
 		BytesReceived: t[op.Recv].Bytes + t[op.Read].Bytes + t[op.RemoteWrite].Bytes,
-		ZeroCopySends: t[xfer.ZeroCopy].Count,
-		QueueFull:     t[xfer.QueueFull].Count, CreditStalls: t[xfer.CreditStall].Count, RecvStalls: t[xfer.RecvStall].Count,
+		ZeroCopySends: t[cq.ZeroCopy].Count, Evictions: t[cq.Eviction].Count,
+		QueueFull: t[cq.QueueFull].Count, CreditStalls: t[cq.CreditStall].Count, RecvStalls: t[cq.RecvStall].Count,
 	}
 }
 
@@ -49,32 +54,42 @@ func newStats(t *xfer.Tally) Stats {
 func (d *Domain) Stats() Stats {
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	total := d.tally
+	total := d.counts
 	for m := range d.members {
-		if counts, ok := m.(interface{ tally() *xfer.Tally }); ok {
-			total.Add(counts.tally())
+		if e, isEndpoint := m.(endpointMember); isEndpoint {
+			total.Add(&e.endpoint().Stats.Counts)
 		}
 	}
 	s := newStats(&total)
-	s.Syscalls = d.env.Engine.Syscalls()
+	s.Syscalls, s.ReadAheadBytes = d.env.Engine.Syscalls(), d.env.Mux.ReadAhead()
 	for m := range d.members {
 		m.gauge(&s)
 	}
 	return s
 }
 
-func (r *receiver) tally() *xfer.Tally { return &r.ledger.Tally }
+// gaugeQueues adds the operations and the messages that an endpoint holds.
+func (r *receiver) gaugeQueues(s *Stats) {
+	b := r.base
+	s.SendsPending += b.SendsPending()
+	if !b.SharesRx() {
+		messages, bytes := b.Queue.Held()
+		s.RecvsPosted += b.Rx.Quota.Pending
+		s.HeldMessages += messages
+		s.HeldBytes += bytes
+	}
+}
 
-func (d *Domain) statsOf(m member, ledger *xfer.Ledger) Stats {
-	d.driver.Lock()
-	defer d.driver.Unlock()
-	s := newStats(&ledger.Tally)
+func (r *receiver) stats(m member) Stats {
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	s := newStats(&r.base.Stats.Counts)
 	m.gauge(&s)
 	return s
 }
 
 // Stats returns the endpoint's own figures.
-func (e *Endpoint) Stats() Stats { return e.domain.statsOf(e, &e.ledger) }
+func (e *Endpoint) Stats() Stats { return e.stats(e) }
 
 // Stats returns the endpoint's own figures, over all of its peers.
-func (r *RDM) Stats() Stats { return r.domain.statsOf(r, &r.ledger) }
+func (r *RDM) Stats() Stats { return r.stats(r) }

@@ -1,120 +1,109 @@
 package msg
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
-// pending returns the receives that are wanted, in posting order.
-func (q *queue) pending(wanted func(*xfer.Op) bool) []*xfer.Op {
-	q.promoteAll(&q.untagged)
-	q.promoteAll(&q.tagged)
-	if q.account.Pending == 0 {
-		return nil
-	}
-	all := q.tagged.posted.appendAll(q.untagged.posted.appendAll(nil, wanted), wanted)
-	for m := q.matched.head; m != nil; m = m.next {
-		if wanted(m.recv) {
-			all = append(all, m.recv)
-		}
-	}
-	slices.SortFunc(all, func(a, b *xfer.Op) int { return cmp.Compare(a.Position, b.Position) })
-	return slices.Compact(all) // a multi-receive may have several messages
-}
-
-func (q *queue) Find(wanted func(*xfer.Op) bool) *xfer.Op {
-	if all := q.pending(wanted); len(all) > 0 {
-		return all[0]
-	}
-	return nil
-}
-
-func (q *queue) Fail(wanted func(*xfer.Op) bool, cause error) {
-	for _, recv := range q.pending(wanted) {
-		// An earlier cancel may have passed its message on to this one, and so finished it.
-		if recv.Account != nil && !recv.Done {
-			q.Cancel(recv, cause)
-		}
-	}
-}
-
-// Cancel takes a receive back. A message that had begun to arrive in it goes
-// to the next receive, if there is room to keep it.
+// Cancel takes a receive back. A message that it had matched goes to the next receive.
 func (q *queue) Cancel(recv *xfer.Op, cause error) {
-	multi := isMulti(recv)
-	if multi {
-		recv.Carved++
-		if recv.Queue() != &q.retired {
-			q.retire(recv)
-		}
-	} else if recv.Queue() != nil {
+	if recv.Role == xfer.MultiRecv {
+		q.cancelMulti(recv, cause)
+		return
+	}
+	if recv.Stage() == xfer.Posted {
 		q.side(recv.Tagged).posted.remove(recv)
-	}
-	for m := q.matched.tail; m != nil; {
-		if m.recv != recv {
-			m = m.prev
-			continue
-		}
-		if !q.rescue(m) {
-			cause = lostWith(cause, m)
-		}
-		m = q.matched.tail
-	}
-	if multi {
-		recv.Err = cause
-		q.uncarve(recv)
-	} else {
-		recv.Len = 0
 		q.pool.Finish(recv, cause)
+		return
 	}
+	m := q.oldestMatchOf(recv)
+	if isTruncated(m) {
+		q.cutShort(m, fmt.Errorf("%w: %w", cause, op.ErrTruncated))
+	} else {
+		q.pool.Finish(recv, q.rescue(m, cause))
+	}
+}
+
+func (q *queue) cancelMulti(multi *xfer.Op, cause error) {
+	multi.Parts++ // so that it is not released under us
+	if multi.Stage() == xfer.Posted {
+		q.retire(multi)
+	}
+	for multi.Parts > 1 {
+		if m := q.oldestMatchOf(multi); isTruncated(m) {
+			q.cutShort(m, op.ErrTruncated)
+		} else {
+			cause = q.rescue(m, cause)
+		}
+	}
+	multi.Err = cause
+	q.endPart(multi)
+}
+
+func (q *queue) oldestMatchOf(recv *xfer.Op) *message {
+	matches := q.matched.Group(byRecv, messageKey{recv: recv})
+	return matches.Head()
+}
+
+// isTruncated reports whether a matched message has overflowed its receive already.
+func isTruncated(m *message) bool {
+	return m.stage == landing && m.body == nil && m.from.lane.Sink.Arrived > m.target.Len && !m.from.lane.Sink.Faulted
+}
+
+// cutShort ends such a receive, which has all that it would ever get. The rest is skipped.
+func (q *queue) cutShort(m *message, err error) {
+	m.target.Placed = m.target.Len
+	q.report(m, err)
 }
 
 func lostWith(cause error, m *message) error {
 	return fmt.Errorf("%w, and a message of %d bytes is lost with it: %w", cause, m.length, op.ErrTruncated)
 }
 
-// canKeep reports whether a matched message can be held instead. The sender's
-// claim alone never justifies more memory than its window.
-func (q *queue) canKeep(m *message) bool {
+// rescue parts m from its receive and holds it again. It returns that receive's error.
+func (q *queue) rescue(m *message, cause error) error {
 	c := m.from
-	fitted := m.length <= m.target.Len
-	intact := m.stage != landing || (c.link.Landing.Arrived <= m.target.Len && !c.link.Landing.Faulted)
-	return intact && (fitted || m.length <= c.ourWindow) && m.length <= c.shareLeft() && q.hasRoom(m.length)
+	kept := q.keepBytes(m)
+	q.unbind(m)
+	if !kept {
+		return lostWith(cause, m)
+	}
+	q.side(m.tagged).held.InsertInOrder(&m.entry, m, arrivalOf)
+	if recv := q.find(m); recv != nil {
+		q.claim(m, recv)
+	} else if m.stage == parked {
+		c.resume()
+	}
+	return cause
 }
 
-// rescue parts m from its receive, and reports whether m can still be received.
-func (q *queue) rescue(m *message) bool {
-	link := m.from.link
-	saved := m.stage == parked || q.canKeep(m)
-	if saved && m.stage != parked {
-		q.store(m, m.length)
+// keepBytes frees m's bytes of its receive, and reports false if they must be skipped
+// instead.
+func (q *queue) keepBytes(m *message) bool {
+	c := m.from
+	switch {
+	case m.stage == announced:
+		c.unwantBody(m)
+		return true
+	case m.body != nil:
+		return true
+	case m.stage != landing:
 		m.rescued = true
-		m.from.rescuedBytes += m.charge
+		return m.stage == parked || m.length <= q.peerLimit()
 	}
-	if m.stage == landing {
-		arrived := link.Landing.Arrived
-		if saved && !m.target.Bufs.CopyTo(m.body[:arrived]) {
+	sink := &c.lane.Sink
+	arrived, kept := sink.Arrived, m.length <= q.peerLimit() && !sink.Faulted
+	if kept {
+		m.rescued = true
+		q.store(m, m.length)
+		if kept = m.target.Bufs.CopyTo(m.body[:arrived]); !kept {
 			q.uncharge(m)
-			saved = false
-		}
-		link.Landing.Reset()
-		link.Landing.Add(m.body)
-		link.Landing.Skip(arrived)
-	}
-	q.unbind(m)
-	if saved {
-		later := q.side(m.tagged).held.head
-		for later != nil && later.arrival < m.arrival {
-			later = later.next
-		}
-		q.hold(m, later)
-		if recv := q.find(m); recv != nil {
-			q.claim(m, recv)
 		}
 	}
-	return saved
+	sink.Reset()
+	sink.Add(m.body)
+	sink.Skip(arrived)
+	return kept
 }

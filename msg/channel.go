@@ -1,99 +1,111 @@
 package msg
 
 import (
+	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
 )
 
-// channel is the message protocol of one connection. This file has its
-// receiving half.
+// channel is the message protocol of one connection. This file takes its frames in.
 type channel struct {
+	// link is nil once the connection has ended. The messages that are still held then
+	// must not keep its endpoint alive.
 	link  *xfer.Link
 	queue *queue
+	peer  op.Peer
+	stats *cq.Stats
 
-	arriving     *message           // whose frame is paused or landing
-	rendezvous   map[uint8]*message // announced by the peer, by index
-	heldBytes    int
-	rescuedBytes int // the part of that which is outside the window
-	ourWindow    int // the most that we hold for this peer
-	owed         int // credit that the peer has earned back
-	stopped      bool
-	streak       bool // the last message matched on arrival
+	arriving *message   // whose frame is paused or landing
+	lane     *xfer.Lane // that the last frame came on
+	streak   bool       // the last message matched a post on arrival
 
-	theirWindow int // 0 if the peer has no flow control
-	credit      int
-	nextIndex   uint8
-	stalled     bool
+	grant
+	share
+	rendezvous
+	sender
 }
 
-func (q *queue) Attach(l *xfer.Link, ourWindow, theirWindow int) xfer.Messenger {
-	return &channel{link: l, queue: q, ourWindow: ourWindow, theirWindow: theirWindow, credit: theirWindow}
+func (q *queue) Attach(l *xfer.Link) xfer.Messenger {
+	c := &channel{link: l, queue: q, peer: l.Peer, stats: l.Stats}
+	c.window, c.credit = l.Ours.Window, l.Theirs.Window
+	return c
 }
 
-func (c *channel) Begin(h *wire.Header) (xfer.Verdict, error) {
-	if h.Op == wire.Credit {
-		return xfer.Proceed, c.earn(h.Count)
-	}
-	if (h.WantsAck() || h.Op > wire.Tag) && !c.link.MayReply() {
-		return xfer.Pause, nil
-	}
-	switch h.Op {
-	case wire.Clear:
-		return xfer.Proceed, c.cleared(h.Code)
-	case wire.Withdraw:
-		return xfer.Proceed, c.withdrawn(h.Code)
-	case wire.Body:
-		return xfer.Proceed, c.beginBody(h)
+func (c *channel) BeginFrame(lane *xfer.Lane, h *wire.Header) (wire.Verdict, error) {
+	switch c.lane = lane; {
+	case h.Op == wire.Credit:
+		return wire.Proceed, c.earn(h.Count)
+	case h.Op == wire.Clear:
+		return wire.Proceed, c.onClear(h.Index())
+	case h.Op == wire.Withdraw:
+		return wire.Proceed, c.onWithdraw(h.Index())
+	case c.arriving != nil: // it was paused
+	case !c.mayBegin(lane, h):
+		return wire.Pause, nil
 	default:
-		return c.beginMessage(h)
-	}
-}
-
-func (c *channel) beginMessage(h *wire.Header) (xfer.Verdict, error) {
-	q, m := c.queue, c.arriving
-	if m == nil {
-		if err := c.check(h); err != nil {
-			return xfer.Pause, err
-		}
-		m = c.describe(h)
-		c.arriving = m
-	}
-	// A parked message is held, where a new receive finds it.
-	if m.recv == nil && !m.held {
-		if recv := q.find(m); recv == nil {
-			q.hold(m, nil)
-		} else if isMulti(recv) && !recv.Account.CQ.Admit(c.link) {
-			return xfer.Pause, nil
-		} else {
-			q.bind(m, recv)
-			c.streak = !recv.Blocking
+		if err := c.begin(h); err != nil {
+			return wire.Pause, err
 		}
 	}
-	if m.held {
-		if verdict := c.makeRoom(m, h.Payload); verdict != xfer.Proceed {
-			return verdict, nil
-		}
+	m := c.arriving
+	if verdict := c.findPlace(m, h); verdict != wire.Proceed {
+		return verdict, nil
 	}
 	if h.Op == wire.Announce {
-		c.announced(m)
+		c.onAnnounce(m)
 	} else {
 		c.aim(m)
 	}
-	return xfer.Proceed, nil
+	return wire.Proceed, nil
+}
+
+// mayBegin reports whether a frame can be answered, and its payload kept if its receive gives it up.
+func (c *channel) mayBegin(lane *xfer.Lane, h *wire.Header) bool {
+	switch {
+	case h.Op == wire.Announce:
+		return c.link.MayClear(c.maxIndex() + 1)
+	case c.isOverdrawn() && !lane.HungUp:
+		c.stats.Count(cq.RecvStall)
+		return false
+	}
+	return (!h.WantsAck() && h.Op != wire.Body) || c.link.MayReply()
+}
+
+// begin makes the message of a frame the arriving one, matched or held.
+func (c *channel) begin(h *wire.Header) error {
+	if h.Op == wire.Body {
+		return c.onBody(h)
+	}
+	if err := c.check(h); err != nil {
+		return err
+	}
+	q, m := c.queue, c.describe(h)
+	c.arriving = m
+	if recv := q.find(m); recv != nil {
+		q.bind(m, recv)
+		c.repay(m, true)
+		c.streak = recv.Quota != nil && !recv.Blocking
+	} else {
+		q.hold(m)
+	}
+	return nil
 }
 
 func (c *channel) check(h *wire.Header) error {
 	switch {
 	case h.Op == wire.Msg:
-	case isTagged(h) && c.link.Features&wire.FeatureTagged == 0:
+	case isTagged(h) && !c.takesTags():
 		return wire.Violation("a tagged message on a connection without tags")
 	case !isTagged(h) && !c.link.Extended():
 		return wire.Violation("an untagged rendezvous from a stock peer")
-	case h.Op == wire.Announce && c.rendezvous[h.Code] != nil:
-		return wire.Violation("rendezvous %d announced twice", h.Code)
+	case h.Op == wire.Announce:
+		return c.checkIndex(h.Index())
 	}
 	return nil
 }
+
+func (c *channel) takesTags() bool { return c.link.Features&wire.FeatureTagged != 0 }
 
 func isTagged(h *wire.Header) bool {
 	return h.Op == wire.Tag || (h.Op == wire.Announce && h.Flags&wire.FlagUntagged == 0)
@@ -102,8 +114,7 @@ func isTagged(h *wire.Header) bool {
 func (c *channel) describe(h *wire.Header) *message {
 	m := c.queue.spares.Get()
 	c.queue.arrivals++
-	m.arrival = c.queue.arrivals
-	m.from, m.wantsAck, m.credit = c, h.WantsAck(), min(h.Payload, c.ourWindow)+overhead
+	m.arrival, m.from, m.wantsAck = c.queue.arrivals, c, h.WantsAck()
 	m.length, m.tagged, m.hasData = h.Payload, isTagged(h), h.HasData()
 	if m.tagged {
 		m.tag = h.Tag
@@ -112,126 +123,72 @@ func (c *channel) describe(h *wire.Header) *message {
 		m.data = h.Data
 	}
 	if h.Op == wire.Announce {
-		m.length, m.index = int(h.Count), h.Code
+		m.length, m.index = int(h.Count), uint32(h.Index())
+	}
+	if h.Op != wire.Announce || c.link.Ours.Announcements == 0 {
+		c.spentOn(m, h.Payload)
 	}
 	return m
 }
 
-// makeRoom finds memory for an unmatched message, or leaves it parked.
-func (c *channel) makeRoom(m *message, bytes int) xfer.Verdict {
+// findPlace sees to it that there is somewhere for the arriving frame's payload, and
+// for its completion. Until there is, the message stays parked.
+func (c *channel) findPlace(m *message, h *wire.Header) wire.Verdict {
 	switch {
-	case c.streak:
-		// The program posts receives ahead, and will likely post again before the
-		// next pass. That saves holding this message and the many behind it.
-		c.streak = false
-		return xfer.Yield
-	case bytes > c.allowance():
-	case !c.queueHasRoom(bytes):
-		c.queue.full.Add(c.link)
-	default:
-		c.queue.store(m, bytes)
-		return xfer.Proceed
+	case m.isHeld() && m.charge == 0:
+		return c.makeRoom(m, h)
+	case m.target != m.recv && h.Op != wire.Announce && !c.lane.Admit(m.recv.Quota.CQ):
+		return wire.Pause
 	}
-	c.link.Ledger.Count(xfer.RecvStall)
-	return xfer.Pause
+	return wire.Proceed
 }
 
-// allowance is the largest message that the peer may still have held.
-func (c *channel) allowance() int {
-	if c.link.HungUp {
-		return min(c.link.Unread, c.shareLeft())
-	}
-	return c.ourWindow - (c.heldBytes - c.rescuedBytes) - overhead
-}
-
-func (c *channel) queueHasRoom(bytes int) bool {
-	return c.queue.hasRoom(bytes) && (c.queue.leftBehind[c.link.Peer] == 0 || bytes <= c.shareLeft())
-}
-
-// holdWhole takes a message that has arrived whole, if it matches no receive and
-// there is room. Its bytes stay where they are for now: a goroutine that receives
-// in a loop takes them before the next pass.
-func (c *channel) holdWhole(s *side, tag uint64, h *wire.Header, payload []byte) bool {
-	if c.streak || !s.posted.passes(tag, c.link.Peer) || len(payload) > c.allowance() || !c.queueHasRoom(len(payload)) {
-		return false
-	}
-	q, m := c.queue, c.describe(h)
-	m.stage = whole
-	q.hold(m, nil)
-	q.charge(m, len(payload))
-	if len(payload) > 0 {
-		q.pool.Bytes.CloneLazily(&m.body, payload)
-	}
-	if m.wantsAck {
-		c.link.Reply(&wire.Header{Op: wire.Ack})
-	}
-	return true
-}
-
-// shareLeft is what the peer may still have held when its window does not apply.
-func (c *channel) shareLeft() int {
-	return c.queue.maxHeld/xfer.PeersToFill - c.heldBytes - c.queue.leftBehind[c.link.Peer] - overhead
-}
-
-// aim points the incoming payload at m's receive, or else at its body.
+// aim points the incoming payload at m's body if it has one, or else at its receive.
 func (c *channel) aim(m *message) {
 	m.stage = landing
-	if m.target != nil {
-		c.link.Landing.AddPrefix(m.target.Bufs.Bufs(), m.length)
+	if m.body == nil && m.target != nil {
+		c.lane.Sink.AddPrefix(m.target.Bufs.Bufs(), m.length)
 	} else {
-		c.link.Landing.Add(m.body)
+		c.lane.Sink.Add(m.body)
 	}
 }
 
-func (c *channel) End(*wire.Header) error {
+func (c *channel) EndFrame(lane *xfer.Lane, _ *wire.Header) error {
 	m := c.arriving
 	if m == nil {
 		return nil
 	}
 	c.arriving = nil
 	if m.wantsAck {
-		c.link.Reply(&wire.Header{Op: wire.Ack})
+		c.link.QueueControl(&wire.Header{Op: wire.Ack})
 	}
-	switch {
+	switch m.stage = whole; {
 	case m.recv != nil:
-		c.queue.complete(m, c.link.Landing.Faulted)
-	case m.held:
-		m.stage = whole
-	default:
+		c.queue.complete(m, lane.Sink.Faulted)
+	case !m.isHeld():
 		c.queue.drop(m)
 	}
 	return nil
 }
 
-func (c *channel) repayFor(m *message) {
-	c.repay(m.credit)
-	m.credit = 0
-}
-
-// repay returns credit, in batches. The sender never waits for the last
-// quarter of its window, since a message that large goes by rendezvous.
-func (c *channel) repay(credit int) {
-	if c.owed += credit; c.owed >= repayFrom(c.ourWindow) {
-		c.sendCredit()
+// resume has a paused frame tried again.
+func (c *channel) resume() {
+	if c.lane != nil {
+		c.lane.Out.Resume()
 	}
-}
-
-func repayFrom(window int) int { return window / 4 }
-
-func (c *channel) sendCredit() {
-	if c.theirWindow > 0 {
-		c.link.Reply(&wire.Header{Op: wire.Credit, Count: uint64(c.owed)})
-	}
-	c.owed = 0
 }
 
 // Stop keeps the whole messages, which can still be received.
 func (c *channel) Stop() {
-	c.theirWindow = 0
-	incomplete := c.takeRendezvous()
+	c.stopCredit()
+	c.stopSending()
+	c.stopWaiting()
+	incomplete := c.takeAnnounced()
 	if c.arriving != nil {
-		incomplete, c.arriving = append(incomplete, c.arriving), nil
+		incomplete = append(incomplete, c.arriving)
 	}
+	c.link, c.lane, c.arriving = nil, nil, nil
+	c.queue.leaveBehind(c.peer, c.heldBytes)
 	// The unmatched go first, so that no receive that is set free claims one.
 	for _, matched := range []bool{false, true} {
 		for _, m := range incomplete {
@@ -240,6 +197,4 @@ func (c *channel) Stop() {
 			}
 		}
 	}
-	c.stopped = true
-	c.queue.leaveBehind(c.link.Peer, c.heldBytes)
 }

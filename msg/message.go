@@ -1,7 +1,9 @@
 package msg
 
 import (
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
 )
 
 // overhead is what a message costs in credit and backlog, beyond its bytes.
@@ -18,65 +20,81 @@ const (
 	whole                  // in its body
 )
 
-// message is an incoming message, from its header until a receive has all of it.
-// It is either matched, held in its queue's list, or abandoned and being discarded.
+// message is an incoming message, from its header until a receive has all of it. It is
+// matched if it has a receive, and otherwise held, unless it is lost and being skipped.
 type message struct {
-	prev, next *message
-	from       *channel
-	arrival    uint64 // its place among its queue's messages
+	entry   list.Entry[messageKey, message] // among its queue's held or matched ones
+	toClear list.Node[message]
+	from    *channel
+	arrival uint64 // its place among its queue's messages
 
 	tag, data       uint64
 	length          int
-	tagged, hasData bool
+	index           uint32 // of its rendezvous
 	stage           stage
-	index           uint8 // of its rendezvous
+	tagged, hasData bool
 	wantsAck        bool
+	// rescued says that a receive has given it up after its bytes were asked for or had
+	// begun to come. They are held on top of the window and of MaxHeld.
+	rescued bool
 
 	recv   *xfer.Op // the receive that it matched
-	target *xfer.Op // where it lands: recv, or a part carved from a multi-receive
+	target *xfer.Op // where it lands: recv, or a part of a multi-receive
 
-	held    bool
-	rescued bool   // held after its credit was returned, so outside the window
-	body    []byte // its bytes while it is held
-	charge  int    // backlog that it takes up
-	credit  int    // owed to the sender once it matches
+	body   []byte // its bytes, if they do not go straight to the target
+	charge int    // what it counts for against MaxHeld
+	credit int    // owed to the sender once it matches
 }
 
-// messageList is a doubly linked list of messages.
-type messageList struct{ head, tail *message }
+func (m *message) isHeld() bool { return m.recv == nil && m.entry.Listed() }
 
-func (l *messageList) insert(m, before *message) {
-	m.prev, m.next = l.tail, before
-	if before == nil {
-		l.tail = m
-	} else {
-		m.prev, before.prev = before.prev, m
-	}
-	if m.prev == nil {
-		l.head = m
-	} else {
-		m.prev.next = m
-	}
+func arrivalOf(m *message) uint64 { return m.arrival }
+
+// messageKey has the fields that an index is about, and zero for the others.
+type messageKey struct {
+	tag  uint64
+	from op.Peer
+	recv *xfer.Op
 }
 
-func (l *messageList) remove(m *message) {
-	if m.prev == nil {
-		l.head = m.next
-	} else {
-		m.prev.next = m.next
-	}
-	if m.next == nil {
-		l.tail = m.prev
-	} else {
-		m.next.prev = m.prev
-	}
-	m.prev, m.next = nil, nil
+type messageTable = list.Table[messageKey, message]
+
+var (
+	// For held messages.
+	byTag     = newIndex(0, func(m *message) messageKey { return messageKey{tag: m.tag} })
+	byPeer    = newIndex(1, func(m *message) messageKey { return messageKey{from: m.from.peer} })
+	byTagPeer = newIndex(2, func(m *message) messageKey { return messageKey{tag: m.tag, from: m.from.peer} })
+	// For matched ones.
+	byRecv = newIndex(0, func(m *message) messageKey { return messageKey{recv: m.recv} })
+)
+
+func newIndex(slot int, key func(*message) messageKey) *list.Index[messageKey, message] {
+	entry := func(m *message) *list.Entry[messageKey, message] { return &m.entry }
+	return &list.Index[messageKey, message]{Slot: slot, Key: key, Entry: entry}
 }
 
-// firstFor returns the first message, from m on, that recv accepts.
-func firstFor(recv *xfer.Op, m *message) *message {
-	for m != nil && !accepts(recv, m.tag, m.from.link.Peer) {
-		m = m.next
+// shortSearch is how many held messages are looked at before an index is worth its upkeep.
+const shortSearch = 16
+
+// firstFor returns the earliest held message that recv accepts, or nil. Only a receive
+// with a mask has to pass over others.
+func firstFor(recv *xfer.Op, held *messageTable) *message {
+	m := held.Head()
+	for i := 0; m != nil && !accepts(recv, m.tag, m.from.peer); i, m = i+1, m.entry.Next() {
+		if i == shortSearch && (recv.Ignore == 0 || recv.Peer != op.AnyPeer) {
+			return lookUp(recv, held)
+		}
 	}
 	return m
+}
+
+func lookUp(recv *xfer.Op, held *messageTable) *message {
+	by, key := byTagPeer, messageKey{tag: recv.Tag, from: recv.Peer}
+	if recv.Ignore != 0 {
+		by, key.tag = byPeer, 0
+	} else if recv.Peer == op.AnyPeer {
+		by = byTag
+	}
+	candidates := held.Group(by, key)
+	return candidates.Find(func(m *message) bool { return accepts(recv, m.tag, m.from.peer) })
 }

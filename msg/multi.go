@@ -1,46 +1,42 @@
 package msg
 
-import (
-	"github.com/ringfab/ringfab/internal/xfer"
-	"github.com/ringfab/ringfab/op"
-)
+import "github.com/ringfab/ringfab/internal/xfer"
 
-// A multi-receive's Buf is its whole buffer, and its Len the bytes given out.
-
-func isMulti(recv *xfer.Op) bool { return recv.MinFree != 0 }
+// A multi-receive's Buf is its whole buffer, and Placed the bytes given out. It is Posted
+// while it takes messages, and then Matched until the last of its parts has ended.
 
 // fits is true for an unused buffer too: no other would do better, so the
 // message is truncated there.
 func fits(m *message, multi *xfer.Op) bool {
-	return multi.Len == 0 || m.length <= len(multi.Buf)-multi.Len
+	return multi.Placed == 0 || m.length <= len(multi.Buf)-multi.Placed
 }
 
 // fillMulti gives held messages to a new multi-receive.
 func (q *queue) fillMulti(multi *xfer.Op) {
-	multi.Carved++ // so that it is not released under us
-	m := firstFor(multi, q.untagged.held.head)
-	for m != nil && multi.Queue() != &q.retired {
-		if !fits(m, multi) {
-			q.retire(multi)
+	multi.Parts++ // so that it is not released under us
+	for multi.Stage() == xfer.Posted {
+		m := firstFor(multi, &q.untagged.held)
+		if m == nil {
 			break
 		}
-		next := firstFor(multi, m.next)
-		q.claim(m, multi)
-		m = next
+		if fits(m, multi) {
+			q.claim(m, multi)
+		} else {
+			q.retire(multi)
+		}
 	}
-	q.uncarve(multi)
+	q.endPart(multi)
 }
 
 // carve returns the record for m's part of a multi-receive.
 func (q *queue) carve(m *message, multi *xfer.Op) *xfer.Op {
-	start := multi.Len
-	multi.Len += min(m.length, len(multi.Buf)-start)
-	multi.Carved++
-	part := q.pool.Get()
-	part.Kind, part.ID = op.Recv, multi.ID
-	part.Buf, part.Len = multi.Buf[start:multi.Len:multi.Len], multi.Len-start
+	start := multi.Placed
+	multi.Placed += min(m.length, len(multi.Buf)-start)
+	multi.Parts++
+	part := q.pool.Get(xfer.Part)
+	part.ID, part.Buf, part.Len = multi.ID, multi.Buf[start:multi.Placed:multi.Placed], multi.Placed-start
 	part.Bufs.Add(part.Buf)
-	if len(multi.Buf)-multi.Len < int(multi.MinFree) {
+	if len(multi.Buf)-multi.Placed < int(multi.MinFree) {
 		q.retire(multi)
 	}
 	return part
@@ -49,15 +45,14 @@ func (q *queue) carve(m *message, multi *xfer.Op) *xfer.Op {
 // retire gives a multi-receive no more messages.
 func (q *queue) retire(multi *xfer.Op) {
 	q.untagged.posted.remove(multi)
-	q.retired.Push(multi)
-	multi.Carved++
-	q.uncarve(multi)
+	multi.Become(xfer.Matched)
+	multi.Parts++
+	q.endPart(multi)
 }
 
-// uncarve releases a retired multi-receive after its last message.
-func (q *queue) uncarve(multi *xfer.Op) {
-	if multi.Carved--; multi.Carved == 0 && multi.Queue() == &q.retired {
-		q.retired.Remove(multi)
+// endPart releases a retired multi-receive after its last part.
+func (q *queue) endPart(multi *xfer.Op) {
+	if multi.Parts--; multi.Parts == 0 && multi.Stage() == xfer.Matched {
 		q.pool.Finish(multi, multi.Err)
 	}
 }

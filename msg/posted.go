@@ -32,7 +32,7 @@ type posted struct {
 }
 
 func accepts(recv *xfer.Op, tag uint64, from op.Peer) bool {
-	return (recv.Tag^tag)&^recv.Mask == 0 && (recv.Peer == op.AnyPeer || recv.Peer == from)
+	return (recv.Tag^tag)&^recv.Ignore == 0 && (recv.Peer == op.AnyPeer || recv.Peer == from)
 }
 
 // slot returns the link that points, or would point, to a chain.
@@ -71,7 +71,7 @@ func (p *posted) find(tag uint64, from op.Peer) *chain {
 func (p *posted) queueFor(recv *xfer.Op) *xfer.Queue {
 	p.count++
 	p.passedFrom = op.AnyPeer
-	if recv.Mask != 0 {
+	if recv.Ignore != 0 {
 		return &p.masked
 	}
 	if recv.Peer != op.AnyPeer {
@@ -112,19 +112,16 @@ func (p *posted) dropChain(tag uint64, from op.Peer) {
 }
 
 // add takes the newest receive.
-func (p *posted) add(recv *xfer.Op) { p.queueFor(recv).Push(recv) }
+func (p *posted) add(recv *xfer.Op) { p.queueFor(recv).Push(recv, xfer.Posted) }
 
 // restore puts an older receive back in its place.
-func (p *posted) restore(recv *xfer.Op) {
-	q := p.queueFor(recv)
-	q.Insert(recv, q.Find(func(o *xfer.Op) bool { return o.Position > recv.Position }))
-}
+func (p *posted) restore(recv *xfer.Op) { p.queueFor(recv).InsertInOrder(recv, xfer.Posted) }
 
 func (p *posted) remove(recv *xfer.Op) {
 	q := recv.Queue()
 	q.Remove(recv)
 	p.count--
-	if recv.Mask != 0 {
+	if recv.Ignore != 0 {
 		return
 	}
 	if recv.Peer != op.AnyPeer {
@@ -142,11 +139,11 @@ func (p *posted) match(tag uint64, from op.Peer) *xfer.Op {
 		best = l.recvs.Head()
 	}
 	if p.directed > 0 {
-		if l := p.find(tag, from); l != nil && l.recvs.Len() > 0 && (best == nil || l.recvs.Head().Position < best.Position) {
+		if l := p.find(tag, from); l != nil && l.recvs.Len() > 0 && (best == nil || l.recvs.Head().Seq < best.Seq) {
 			best = l.recvs.Head()
 		}
 	}
-	for o := p.masked.Head(); o != nil && (best == nil || o.Position < best.Position); o = o.Next() {
+	for o := p.masked.Head(); o != nil && (best == nil || o.Seq < best.Seq); o = o.Next() {
 		if accepts(o, tag, from) {
 			return o
 		}
@@ -164,21 +161,4 @@ func (p *posted) passes(tag uint64, from op.Peer) bool {
 	}
 	p.passedTag, p.passedFrom = tag, from
 	return true
-}
-
-// appendAll adds every receive to all, in no order.
-func (p *posted) appendAll(all []*xfer.Op, wanted func(*xfer.Op) bool) []*xfer.Op {
-	collect := func(o *xfer.Op) bool {
-		if wanted(o) {
-			all = append(all, o)
-		}
-		return false
-	}
-	p.masked.Find(collect)
-	for _, l := range p.buckets {
-		for ; l != nil; l = l.next {
-			l.recvs.Find(collect)
-		}
-	}
-	return all
 }

@@ -1,34 +1,33 @@
 package msg
 
 import (
+	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
+// maxDiscards bounds the discards that wait for messages which may never come.
+const maxDiscards = 1 << 16
+
 // side is the receives and the unmatched messages of one kind.
 type side struct {
-	express express
-	posted  posted
-	held    messageList // in order of arrival
+	fastRecvs mem.FIFO[fastRecv]
+	posted    posted
+	held      messageTable // in order of arrival
 }
 
+// queue matches messages to receives.
 type queue struct {
 	*domain
-	account          *xfer.Account
+	quota           *cq.Quota
+	recvs, discards xfer.Pending
+
 	untagged, tagged side
 	posts, arrivals  uint64
-
 	// matched are the messages that have a receive but not yet all their bytes.
-	matched messageList
-	// retired are the multi-receives that wait for such messages to be released.
-	retired xfer.Queue
-
-	heldCount, heldBytes, maxHeld int
-	// leftBehind is what ended connections still hold, by peer, so that connecting
-	// anew earns a peer no further share.
-	leftBehind map[op.Peer]int
-	full       xfer.Waitlist
+	matched messageTable
+	room
 }
 
 // domain is what the queues of one domain share.
@@ -40,8 +39,8 @@ type domain struct {
 // NewQueues is for package fabric. Programs make receive queues with its Domain.
 func NewQueues(pool *xfer.Pool) xfer.RecvQueues { return &domain{pool: pool} }
 
-func (d *domain) New(account *xfer.Account, maxHeld int) xfer.RecvQueue {
-	return &queue{domain: d, account: account, maxHeld: maxHeld}
+func (d *domain) New(quota *cq.Quota, limits xfer.RecvLimits) xfer.RecvQueue {
+	return &queue{domain: d, quota: quota, room: room{RecvLimits: limits}}
 }
 
 func (q *queue) side(tagged bool) *side {
@@ -55,21 +54,31 @@ func (q *queue) Post(recv *xfer.Op) {
 	s := q.side(recv.Tagged)
 	q.promoteAll(s)
 	q.posts++
-	recv.Position = q.posts
-	if isMulti(recv) {
+	recv.Seq = q.posts
+	if recv.Quota == nil {
+		q.discards.Add(recv)
+	} else {
+		q.recvs.Add(recv)
+	}
+	if recv.Role == xfer.MultiRecv {
 		s.posted.add(recv)
 		q.fillMulti(recv)
-	} else if m := firstFor(recv, s.held.head); m != nil {
+	} else if m := firstFor(recv, &s.held); m != nil {
 		q.claim(m, recv)
 	} else {
 		s.posted.add(recv)
 	}
+	if q.discards.Len() > maxDiscards {
+		q.Cancel(q.discards.Oldest(), op.ErrCanceled)
+	}
 }
+
+func (q *queue) Pending() (recvs, discards *xfer.Pending) { return &q.recvs, &q.discards }
 
 // repost gives a receive whose message never came whole another chance.
 func (q *queue) repost(recv *xfer.Op) {
 	s := q.side(recv.Tagged)
-	if m := firstFor(recv, s.held.head); m != nil {
+	if m := firstFor(recv, &s.held); m != nil {
 		q.claim(m, recv)
 	} else {
 		s.posted.restore(recv)
@@ -80,11 +89,11 @@ func (q *queue) repost(recv *xfer.Op) {
 func (q *queue) find(m *message) *xfer.Op {
 	s := q.side(m.tagged)
 	for {
-		recv := s.posted.match(m.tag, m.from.link.Peer)
+		recv := s.posted.match(m.tag, m.from.peer)
 		switch {
-		case recv == nil && !s.express.empty():
+		case recv == nil && s.fastRecvs.Len() > 0:
 			q.promote(s)
-		case recv != nil && isMulti(recv) && !fits(m, recv):
+		case recv != nil && recv.Role == xfer.MultiRecv && !fits(m, recv):
 			q.retire(recv)
 		default:
 			return recv
@@ -95,141 +104,103 @@ func (q *queue) find(m *message) *xfer.Op {
 // bind gives m to recv, and takes recv off the posted list unless it has room for more.
 func (q *queue) bind(m *message, recv *xfer.Op) {
 	m.recv, m.target = recv, recv
-	if isMulti(recv) {
+	q.matched.Push(&m.entry, m)
+	if recv.Role == xfer.MultiRecv {
 		m.target = q.carve(m, recv)
-	} else if recv.Queue() != nil {
+		return
+	}
+	if recv.Stage() == xfer.Posted {
 		q.side(m.tagged).posted.remove(recv)
 	}
-	q.matched.insert(m, nil)
-	m.from.repayFor(m)
+	recv.Become(xfer.Matched)
 }
 
 // claim gives a held message to recv, wherever its bytes are.
 func (q *queue) claim(m *message, recv *xfer.Op) {
-	q.side(m.tagged).held.remove(m)
-	m.held = false
-	q.heldCount--
+	c := m.from
+	q.unhold(m)
 	q.bind(m, recv)
+	c.repay(m, false)
 	switch m.stage {
 	case whole:
-		q.complete(m, !m.target.Bufs.CopyFrom(m.body))
+		q.complete(m, false)
 		return
 	case landing:
-		link := m.from.link
-		arrived := link.Landing.Arrived
-		link.Landing.Reset()
-		m.from.aim(m)
-		link.Landing.Fill(m.body[:arrived])
+		if m.rescued {
+			return // this receive may give up too, and the bytes must not be copied to and fro
+		}
+		sink := &c.lane.Sink
+		arrived := sink.Arrived
+		sink.Reset()
+		sink.AddPrefix(m.target.Bufs.Bufs(), m.length)
+		sink.Fill(m.body[:arrived])
 	case announced:
-		m.from.clear(m)
+		c.wantBody(m)
 	case parked:
-		m.from.link.Out.Resume()
+		c.stopWaiting()
+		c.resume()
 	case cleared:
 	}
 	q.uncharge(m)
 }
 
-// complete reports a matched message whose bytes are all in place, unless its
-// receive's memory has faulted.
+// complete reports a matched message that is whole, unless its receive's memory has faulted.
 func (q *queue) complete(m *message, faulted bool) {
-	o, recv, link := m.target, m.recv, m.from.link
-	q.matched.remove(m)
 	var err error
-	switch {
-	case faulted:
-		o.Len, o.Excess, err = 0, m.length, lostWith(xfer.ErrFault, m)
+	switch o := m.target; {
+	case faulted || (m.body != nil && !o.Bufs.CopyFrom(m.body)):
+		err = lostWith(xfer.ErrFault, m)
 	case o.Len < m.length:
-		o.Excess, err = m.length-o.Len, op.ErrTruncated
+		o.Placed, err = o.Len, op.ErrTruncated
 	default:
-		o.Len = m.length
+		o.Placed = m.length
 	}
-	o.Tag, o.Data, o.HasData, o.Peer, o.Ledger = m.tag, m.data, m.hasData, link.Peer, link.Ledger
+	q.report(m, err)
 	q.free(m)
+}
+
+// report ends m's receive, or its part of one, with what has been placed there.
+func (q *queue) report(m *message, err error) {
+	o, recv := m.target, m.recv
+	q.matched.Remove(&m.entry)
+	m.recv, m.target = nil, nil
+	o.Excess = m.length - o.Placed
+	o.Tag, o.Data, o.HasData, o.Peer, o.Stats = m.tag, m.data, m.hasData, m.from.peer, m.from.stats
 	if o == recv {
 		q.pool.Finish(o, err)
 		return
 	}
-	o.Err = err
-	link.Ledger.Record(op.Recv, o.Len, err)
-	recv.Account.CQ.Report(o.Completion)
-	q.pool.Put(o)
-	q.uncarve(recv)
+	q.pool.Report(o, recv.Quota.CQ, err)
+	q.endPart(recv)
 }
 
 // unbind parts a matched message from its receive, which it returns unless that
 // is a multi-receive.
 func (q *queue) unbind(m *message) *xfer.Op {
 	recv, target := m.recv, m.target
-	q.matched.remove(m)
+	q.matched.Remove(&m.entry)
 	m.recv, m.target = nil, nil
 	if target == recv {
 		return recv
 	}
 	q.pool.Put(target)
-	q.uncarve(recv)
+	q.endPart(recv)
 	return nil
 }
 
-// hold lists m among the unmatched messages, before another one or last.
-func (q *queue) hold(m, before *message) {
-	q.side(m.tagged).held.insert(m, before)
-	m.held = true
-	q.heldCount++
-}
-
-func (q *queue) hasRoom(bytes int) bool { return bytes <= q.maxHeld-q.heldBytes-overhead }
-
-// store takes backlog for m, and memory for that many of its bytes.
-func (q *queue) store(m *message, bytes int) {
-	if q.charge(m, bytes); bytes > 0 {
-		m.body = q.pool.Bytes.Get(bytes)
-	}
-}
-
-func (q *queue) charge(m *message, bytes int) {
-	m.charge = bytes + overhead
-	m.from.heldBytes += m.charge
-	q.heldBytes += m.charge
-}
-
-func (q *queue) uncharge(m *message) {
-	if m.charge == 0 {
-		return
-	}
-	q.pool.Bytes.Put(m.body)
-	m.from.heldBytes -= m.charge
-	if m.rescued {
-		m.from.rescuedBytes -= m.charge
-	}
-	q.heldBytes -= m.charge
-	if m.from.stopped {
-		q.leaveBehind(m.from.link.Peer, -m.charge)
-	}
-	m.body, m.charge = nil, 0
-	m.from.link.Out.Resume()
-	q.full.Resume()
-}
-
-func (q *queue) leaveBehind(from op.Peer, bytes int) {
-	if bytes += q.leftBehind[from]; bytes == 0 {
-		delete(q.leftBehind, from)
-	} else if q.leftBehind == nil {
-		q.leftBehind = map[op.Peer]int{from: bytes}
-	} else {
-		q.leftBehind[from] = bytes
-	}
-}
+// hold lists the newest message among the unmatched ones.
+func (q *queue) hold(m *message)   { q.side(m.tagged).held.Push(&m.entry, m) }
+func (q *queue) unhold(m *message) { q.side(m.tagged).held.Remove(&m.entry) }
 
 // drop forgets a message that will never be whole, or that nobody will receive.
 func (q *queue) drop(m *message) {
 	var recv *xfer.Op
-	if m.held {
-		q.side(m.tagged).held.remove(m)
-		q.heldCount--
+	if m.isHeld() {
+		q.unhold(m)
 	} else if m.recv != nil {
 		recv = q.unbind(m)
 	}
-	m.from.repayFor(m)
+	m.from.repay(m, false)
 	q.free(m)
 	if recv != nil {
 		q.repost(recv)
@@ -242,20 +213,20 @@ func (q *queue) free(m *message) {
 	q.spares.Put(m)
 }
 
-func (q *queue) Peek(recv *xfer.Op) (op.Completion, bool) {
-	m := firstFor(recv, q.side(recv.Tagged).held.head)
+func (q *queue) Peek(recv *xfer.Op) (c op.Completion, found bool) {
+	m := firstFor(recv, &q.side(recv.Tagged).held)
 	if m == nil {
-		return op.Completion{}, false
+		return c, false
 	}
-	return op.Completion{Kind: op.Recv, Len: m.length, Tag: m.tag, Data: m.data, HasData: m.hasData, Peer: m.from.link.Peer}, true
+	xfer.Describe(&c, op.Recv, 0, m.from.peer, m.length, m.tag)
+	c.Data, c.HasData = m.data, m.hasData
+	return c, true
 }
 
-func (q *queue) Held() (messages, bytes int) { return q.heldCount, q.heldBytes }
-
-func (q *queue) Discard() {
-	for _, s := range []*side{&q.untagged, &q.tagged} {
-		for s.held.head != nil {
-			q.drop(s.held.head)
+func (q *queue) DropHeld() {
+	for _, s := range [...]*side{&q.untagged, &q.tagged} {
+		for s.held.Len() > 0 {
+			q.drop(s.held.Head())
 		}
 	}
 }

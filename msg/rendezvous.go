@@ -1,101 +1,142 @@
 package msg
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/internal/xfer"
 )
 
-// In a rendezvous the sender announces a message, the receiver clears it once it
-// has matched, and only then do its bytes travel. Each Announce gets exactly one
-// Clear, which frees its index, even if the sender has withdrawn it meanwhile.
+// This file has the receiver's half of a rendezvous.
+//
+// A body that has been cleared comes even if its receive gives up, and must then be
+// held. So no more is cleared ahead than the queue could hold, or else one body for each
+// peer. A receive that gives up before its turn leaves its message at the sender.
 
-// maxAnnounced leaves index 0 unused, as libfabric does.
-const maxAnnounced = 255
-
-func (c *channel) findAnnounced(index uint8) *xfer.Op {
-	return c.link.Announced.Find(func(o *xfer.Op) bool { return o.Code == index })
+type rendezvous struct {
+	announced    map[uint32]*message // by index
+	toClear      list.List[message]  // matched, and waiting for their turn
+	clearedBytes int                 // of the bodies that have yet to begin
 }
 
-func (c *channel) announce(h *wire.Header, o *xfer.Op) bool {
-	if c.link.Announced.Len() == maxAnnounced || !c.spend(overhead) {
-		return false
-	}
-	for c.nextIndex++; c.nextIndex == 0 || c.findAnnounced(c.nextIndex) != nil; {
-		c.nextIndex++
-	}
-	o.Code = c.nextIndex
-	h.Op, h.Code, h.Count, h.Payload = wire.Announce, o.Code, uint64(o.Len), 0
-	if !o.Tagged {
-		h.Flags |= wire.FlagUntagged
-	}
-	c.link.Reserve(h, 0)
-	c.link.Announced.Push(o)
-	return true
-}
+func (c *channel) maxIndex() uint32 { return max(c.link.Ours.Announcements, wire.MaxStockIndex) }
 
-func (c *channel) cleared(index uint8) error {
-	o := c.findAnnounced(index)
-	if o == nil {
-		return wire.Violation("rendezvous %d cleared but not announced", index)
+func (c *channel) checkIndex(index uint64) error {
+	switch {
+	case index > uint64(c.maxIndex()):
+		return wire.Violation("rendezvous %d, but only %d are granted", index, c.maxIndex())
+	case c.lookUp(index) != nil:
+		return wire.Violation("rendezvous %d announced twice", index)
 	}
-	c.link.Announced.Remove(o)
-	if o.Account == nil { // withdrawn
-		c.link.Pool.Put(o)
-	} else {
-		o.Frame = wire.Body
-		c.link.Hasten(o)
-	}
-	c.link.Wake()
 	return nil
 }
 
-func (c *channel) announced(m *message) {
-	if c.rendezvous == nil {
-		c.rendezvous = map[uint8]*message{}
+func (c *channel) lookUp(index uint64) *message {
+	if index > uint64(c.maxIndex()) {
+		return nil
 	}
-	c.arriving, c.rendezvous[m.index], m.stage = nil, m, announced
+	return c.announced[uint32(index)]
+}
+
+func (c *channel) onAnnounce(m *message) {
+	if c.announced == nil {
+		c.announced = map[uint32]*message{}
+	}
+	c.arriving, c.announced[m.index], m.stage = nil, m, announced
+	c.queue.announcements++
 	if m.recv != nil {
-		c.clear(m)
+		c.wantBody(m)
 	}
 }
 
-func (c *channel) clear(m *message) {
-	m.stage = cleared
-	c.link.Reply(&wire.Header{Op: wire.Clear, Code: m.index})
+// wantBody follows the match of an announced message.
+func (c *channel) wantBody(m *message) {
+	c.toClear.Push(&m.toClear, m)
+	c.clearSome()
 }
 
-func (c *channel) beginBody(h *wire.Header) error {
-	m := c.rendezvous[h.Code]
-	if m == nil || m.stage != cleared || m.length != h.Payload {
-		return wire.Violation("%d bytes for rendezvous %d, which was not cleared for that", h.Payload, h.Code)
+// unwantBody reverses that, unless the Clear has gone.
+func (c *channel) unwantBody(m *message) {
+	if m.toClear.Listed() {
+		c.toClear.Remove(&m.toClear)
 	}
-	delete(c.rendezvous, h.Code)
-	c.arriving = m
-	c.aim(m)
+}
+
+func (c *channel) clearSome() {
+	q := c.queue
+	for m := c.toClear.Head(); m != nil; m = c.toClear.Head() {
+		if c.clearedBytes > 0 && m.length > q.MaxHeld-q.rescuedBytes-q.clearedBytes {
+			return
+		}
+		c.toClear.Remove(&m.toClear)
+		c.countCleared(m, 1)
+		m.stage = cleared
+		c.sendClear(m)
+	}
+}
+
+func (c *channel) countCleared(m *message, sign int) {
+	bytes := sign * min(m.length, c.queue.peerLimit()) // a longer one would not be held
+	c.clearedBytes += bytes
+	c.queue.clearedBytes += bytes
+}
+
+func (c *channel) sendClear(m *message) {
+	h := wire.Header{Op: wire.Clear}
+	h.SetIndex(m.index)
+	c.link.QueueControl(&h)
+}
+
+// endRendezvous follows a Body or a Withdraw.
+func (c *channel) endRendezvous(m *message) {
+	delete(c.announced, m.index)
+	c.queue.announcements--
+	if c.unwantBody(m); m.stage == cleared {
+		c.countCleared(m, -1)
+	} else {
+		c.sendClear(m)
+	}
+	m.stage = parked
+	c.clearSome()
+}
+
+func (c *channel) onBody(h *wire.Header) error {
+	m, paid := c.lookUp(h.Index()), h.Flags&wire.FlagPaid != 0 && c.link.Ours.Announcements > 0
+	if m == nil || m.length != h.Payload || (m.stage != cleared && !paid) {
+		return wire.Violation("%d bytes for rendezvous %d, which was not cleared for that", h.Payload, h.Index())
+	}
+	c.endRendezvous(m)
+	c.queue.uncharge(m)
+	if c.arriving = m; paid {
+		c.spentOn(m, m.length)
+		m.rescued = false
+	}
+	if !m.isHeld() {
+		c.repay(m, true)
+	}
 	return nil
 }
 
-func (c *channel) withdrawn(index uint8) error {
-	m := c.rendezvous[index]
+func (c *channel) onWithdraw(index uint64) error {
+	m := c.lookUp(index)
 	if m == nil {
 		return wire.Violation("rendezvous %d withdrawn but not announced", index)
 	}
-	delete(c.rendezvous, index)
-	if m.stage == announced {
-		c.clear(m)
-	}
+	c.endRendezvous(m)
 	c.queue.drop(m)
 	return nil
 }
 
-func (c *channel) takeRendezvous() []*message {
-	var all []*message
-	for _, index := range slices.Sorted(maps.Keys(c.rendezvous)) {
-		all = append(all, c.rendezvous[index])
+// takeAnnounced ends every rendezvous, and returns the messages in order of arrival.
+func (c *channel) takeAnnounced() []*message {
+	all := slices.SortedFunc(maps.Values(c.announced), func(a, b *message) int { return cmp.Compare(a.arrival, b.arrival) })
+	for _, m := range all {
+		c.unwantBody(m)
 	}
-	c.rendezvous = nil
+	c.queue.announcements -= len(all)
+	c.queue.clearedBytes -= c.clearedBytes
+	c.rendezvous = rendezvous{}
 	return all
 }

@@ -2,102 +2,144 @@ package msg
 
 import (
 	"fmt"
+	"time"
 
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
-// announceFrom is the least size at which a tagged message that lacks credit is
-// announced instead of holding up those behind it.
-const announceFrom = 32 << 10
+// A send must reach a receive that waits for it, even if no credit ever comes. So one that
+// lacks credit is announced. That costs more than waiting for a receiver that is merely
+// slower, so unless it is tagged and large it first waits for starvedAfter.
+const (
+	announceAtOnceFrom = 32 << 10
+	starvedAfter       = 5 * time.Millisecond
+)
 
 var errNoTags = fmt.Errorf("%w: this peer takes no tagged messages", op.ErrUnsupported)
 
-// SendNow is the short way for the common case: a payload that is copied at once,
-// so that no record of the operation is needed.
-func (c *channel) SendNow(payload []byte, tag uint64, tagged bool) bool {
-	if len(payload) > xfer.CopyLimit || (tagged && c.link.Features&wire.FeatureTagged == 0) {
-		return false
+// flow is how a sender stands for credit.
+type flow uint8
+
+const (
+	flowing flow = iota
+	stalled      // a send waits for some
+	starved      // and none has come for starvedAfter
+)
+
+// sender is the sending half of a channel.
+type sender struct {
+	credit   int
+	flow     flow
+	patience progress.Timer
+	announcer
+}
+
+// cost returns the credit that a payload takes, and whether it is too large to be sent on credit.
+func (c *channel) cost(payload int) (cost int, tooLarge bool) {
+	window := c.link.Theirs.Window
+	if window == 0 {
+		return 0, false
 	}
-	cost := 0
-	if c.theirWindow > 0 {
-		cost = len(payload) + overhead
-	}
-	if cost > c.credit || cost > c.theirWindow/2 || !c.link.EmitPlain(payload, tag, tagged) {
+	return payload + overhead, payload+overhead > largestCost(window)
+}
+
+// SendFast is for the common case: a payload that is copied at once, so that no record
+// of the operation is needed.
+func (c *channel) SendFast(payload []byte, tag uint64, tagged bool) bool {
+	cost, tooLarge := c.cost(len(payload))
+	if len(payload) > wire.CopyLimit || tooLarge || cost > c.credit || (tagged && !c.takesTags()) ||
+		!c.link.MaySendFast() || !c.link.Lane.EmitFast(payload, tag, tagged) {
 		return false
 	}
 	c.credit -= cost
+	c.stats.Succeed(op.Send, len(payload))
 	return true
 }
 
-func (c *channel) Start(o *xfer.Op) bool {
-	h := wire.Header{Op: wire.Msg, Payload: o.Len, Tag: o.Tag, Data: o.Data}
+func (c *channel) Start(lane *xfer.Lane, o *xfer.Op) bool {
+	if o.Index != 0 {
+		c.sendBody(lane, o)
+		return true
+	}
+	cost, tooLarge := c.cost(o.Len)
+	if o.Lasting && c.mayHearBack(lane, cost) {
+		// A frame that reaches a dead process draws a reset, which drops what its
+		// kernel has yet to send. So nothing may be left there when one can come.
+		o.WantsAck = true
+	}
+	switch from := c.link.RendezvousFrom; {
+	case o.Tagged && !c.takesTags():
+		c.link.Finish(o, xfer.NotSent(errNoTags))
+		return true
+	case tooLarge || (o.Tagged && from > 0 && o.Len >= from):
+		return c.announce(lane, o)
+	case cost > c.credit:
+		c.stall()
+		return (c.flow == starved || (o.Tagged && o.Len >= announceAtOnceFrom)) && c.announce(lane, o)
+	}
+	h := headerOf(o, wire.Msg)
+	if o.Tagged {
+		h.Op = wire.Tag
+	}
+	if lane.Emit(&h, o) {
+		c.credit -= cost
+	}
+	return true
+}
+
+func headerOf(o *xfer.Op, frame wire.Op) wire.Header {
+	h := wire.Header{Op: frame, Payload: o.Len, Tag: o.Tag, Data: o.Data}
 	if o.HasData {
 		h.Flags |= wire.FlagData
 	}
-	if o.Lasting && o.Frame != wire.Body && c.mayHearBack(o.Len+overhead) {
-		// A frame that reaches a dead process draws a reset, which drops what its
-		// kernel has yet to send. So nothing may be left there when one can come.
-		o.Acked = true
-	}
-	if o.Acked {
+	if o.WantsAck {
 		h.Flags |= wire.FlagAck
 	}
-	switch {
-	case o.Frame == wire.Body:
-		h.Op, h.Code = wire.Body, o.Code
-		if !c.link.Emit(&h, o) {
-			c.link.Reply(&wire.Header{Op: wire.Withdraw, Code: h.Code})
-		}
-		return true
-	case o.Tagged && c.link.Features&wire.FeatureTagged == 0:
-		c.link.Pool.Finish(o, xfer.NotSent(errNoTags))
-		return true
-	case o.Tagged:
-		h.Op = wire.Tag
-	case c.link.Fenced():
-		return false
-	}
-	cost := 0
-	if c.theirWindow > 0 {
-		cost = o.Len + overhead
-		if cost > c.theirWindow/2 || (cost > c.credit && o.Tagged && o.Len >= announceFrom) {
-			return c.announce(&h, o)
-		}
-		if !c.spend(cost) {
-			return false
-		}
-	}
-	if !c.link.Emit(&h, o) {
-		c.credit += cost
-	}
-	return true
+	return h
 }
 
-// mayHearBack reports whether the peer could owe an ack or credit, once we have spent cost more.
-func (c *channel) mayHearBack(cost int) bool {
-	return c.link.Unacked() != nil || (c.theirWindow > 0 && c.theirWindow-c.credit+cost >= repayFrom(c.theirWindow))
+// mayHearBack reports whether the peer could owe an ack, a Clear or credit, once we have spent cost more.
+func (c *channel) mayHearBack(lane *xfer.Lane, cost int) bool {
+	window := c.link.Theirs.Window
+	return lane.Unacked() != nil || c.inUse() > 0 || (window > 0 && window-c.credit+cost >= repayFrom(window))
 }
 
-func (c *channel) spend(cost int) bool {
-	if cost <= c.credit {
-		c.credit -= cost
-		c.stalled = false
-		return true
+// stall notes that a send lacks credit.
+func (c *channel) stall() {
+	if c.flow == flowing {
+		c.flow = stalled
+		c.stats.Count(cq.CreditStall)
 	}
-	if !c.stalled {
-		c.stalled = true
-		c.link.Ledger.Count(xfer.CreditStall)
+	if c.flow == stalled && c.link.Theirs.Announcements > 0 && !c.patience.Running() {
+		c.patience.Set(c.link.Clock, starvedAfter, c.starve)
 	}
-	return false
+}
+
+func (c *channel) starve() {
+	c.flow = starved
+	c.link.Wake()
 }
 
 func (c *channel) earn(credit uint64) error {
-	if spent := c.theirWindow - c.credit; credit > uint64(spent) {
+	window := c.link.Theirs.Window
+	if spent := window - c.credit; credit > uint64(spent) {
 		return wire.Violation("%d bytes of credit returned, but %d spent", credit, spent)
 	}
 	c.credit += int(credit)
+	// Beside a backlog that stays, a trickle must not make each larger send wait anew.
+	if c.flow != starved || c.credit >= repayFrom(window) {
+		c.flow = flowing
+		c.patience.Stop()
+	}
 	c.link.Wake()
 	return nil
+}
+
+func (c *channel) stopSending() {
+	c.patience.Stop()
+	c.announcer = announcer{}
 }

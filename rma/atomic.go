@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -12,8 +13,10 @@ func (c *channel) serveAtomic(h *wire.Header) error {
 		return wire.Violation("an atomic on a connection without atomics")
 	}
 	old, status := c.perform(h)
-	c.link.Ledger.Record(xfer.RemoteAtomic, 0, status.Err())
-	c.link.Reply(&wire.Header{Op: wire.Answer, Code: uint8(status), Value: old})
+	c.link.Stats.Record(cq.RemoteAtomic, 0, status.Err())
+	answer := c.link.Pool.Get(xfer.Answer)
+	answer.Old, answer.Status[0] = old, byte(status)
+	c.link.QueueResponse(answer)
 	return nil
 }
 

@@ -16,124 +16,124 @@ type channel struct {
 	link   *xfer.Link
 	memory *memory
 	target
+	usage
 	unacked uint64                 // Local writes, which the peer could still refuse
 	trailer [wire.TrailerSize]byte // of the response that is arriving
 }
 
-func (c *channel) Start(o *xfer.Op) bool {
-	h := wire.Header{Op: wire.ReadRequest, IOVs: o.Ranges()}
-	switch {
-	case o.Frame == wire.ReadResponse:
-		c.respond(o)
-		return true
-	case o.Kind == op.Read:
-	case c.link.Fenced():
-		return false
-	case o.Kind == op.Write:
-		h.Op, h.Payload, h.Data = wire.Write, o.Len, o.Data
-		if o.HasData {
-			h.Flags |= wire.FlagData
-		}
-		if o.Acked {
-			h.Flags |= wire.FlagAck
-		}
-	case c.link.Features&wire.FeatureAtomics == 0:
-		c.link.Pool.Finish(o, xfer.NotSent(errNoAtomics))
-		return true
+func (c *channel) Start(lane *xfer.Lane, o *xfer.Op) bool {
+	switch o.Role {
+	case xfer.Read:
+		lane.Emit(&wire.Header{Op: wire.ReadRequest, IOVs: o.Ranges()}, o)
+	case xfer.Write, xfer.Flush:
+		c.startWrite(lane, o)
+	case xfer.Atomic:
+		c.startAtomic(lane, o)
+	case xfer.Response:
+		c.respond(lane, o)
+	case xfer.Answer:
+		c.answer(lane, o)
 	default:
-		h.Op, h.Code, h.Value, h.Compare = wire.Atomic, o.Code, o.Data, o.Mask
-		o.Data = 0
-	}
-	if c.link.Emit(&h, o) && h.Op == wire.Write && !h.WantsAck() {
-		c.unacked++
+		panic(fmt.Sprintf("rma: cannot start an operation of role %d", o.Role))
 	}
 	return true
 }
 
-func (c *channel) Begin(h *wire.Header) (xfer.Verdict, error) {
-	switch h.Op {
-	case wire.ReadResponse:
-		return c.beginResponse(h)
-	case wire.Answer:
-		return c.link.Expect(&c.link.Fetches, "an answer")
-	case wire.Refuse:
-		if h.WantsAck() {
-			return c.link.ExpectAck()
-		}
-		if cq := c.link.SendCQ; cq != nil && !cq.Admit(c.link) {
-			return xfer.Pause, nil
-		}
-		return xfer.Proceed, nil
-	default:
-		return c.beginRequest(h)
+func (c *channel) startWrite(lane *xfer.Lane, o *xfer.Op) {
+	h := wire.Header{Op: wire.Write, IOVs: o.Ranges(), Payload: o.Len, Data: o.Data}
+	if o.HasData {
+		h.Flags |= wire.FlagData
+	}
+	if o.WantsAck {
+		h.Flags |= wire.FlagAck
+	}
+	if lane.Emit(&h, o) && !h.WantsAck() {
+		c.unacked++
 	}
 }
 
-func (c *channel) End(h *wire.Header) error {
+func (c *channel) startAtomic(lane *xfer.Lane, o *xfer.Op) {
+	if c.link.Features&wire.FeatureAtomics == 0 {
+		c.link.Finish(o, xfer.NotSent(errNoAtomics))
+		return
+	}
+	lane.Emit(&wire.Header{Op: wire.Atomic, IOVs: o.Ranges(), Code: o.AtomicOp, Value: o.Operand, Compare: o.Compare}, o)
+}
+
+func (c *channel) BeginFrame(lane *xfer.Lane, h *wire.Header) (wire.Verdict, error) {
+	switch {
+	case h.Op == wire.ReadResponse:
+		return c.beginResponse(lane, h)
+	case h.Op == wire.Answer:
+		return lane.Expect(lane.Fetching(), "an answer")
+	case h.Op != wire.Refuse:
+		return c.beginRequest(lane, h)
+	case h.WantsAck():
+		return lane.Expect(lane.Unacked(), "a refusal")
+	case !lane.Admit(c.link.SendCQ):
+		return wire.Pause, nil
+	}
+	return wire.Proceed, nil
+}
+
+func (c *channel) EndFrame(lane *xfer.Lane, h *wire.Header) error {
 	switch h.Op {
 	case wire.ReadResponse:
-		c.link.Fetching = false
-		if c.link.Landing.Faulted {
-			c.fetched(xfer.ErrFault)
+		if lane.Sink.Faulted {
+			lane.Fetched(xfer.ErrFault)
 		} else {
-			c.fetched(wire.Status(c.trailer[0]).Err())
+			lane.Fetched(wire.Status(c.trailer[0]).Err())
 		}
 	case wire.Answer:
-		o := c.link.Fetches.Head()
-		if o.Kind == op.Read && wire.Status(h.Code) == wire.OK {
+		o := lane.Fetching()
+		if o.Asked() == xfer.Read && wire.Status(h.Code) == wire.OK {
 			return wire.Violation("a read answered without its bytes")
 		}
-		o.Data = h.Value
-		c.fetched(wire.Status(h.Code).Err())
+		o.Old = h.Value
+		lane.Fetched(wire.Status(h.Code).Err())
 	case wire.Refuse:
-		return c.refused(h)
+		return c.refused(lane, h)
 	default:
-		return c.endRequest(h)
+		return c.endRequest(lane, h)
 	}
 	return nil
 }
 
-func (c *channel) beginResponse(h *wire.Header) (xfer.Verdict, error) {
-	if verdict, err := c.link.Expect(&c.link.Fetches, "a read response"); verdict != xfer.Proceed {
+func (c *channel) beginResponse(lane *xfer.Lane, h *wire.Header) (wire.Verdict, error) {
+	o, length := lane.Fetching(), h.Payload
+	if verdict, err := lane.Expect(o, "a read response"); verdict != wire.Proceed {
 		return verdict, err
 	}
-	o, length := c.link.Fetches.Head(), h.Payload
 	hasTrailer := h.Flags&wire.FlagTrailer != 0 && c.link.Extended()
 	if hasTrailer {
 		length -= wire.TrailerSize
 	}
-	if o.Kind != op.Read || length != o.Len {
-		return xfer.Pause, wire.Violation("a response of %d bytes to a %v of %d", length, o.Kind, o.Len)
+	if o.Asked() != xfer.Read || length != o.Len {
+		return wire.Pause, wire.Violation("a response of %d bytes to a %v of %d", length, o.Asked().Kind(), o.Len)
 	}
-	c.link.Fetching, c.trailer[0] = true, byte(wire.OK)
-	c.link.Landing.AddPrefix(o.Bufs.Bufs(), length)
-	if hasTrailer && o.Account != nil {
-		c.link.Landing.Add(c.trailer[:])
+	c.trailer[0] = byte(wire.OK)
+	if lane.Fill(); hasTrailer && o.Role == xfer.Read {
+		lane.Sink.Add(c.trailer[:])
 	}
-	return xfer.Proceed, nil
+	return wire.Proceed, nil
 }
 
-func (c *channel) fetched(err error) {
-	c.link.Pool.Finish(c.link.Fetches.Pop(), err)
-	c.link.Wake()
-}
-
-func (c *channel) refused(h *wire.Header) error {
-	err := wire.Status(h.Code).Err()
+func (c *channel) refused(lane *xfer.Lane, h *wire.Header) error {
+	link, err := c.link, wire.Status(h.Code).Err()
 	switch {
 	case err == nil:
 		return wire.Violation("a refusal without a reason")
-	case h.WantsAck() && c.link.Unacked().Kind == op.Write:
-		c.link.Acked(err)
+	case h.WantsAck() && lane.Unacked().Asked().Kind() == op.Write:
+		lane.Acked(err)
 		return nil
 	case h.WantsAck() || h.Count == 0 || h.Count > c.unacked:
 		return wire.Violation("a refusal of writes that were not made")
-	case c.link.SendCQ != nil:
-		c.link.SendCQ.Report(op.Completion{Kind: op.Refusal, Err: err, Peer: c.link.Peer, Data: h.Value, Len: int(h.Count)})
-	case c.link.Refused == nil:
-		c.link.Refused = fmt.Errorf("an earlier write with key %#x: %w", h.Value, err)
+	case link.SendCQ != nil && !link.SendCQ.Closed:
+		link.SendCQ.Report(op.Completion{Kind: op.Refusal, Err: err, Peer: link.Peer, Data: h.Value, Len: int(h.Count)})
+	default:
+		link.NoteLoss(fmt.Errorf("an earlier write with key %#x: %w", h.Value, err))
 	}
 	c.unacked -= h.Count
-	c.link.Ledger.Record(op.Write, 0, err)
+	link.Stats.Record(op.Write, 0, err)
 	return nil
 }

@@ -3,16 +3,31 @@ package rma
 import (
 	"slices"
 
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 )
 
 // memory serves one domain's regions, and revokes them.
+//
+// Most transfers are over before any region closes, so one that begins only marks its
+// channel as changed. Revoke then lists the keys that the changed channels are using,
+// and so looks at a stalled transfer once, and afterwards only for its own key.
 type memory struct {
 	regions xfer.Regions
-	// users may be in the middle of a transfer with a region. Idle ones are
-	// weeded out by Revoke, which thus never visits a quiet connection twice.
-	users []*channel
+	changed list.List[channel]
+	users   list.Groups[uint64, channel] // by key; some may have finished since
+}
+
+// usage is a channel's place in those lists.
+type usage struct {
+	changed list.Node[channel]
+	uses    []use
+}
+
+type use struct {
+	key  uint64
+	node list.Node[channel]
 }
 
 // NewMemory is for package fabric. Programs register memory with its Domain.
@@ -20,47 +35,76 @@ func NewMemory(regions xfer.Regions) xfer.Memory { return &memory{regions: regio
 
 func (m *memory) Attach(l *xfer.Link) xfer.Protocol { return &channel{link: l, memory: m} }
 
+// use says that c has begun a transfer that may outlast the pass.
 func (m *memory) use(c *channel) {
-	if !c.listed {
-		c.listed = true
-		m.users = append(m.users, c)
+	if !c.changed.Listed() {
+		m.changed.Push(&c.changed, c)
+	}
+}
+
+func (m *memory) forget(c *channel) {
+	if c.changed.Listed() {
+		m.changed.Remove(&c.changed)
+	}
+	for i := range c.uses {
+		m.users.Remove(c.uses[i].key, &c.uses[i].node)
+	}
+	c.uses = c.uses[:0]
+}
+
+// list puts c among the users of each key that it is using now.
+func (m *memory) list(c *channel) {
+	m.forget(c)
+	add := func(ranges []wire.IOV) {
+		for _, iov := range ranges {
+			if !slices.ContainsFunc(c.uses, func(u use) bool { return u.key == iov.Key }) {
+				c.uses = append(c.uses, use{key: iov.Key})
+			}
+		}
+	}
+	if c.write != nil {
+		add(c.write.IOVs)
+	}
+	for o := c.link.Lane.Responding().Head(); o != nil; o = o.Next() {
+		add(o.Ranges())
+	}
+	for i := range c.uses { // only now, since append moves the nodes
+		m.users.Push(c.uses[i].key, &c.uses[i].node, c)
 	}
 }
 
 func (c *channel) Stop() {
-	if c.write = nil; c.listed {
-		c.listed = false
-		c.memory.users = slices.DeleteFunc(c.memory.users, func(user *channel) bool { return user == c })
-	}
+	c.write = nil
+	c.memory.forget(c)
 }
 
 func (m *memory) Revoke(key uint64) {
-	var dropped []*channel
-	m.users = slices.DeleteFunc(m.users, func(c *channel) bool {
+	for c := range m.changed.All {
+		m.list(c)
+	}
+	for users := m.users.Get(key); users.Len() > 0; users = m.users.Get(key) {
+		c := users.Head()
+		m.forget(c)
+		m.use(c) // for its other keys
 		if c.revoke(key) && !c.link.Extended() {
-			dropped = append(dropped, c)
+			c.link.Lane.Out.Abort(unreportable(wire.BadKey))
 		}
-		c.listed = c.write != nil || c.link.Lent().Len() > 0
-		return !c.listed
-	})
-	for _, c := range dropped {
-		c.link.Out.End(unreportable(wire.BadKey))
 	}
 }
 
 // revoke reports whether it cut a transfer short.
 func (c *channel) revoke(key uint64) (cut bool) {
+	lane := &c.link.Lane
 	hasKey := func(iov wire.IOV) bool { return iov.Key == key }
 	if c.write != nil && c.status == wire.OK && slices.ContainsFunc(c.write.IOVs, hasKey) {
-		c.link.Landing.Clear()
+		lane.Sink.Clear()
 		c.status, c.key, cut = wire.BadKey, key, true
 	}
-	for o := c.link.Lent().Head(); o != nil; o = o.Next() {
-		if o.Frame != wire.ReadResponse || !slices.ContainsFunc(o.Ranges(), hasKey) {
-			continue
+	for o := lane.Responding().Head(); o != nil; o = o.Next() {
+		if slices.ContainsFunc(o.Ranges(), hasKey) {
+			lane.Spoil(o, wire.BadKey)
+			cut = true
 		}
-		c.link.Spoil(o, wire.BadKey)
-		cut = true
 	}
 	return cut
 }

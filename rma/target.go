@@ -3,6 +3,8 @@ package rma
 import (
 	"fmt"
 
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/mr"
@@ -14,18 +16,19 @@ type target struct {
 	write  *wire.Header // whose payload is arriving
 	status wire.Status  // of that write
 	key    uint64       // that it is refused for
-	listed bool         // among memory's users
 }
 
-// resolve adds the ranges to span, unless one of them is not granted.
-func (c *channel) resolve(ranges []wire.IOV, right mr.Access, span *xfer.Span) (wire.Status, uint64) {
+// resolve adds the first n bytes of the ranges to span, unless one of them is not granted.
+func (c *channel) resolve(ranges []wire.IOV, n int, right mr.Access, span *mem.Span) (wire.Status, uint64) {
 	for _, iov := range ranges {
 		p, status := c.memory.regions.Resolve(iov, uint8(right), c.link.Peer)
 		if status != wire.OK {
 			span.Clear()
 			return status, iov.Key
 		}
+		p = p[:min(len(p), n)]
 		span.Add(p)
+		n -= len(p)
 	}
 	return wire.OK, 0
 }
@@ -36,53 +39,51 @@ func unreportable(status wire.Status) error {
 	return fmt.Errorf("dropped a libfabric peer: %w", status.Err())
 }
 
-func (c *channel) beginRequest(h *wire.Header) (xfer.Verdict, error) {
-	if !c.link.MayReply() {
-		return xfer.Pause, nil
+func (c *channel) beginRequest(lane *xfer.Lane, h *wire.Header) (wire.Verdict, error) {
+	switch {
+	case !c.link.MayReply():
+		return wire.Pause, nil
+	case h.Op != wire.Write:
+		return wire.Proceed, nil
+	case h.HasData() && !lane.Admit(c.link.RecvCQ):
+		return wire.Pause, nil
 	}
-	if h.Op != wire.Write {
-		return xfer.Proceed, nil
-	}
-	if cq := c.link.RecvCQ; h.HasData() && cq != nil && !cq.Admit(c.link) {
-		return xfer.Pause, nil
-	}
-	c.status, c.key = c.resolve(h.IOVs, mr.RemoteWrite, &c.link.Landing.Span)
+	c.status, c.key = c.resolve(h.IOVs, h.Payload, mr.RemoteWrite, &lane.Sink.Span)
 	if c.status != wire.OK && !c.link.Extended() {
-		c.link.Ledger.Record(op.RemoteWrite, 0, c.status.Err())
-		return xfer.Pause, unreportable(c.status)
+		c.link.Stats.Record(op.RemoteWrite, 0, c.status.Err())
+		return wire.Pause, unreportable(c.status)
 	}
 	c.write = h
 	c.memory.use(c)
-	return xfer.Proceed, nil
+	return wire.Proceed, nil
 }
 
-func (c *channel) endRequest(h *wire.Header) error {
+func (c *channel) endRequest(lane *xfer.Lane, h *wire.Header) error {
 	switch h.Op {
 	case wire.Write:
-		return c.endWrite(h)
+		return c.endWrite(lane, h)
 	case wire.Atomic:
 		return c.serveAtomic(h)
 	default:
 		// Only the ranges are kept, so a response that waits holds no region.
-		o := c.link.Pool.Get()
-		o.Frame = wire.ReadResponse
+		o := c.link.Pool.Get(xfer.Response)
 		for _, iov := range h.IOVs {
 			o.AddRange(iov)
 			o.Len += int(iov.Len)
 		}
-		c.link.Hasten(o)
+		c.link.QueueResponse(o)
 		return nil
 	}
 }
 
-func (c *channel) endWrite(h *wire.Header) error {
+func (c *channel) endWrite(lane *xfer.Lane, h *wire.Header) error {
 	link := c.link
 	c.write = nil
-	if link.Landing.Faulted && c.status == wire.OK {
+	if lane.Sink.Faulted && c.status == wire.OK {
 		c.status, c.key = wire.Denied, h.IOVs[0].Key
 	}
 	if len(h.IOVs) > 0 || h.HasData() { // anything else is a flush
-		link.Ledger.Record(op.RemoteWrite, h.Payload, c.status.Err())
+		link.Stats.Record(op.RemoteWrite, h.Payload, c.status.Err())
 	}
 	if c.status != wire.OK {
 		if !link.Extended() {
@@ -92,49 +93,48 @@ func (c *channel) endWrite(h *wire.Header) error {
 		if h.WantsAck() {
 			refusal.Flags = wire.FlagAck
 		}
-		link.Reply(&refusal)
+		link.QueueControl(&refusal)
 		return nil
 	}
 	if h.HasData() && link.RecvCQ != nil {
 		link.RecvCQ.Report(op.Completion{Kind: op.RemoteWrite, Len: h.Payload, Peer: link.Peer, Data: h.Data, HasData: true})
 	}
 	if h.WantsAck() {
-		link.Reply(&wire.Header{Op: wire.Ack})
+		link.QueueControl(&wire.Header{Op: wire.Ack})
 	}
 	return nil
 }
 
 // respond answers a read. A large response leaves straight from the region, and
 // ends in a status in case the region closes while it is half sent.
-func (c *channel) respond(o *xfer.Op) {
+func (c *channel) respond(lane *xfer.Lane, o *xfer.Op) {
 	link := c.link
 	h := wire.Header{Op: wire.ReadResponse, Payload: o.Len}
-	status, _ := c.resolve(o.Ranges(), mr.RemoteRead, &o.Bufs)
-	if status == wire.OK && o.Len <= xfer.CopyLimit {
-		status = c.copyResponse(&h, o)
+	status, _ := c.resolve(o.Ranges(), o.Len, mr.RemoteRead, &o.Bufs)
+	if status == wire.OK && o.Len <= wire.CopyLimit && !lane.EmitCopy(&h, &o.Bufs) {
+		status = wire.Denied
 	}
-	link.Ledger.Record(xfer.RemoteRead, o.Len, status.Err())
-	if status == wire.OK && o.Len > xfer.CopyLimit {
+	link.Stats.Record(cq.RemoteRead, o.Len, status.Err())
+	switch o.Status[0] = byte(status); {
+	case status != wire.OK && link.Extended():
+		c.answer(lane, o)
+	case status != wire.OK:
+		link.Pool.Put(o)
+		lane.Out.Abort(unreportable(status))
+	case o.Len <= wire.CopyLimit:
+		link.Pool.Put(o)
+	default:
 		if link.Extended() {
 			h.Flags, h.Payload = wire.FlagTrailer, o.Len+wire.TrailerSize
-			o.Bufs.Add(o.Trailer[:])
+			o.Bufs.Add(o.Status[:])
 		}
 		c.memory.use(c)
-		link.Emit(&h, o)
-		return
-	}
-	link.Pool.Put(o)
-	if status != wire.OK && link.Extended() {
-		link.Reserve(&wire.Header{Op: wire.Answer, Code: uint8(status)}, 0)
-	} else if status != wire.OK {
-		link.Out.End(unreportable(status))
+		lane.Emit(&h, o)
 	}
 }
 
-func (c *channel) copyResponse(h *wire.Header, o *xfer.Op) wire.Status {
-	if !o.Bufs.CopyTo(c.link.Reserve(h, o.Len)) {
-		c.link.Unreserve(h, o.Len)
-		return wire.Denied
-	}
-	return wire.OK
+// answer ends an atomic, or a read that is refused.
+func (c *channel) answer(lane *xfer.Lane, o *xfer.Op) {
+	lane.Reserve(&wire.Header{Op: wire.Answer, Code: o.Status[0], Value: o.Old}, 0)
+	c.link.Pool.Put(o)
 }

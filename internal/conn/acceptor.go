@@ -2,7 +2,6 @@ package conn
 
 import (
 	"bytes"
-	"container/list"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/list"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
@@ -26,8 +27,8 @@ const (
 
 var errAnswered = fmt.Errorf("%w: the request has been answered", op.ErrInvalid)
 
-// Doorman hears what comes to an Acceptor.
-type Doorman interface {
+// AcceptHandler hears what comes to an Acceptor.
+type AcceptHandler interface {
 	Requested(r *Request)
 	// Lapsed says that an unanswered request can no longer be answered.
 	Lapsed(r *Request)
@@ -49,18 +50,18 @@ type Acceptor struct {
 
 	env     *Env
 	limits  Limits
-	doorman Doorman
+	handler AcceptHandler
 
-	handshakes list.List // of *Request: not yet heard, or already refused
-	unanswered list.List
+	handshakes list.List[Request] // not yet heard, or already refused
+	unanswered list.List[Request]
 
-	backoff     time.Duration
-	cancelPause func()
+	backoff time.Duration
+	pause   progress.Timer
 }
 
 // NewAcceptor takes over a listening socket.
-func NewAcceptor(env *Env, socket *engine.Socket, policy life.Policy, limits Limits, doorman Doorman) *Acceptor {
-	a := &Acceptor{Socket: socket, Policy: policy, env: env, limits: limits, doorman: doorman}
+func NewAcceptor(env *Env, socket *engine.Socket, policy life.Policy, limits Limits, handler AcceptHandler) *Acceptor {
+	a := &Acceptor{Socket: socket, Policy: policy, env: env, limits: limits, handler: handler}
 	a.Addr, _ = env.Engine.Addrs(socket)
 	socket.Owner = a
 	a.arm()
@@ -69,7 +70,7 @@ func NewAcceptor(env *Env, socket *engine.Socket, policy life.Policy, limits Lim
 
 // arm leaves clients in the kernel's queue while too many requests are unanswered.
 func (a *Acceptor) arm() {
-	if a.Socket.Owner != nil && a.cancelPause == nil && a.unanswered.Len() < a.limits.Requests {
+	if a.Socket.Owner != nil && !a.pause.Running() && a.unanswered.Len() < a.limits.Requests {
 		a.env.Engine.Arm(a.Socket, engine.Accepted)
 	}
 }
@@ -80,38 +81,28 @@ func (a *Acceptor) Handle(e engine.Event) {
 	case e.Err == nil:
 		a.backoff = 0
 		r := &Request{acceptor: a}
-		r.stream = a.env.Mux.Greet(e.FD, (*greeter)(r))
-		r.waitOn(&a.handshakes, a.Policy.ConnectTimeout(), func() { r.stream.End(op.ErrTimedOut) })
+		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
+		r.waitOn(&a.handshakes, a.Policy.ConnectTimeout(), func() { r.stream.Abort(op.ErrTimedOut) })
 	case errors.Is(e.Err, syscall.EAGAIN), errors.Is(e.Err, syscall.EINTR), errors.Is(e.Err, op.ErrReset):
-	case a.cancelPause == nil:
+	case !a.pause.Running():
 		a.backoff = min(max(2*a.backoff, firstBackoff), longestBackoff)
-		a.cancelPause = a.env.After(a.backoff, func() {
-			a.cancelPause = nil
-			a.arm()
-		})
-		a.doorman.AcceptFailed(fmt.Errorf("accept on %v: %w", a.Addr, e.Err))
+		a.pause.Set(a.env.Clock, a.backoff, a.arm)
+		a.handler.AcceptFailed(fmt.Errorf("accept on %v: %w", a.Addr, e.Err))
 	}
 	// A real client speaks at once, so the one that has waited longest is least likely one.
 	for a.handshakes.Len() > a.limits.Handshakes {
-		oldest(&a.handshakes).stream.End(op.ErrTimedOut)
+		a.handshakes.Head().stream.Abort(op.ErrTimedOut)
 	}
 	a.arm()
-}
-
-func oldest(requests *list.List) *Request {
-	r, _ := requests.Front().Value.(*Request)
-	return r
 }
 
 // Close ends the socket and every request that is unanswered.
 func (a *Acceptor) Close() {
 	a.env.Engine.CloseSocket(a.Socket)
-	if a.cancelPause != nil {
-		a.cancelPause()
-	}
-	for _, requests := range []*list.List{&a.handshakes, &a.unanswered} {
+	a.pause.Stop()
+	for _, requests := range []*list.List[Request]{&a.handshakes, &a.unanswered} {
 		for requests.Len() > 0 {
-			oldest(requests).stream.End(fmt.Errorf("listener %w", op.ErrClosed))
+			requests.Head().stream.Abort(fmt.Errorf("listener %w", op.ErrClosed))
 		}
 	}
 }
@@ -123,33 +114,30 @@ type Request struct {
 	// Err is why it can no longer be answered.
 	Err error
 
-	acceptor    *Acceptor
-	stream      *stream.Stream
-	list        *list.List
-	element     *list.Element
-	cancelTimer func()
+	acceptor *Acceptor
+	stream   *stream.Stream
+	list     *list.List[Request]
+	node     list.Node[Request]
+	timer    progress.Timer
 }
 
 // waitOn moves r to a list, or to none, for a limited time.
-func (r *Request) waitOn(l *list.List, timeout time.Duration, expire func()) {
+func (r *Request) waitOn(l *list.List[Request], timeout time.Duration, expire func()) {
 	if r.list != nil {
-		r.list.Remove(r.element)
+		r.list.Remove(&r.node)
 	}
-	if r.cancelTimer != nil {
-		r.cancelTimer()
-	}
-	r.list, r.cancelTimer = l, nil
-	if l != nil {
-		r.element = l.PushBack(r)
+	r.timer.Stop()
+	if r.list = l; l != nil {
+		l.Push(&r.node, r)
 	}
 	if timeout > 0 {
-		r.cancelTimer = r.acceptor.env.After(timeout, expire)
+		r.timer.Set(r.acceptor.env.Clock, timeout, expire)
 	}
 	r.acceptor.arm()
 }
 
-// Take returns the descriptor, for Conn.Accept on any domain.
-func (r *Request) Take() int {
+// Take returns the connection, for Conn.Accept on any domain.
+func (r *Request) Take() stream.Detached {
 	r.Err = errAnswered
 	r.waitOn(nil, 0, nil)
 	return r.stream.Detach()
@@ -160,25 +148,25 @@ func (r *Request) Refuse(nack *wire.Control) {
 	r.Err = errAnswered
 	r.stream.SendControl(nack)
 	r.stream.CloseWrite()
-	r.waitOn(&r.acceptor.handshakes, nackLinger, func() { r.stream.End(op.ErrRejected) })
+	r.waitOn(&r.acceptor.handshakes, nackLinger, func() { r.stream.Abort(op.ErrRejected) })
 }
 
 func (r *Request) expire() {
 	a := r.acceptor
 	r.Refuse(a.Policy.Nack(&r.Control, wire.Expired, nil))
 	r.Err = fmt.Errorf("%w: the request was not answered within %v", op.ErrTimedOut, a.limits.RequestTimeout)
-	a.doorman.Lapsed(r)
+	a.handler.Lapsed(r)
 }
 
-// greeter is a Request as its stream sees it.
-type greeter Request
+// handshaker is a Request as its stream sees it.
+type handshaker Request
 
-func (*greeter) Connected() {}
+func (*handshaker) Connected() {}
 
-func (g *greeter) Handshake(c *wire.Control) {
-	r, a := (*Request)(g), g.acceptor
+func (h *handshaker) Handshake(c *wire.Control) {
+	r, a := (*Request)(h), h.acceptor
 	if c.Type != wire.Request {
-		r.stream.End(op.ErrProtocol)
+		r.stream.Abort(op.ErrProtocol)
 		return
 	}
 	if nack := a.Policy.Screen(c); nack != nil {
@@ -188,18 +176,18 @@ func (g *greeter) Handshake(c *wire.Control) {
 	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)
 	r.Local, r.Remote = r.stream.Addrs()
 	r.waitOn(&a.unanswered, a.limits.RequestTimeout, r.expire)
-	a.doorman.Requested(r)
+	a.handler.Requested(r)
 }
 
-func (g *greeter) Ended(cause error) {
-	r, a := (*Request)(g), g.acceptor
+func (h *handshaker) Ended(end stream.End) {
+	r, a := (*Request)(h), h.acceptor
 	wasUnanswered := r.list == &a.unanswered
 	r.waitOn(nil, 0, nil)
 	if !wasUnanswered {
 		return
 	}
-	if r.Err = cause; errors.Is(cause, io.EOF) {
+	if r.Err = end.Cause; errors.Is(end.Cause, io.EOF) {
 		r.Err = fmt.Errorf("%w: the client has gone", op.ErrReset)
 	}
-	a.doorman.Lapsed(r)
+	a.handler.Lapsed(r)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
 )
 
 // MinWindow is the least credit that an end may grant.
@@ -20,13 +21,15 @@ type Host interface {
 	Notify(frame wire.Op)
 	// Established says that the program may count the connection as made.
 	Established()
+	// Draining says that it may post no more, since either side has begun a shutdown.
+	Draining()
 	// Settled reports whether all of the program's operations are done.
 	Settled() bool
 	CloseWrite()
 	// SetTimer asks for Expired after a delay, in place of any earlier request.
 	// A delay that is not positive asks for nothing.
 	SetTimer(delay time.Duration)
-	// Abort closes the socket, and then calls Ended.
+	// Abort closes the socket, and then calls Aborted.
 	Abort(cause error)
 }
 
@@ -49,14 +52,18 @@ type Machine interface {
 	Expired()
 	// Ended takes why the socket closed, and returns why the connection ended.
 	Ended(cause error, cutShort bool) error
-
-	// Refusal returns why no more operations may be posted, or nil.
-	Refusal() error
+	// Aborted is Ended for a socket that this end has closed.
+	Aborted(cause error)
 }
+
+// Orderly reports whether a connection's end was a shutdown. It does not look inside
+// the cause, which may wrap an error of the program's.
+func Orderly(cause error) bool { return cause == op.ErrShutdown } //nolint:errorlint // as above
 
 // Policy is a checked cm.Options, with its defaults filled in.
 type Policy interface {
-	NewMachine(h Host, window int) Machine
+	// NewMachine takes what this end grants its peer.
+	NewMachine(h Host, window int, announcements uint32) Machine
 	// Screen returns the Nack for a request that cannot be served, or nil.
 	Screen(request *wire.Control) *wire.Control
 	// Nack returns the refusal of a request.

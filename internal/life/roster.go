@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -44,7 +45,7 @@ const (
 	Connected       // by either side
 )
 
-// Entry is one peer of a connectionless endpoint.
+// Entry is one peer of a connectionless endpoint. Only its roster changes it.
 type Entry struct {
 	Peer  op.Peer
 	Addr  netip.AddrPort
@@ -52,11 +53,12 @@ type Entry struct {
 
 	Inserted   bool // by the program, not just met
 	Undialable bool
+	Rendezvous bool // the greetings of its connection have agreed to libfabric's
 	PID        uint32
 	Deadline   time.Time // of the present run of attempts; zero for none
 	Pause      time.Duration
 
-	Host any // the endpoint's own state for this peer
+	Evictable list.Node[Entry]
 }
 
 // Ruling is what to do with a connectionless peer's request.
@@ -72,13 +74,15 @@ const (
 // Roster is a connectionless endpoint's address table. It decides which
 // connection serves which peer.
 type Roster interface {
-	// Insert finds or adds an entry.
+	// Insert finds or adds an entry, on behalf of the program.
 	Insert(addr netip.AddrPort) (*Entry, error)
+	// Remove takes an Idle entry out.
 	Remove(e *Entry)
 	// Lookup and Find return nil for a peer that is not in the table.
 	Lookup(peer op.Peer) *Entry
 	Find(addr netip.AddrPort) *Entry
-	All() []*Entry
+	// Count returns how many entries are in a state.
+	Count(s State) int
 
 	// Greeting is the private data of our requests.
 	Greeting() []byte
@@ -90,4 +94,8 @@ type Roster interface {
 	Answered(e *Entry, data []byte) error
 	// Failed returns how long to pause before the next attempt, or a final error.
 	Failed(e *Entry, cause error, now time.Time) (time.Duration, error)
+	// Connected notes a connection, made by either side. Disconnected notes its end, or
+	// that the attempts are given up.
+	Connected(e *Entry)
+	Disconnected(e *Entry)
 }

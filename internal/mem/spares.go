@@ -37,15 +37,3 @@ func (s *Spares[T]) Put(record *T) {
 		s.surplus.Put(record)
 	}
 }
-
-// Compact makes room at the end of a queue whose elements before head are spent.
-// It returns the others, at the front of the same array or of a larger one.
-func Compact[T any](queue []T, head int) []T {
-	live := queue[head:]
-	if len(live) >= head {
-		queue = make([]T, 2*len(live)+1)
-	}
-	copy(queue, live)
-	clear(live)
-	return queue[:len(live)]
-}

@@ -11,8 +11,8 @@ type alarm struct {
 	reused bool            // that context came twice in a row
 }
 
-func (a *alarm) set(ctx context.Context) {
-	done := ctx.Done()
+func (a *alarm) set(ctx Context) {
+	done := ctx.done
 	if done == nil {
 		return
 	}
@@ -20,8 +20,8 @@ func (a *alarm) set(ctx context.Context) {
 		a.clear()
 	}
 	if a.done = done; a.stop == nil {
-		a.stop = context.AfterFunc(ctx, a.ring)
-	} else if ctx.Err() != nil { // it may have rung before the sleep began
+		a.stop = context.AfterFunc(ctx.ctx, a.ring)
+	} else if ctx.ended() { // it may have rung before the sleep began
 		a.ring()
 	}
 }

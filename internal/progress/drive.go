@@ -1,9 +1,6 @@
 package progress
 
-import (
-	"context"
-	"time"
-)
+import "time"
 
 const (
 	// pollLoop is how many polls show that their caller will go on making passes.
@@ -22,13 +19,13 @@ func (d *Driver) Poll() {
 	busy := d.work.Pass()
 	d.rouse() // the pass may have left sockets that the sleeper does not watch
 	if busy || d.polls%pollsPerClock == 0 {
-		d.touch(d.share(clock(), false)) // never as idle: the caller may have work between its polls
+		d.notePass(d.share(clock(), false)) // never as idle: the caller may have work between its polls
 	}
 }
 
 // drive makes passes until w is raised or someone else should take over. It
 // reports whether w may drive again.
-func (d *Driver) drive(ctx context.Context, w *waiter) bool {
+func (d *Driver) drive(ctx Context, w *waiter) bool {
 	d.driving, d.polls = w, 0
 	defer d.stepDown(w)
 	d.spin.renew()
@@ -41,7 +38,7 @@ func (d *Driver) drive(ctx context.Context, w *waiter) bool {
 			return true
 		}
 		if w != &d.self {
-			d.touch(now)
+			d.notePass(now)
 		}
 		began := now
 		idle = !d.work.Pass()
@@ -53,7 +50,7 @@ func (d *Driver) drive(ctx context.Context, w *waiter) bool {
 			return true
 		case !idle || d.spin.spinOn(began, now):
 		case w != &d.self && d.spin.sparse() && !d.manual:
-			return false // the keeper can stay on between calls, which saves the watchdog's wake-ups
+			return false // the background goroutine can stay on between calls, which saves the watchdog's wake-ups
 		default:
 			now, idle = d.sleep(ctx), false
 		}
@@ -63,17 +60,17 @@ func (d *Driver) drive(ctx context.Context, w *waiter) bool {
 func (d *Driver) stepDown(w *waiter) {
 	d.driving = nil
 	if w != &d.self {
-		d.Touch() // the watchdog may have run out while it slept
+		d.NotePass() // the watchdog may have run out while it slept
 	}
 }
 
-func (d *Driver) mustStepDown(ctx context.Context, w *waiter) bool {
+func (d *Driver) mustStepDown(ctx Context, w *waiter) bool {
 	switch {
 	case d.stopped:
 		return true
 	case w != &d.self:
 		// Those just woken run next, on this thread, and one of them drives.
-		return w.raised || d.woken > 0 || ctx.Err() != nil
+		return w.raised || d.woken > 0 || ctx.ended()
 	case d.polls >= pollLoop, d.parked == 0 && (d.manual || d.polls > 0):
 		return true
 	}
@@ -81,7 +78,7 @@ func (d *Driver) mustStepDown(ctx context.Context, w *waiter) bool {
 }
 
 // sleep returns the time at which it ended.
-func (d *Driver) sleep(ctx context.Context) time.Duration {
+func (d *Driver) sleep(ctx Context) time.Duration {
 	if !d.work.PrepareSleep() {
 		return clock()
 	}

@@ -2,11 +2,10 @@
 // yields or sleeps. It also owns the domain's one lock.
 //
 // A goroutine that waits drives if nobody else does, and parks otherwise. The
-// keeper, a goroutine of the domain's own, drives when no caller does.
+// domain's background goroutine drives when no caller does.
 package progress
 
 import (
-	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -44,24 +43,24 @@ type Driver struct {
 	driving *waiter // who is in drive
 	asleep  bool    // it is in Sleep, and has not been roused
 	woken   int     // waiters that are runnable but not yet running
-	parked  int     // urgent waiters that depend on someone else driving
+	parked  int     // waiters that would drive, and depend on someone else doing so
 
 	polls int // since the last drive began
 
 	waiters, spare []*waiter
 
-	keeper
+	background
 }
 
-// Start returns a driver whose keeper runs until Stop. A waiter spins for as long
+// Start returns a driver whose background goroutine runs until Stop. A waiter spins for as long
 // as spin says before it sleeps, or if that is zero for as long as it pays. In
-// manual mode the keeper drives only on behalf of a goroutine that waits.
+// manual mode that goroutine drives only on behalf of a goroutine that waits.
 func Start(work Work, spin time.Duration, manual bool) *Driver {
 	d := &Driver{work: work, spin: spinPolicy{fixed: spin}, manual: manual}
 	d.nudges, d.done = make(chan struct{}, 1), make(chan struct{})
 	d.watchdog = time.NewTimer(neglect)
 	d.alarm.ring = d.interrupt
-	go d.keep()
+	go d.runBackground()
 	return d
 }
 
@@ -93,19 +92,20 @@ func (d *Driver) Unlock() {
 	d.mu.Unlock()
 }
 
-// Await returns nil once done does, or the context's cause. It is entered and
+// Await returns nil once done does, or else the context's Err. It is entered and
 // left with the lock held, and signal must be raised when done may have changed.
-// An urgent waiter drives; a patient one leaves that to others, so that it costs
-// the data path nothing.
-func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done func() bool) error {
+// A waiter that never drives leaves that to others, and so costs the data path nothing.
+func (d *Driver) Await(ctx Context, signal *Signal, drives bool, done func() bool) error {
 	if done() {
 		return nil
 	}
-	w := d.newWaiter(urgent || d.manual)
+	w := d.newWaiter(drives || d.manual)
 	var err error
-	for mayDrive := w.urgent; !done(); {
-		if ctx.Err() != nil {
-			err = context.Cause(ctx)
+	for mayDrive := w.drives; !done(); {
+		if ctx.ended() {
+			if cause := d.causeOf(ctx); !done() {
+				err = cause
+			}
 			break
 		}
 		signal.add(w)
@@ -117,7 +117,7 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 			}
 		} else {
 			d.park(ctx, w)
-			mayDrive = w.urgent
+			mayDrive = w.drives
 		}
 		signal.remove(w)
 	}
@@ -128,32 +128,39 @@ func (d *Driver) Await(ctx context.Context, signal *Signal, urgent bool, done fu
 	return err
 }
 
-func (d *Driver) newWaiter(urgent bool) *waiter {
+// causeOf lets go of the lock while it asks the context.
+func (d *Driver) causeOf(ctx Context) error {
+	d.mu.Unlock()
+	defer d.Lock()
+	return ctx.Err()
+}
+
+func (d *Driver) newWaiter(drives bool) *waiter {
 	last := len(d.spare) - 1
 	if last < 0 {
-		w := &waiter{driver: d, bell: make(chan struct{}, 1), urgent: urgent}
+		w := &waiter{driver: d, bell: make(chan struct{}, 1), drives: drives}
 		d.waiters = append(d.waiters, w)
 		return w
 	}
 	w := d.spare[last]
-	d.spare, w.urgent = d.spare[:last], urgent
+	d.spare, w.drives = d.spare[:last], drives
 	return w
 }
 
-func (d *Driver) park(ctx context.Context, w *waiter) {
+func (d *Driver) park(ctx Context, w *waiter) {
 	w.parked = true
-	if w.urgent {
+	if w.drives {
 		d.parked++
 	}
 	d.HandOver()
 	d.Unlock()
 	rung := true
-	if cancel := ctx.Done(); cancel == nil {
+	if ctx.done == nil {
 		<-w.bell
 	} else {
 		select {
 		case <-w.bell:
-		case <-cancel:
+		case <-ctx.done:
 			rung = false
 		}
 	}

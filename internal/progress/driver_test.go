@@ -67,7 +67,7 @@ func (f *flag) raise() {
 func (f *flag) await(ctx context.Context, d *Driver) error {
 	d.Lock()
 	defer d.Unlock()
-	return d.Await(ctx, &f.Signal, true, func() bool { return f.set })
+	return d.Await(NewContext(ctx), &f.Signal, true, func() bool { return f.set })
 }
 
 func TestGoroutineStartedBeforeAWaitRunsBeforeItsFirstPass(t *testing.T) {

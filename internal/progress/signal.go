@@ -1,27 +1,26 @@
 package progress
 
-import "slices"
+import "github.com/ringfab/ringfab/internal/list"
 
 // Signal wakes those who wait for something to change. The zero value is
 // ready. The driver's lock guards it.
 type Signal struct {
-	waiters []*waiter
+	waiters list.List[waiter]
 	watch   chan struct{}
 }
 
 // Raise makes every waiter look again.
 func (s *Signal) Raise() {
-	if len(s.waiters) > 0 || s.watch != nil {
+	if s.waiters.Len() > 0 || s.watch != nil {
 		s.raise()
 	}
 }
 
 func (s *Signal) raise() {
-	for _, w := range s.waiters {
+	for w := s.waiters.Head(); w != nil; w = s.waiters.Head() {
+		s.waiters.Remove(&w.node)
 		w.wake()
 	}
-	clear(s.waiters)
-	s.waiters = s.waiters[:0]
 	if s.watch != nil {
 		close(s.watch)
 		s.watch = nil
@@ -48,25 +47,25 @@ var closed = func() chan struct{} {
 
 func (s *Signal) add(w *waiter) {
 	w.signal, w.raised = s, false
-	s.waiters = append(s.waiters, w)
+	s.waiters.Push(&w.node, w)
 }
 
 func (s *Signal) remove(w *waiter) {
 	w.signal = nil
 	if !w.raised {
-		i := slices.Index(s.waiters, w)
-		s.waiters = slices.Delete(s.waiters, i, i+1)
+		s.waiters.Remove(&w.node)
 	}
 }
 
-// waiter is one goroutine inside Await, or the keeper.
+// waiter is one goroutine inside Await, or the background one.
 type waiter struct {
+	node   list.Node[waiter]
 	driver *Driver
 	signal *Signal // that it waits for
 	bell   chan struct{}
 	raised bool
 	parked bool
-	urgent bool
+	drives bool
 }
 
 func (w *waiter) wake() {
@@ -84,7 +83,7 @@ func (w *waiter) wake() {
 
 func (w *waiter) unpark() {
 	w.parked = false
-	if w.urgent {
+	if w.drives {
 		w.driver.parked--
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"syscall"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -18,6 +18,11 @@ const (
 	// After a payload too large for one read, the next is probably large too. Then
 	// only lookAhead bytes are staged: enough for its header, and little to copy.
 	lookAhead = 512
+
+	// A stream that pauses keeps what it has read beyond that frame's header. Once a
+	// mux's streams keep maxReadAhead in all, each reads only scarceReadAhead ahead.
+	maxReadAhead    = 8 << 20
+	scarceReadAhead = 4 << 10
 )
 
 type phase uint8
@@ -32,14 +37,14 @@ const (
 
 // inbound is the receiving half of a stream.
 type inbound struct {
-	phase   phase
-	swap    bool
-	header  wire.Header
-	landing *xfer.Landing
+	phase  phase
+	swap   bool
+	header wire.Header
+	sink   *mem.Sink
 
-	// backlog is what was read but not used: part of a header, or all that
+	// leftover is what was read but not used: part of a header, or all that
 	// follows a paused one.
-	backlog, backlogBuf []byte
+	leftover, leftoverBuf []byte
 
 	reading  bool   // the mux will read it in the next pass
 	paused   bool   // until Resume
@@ -48,7 +53,7 @@ type inbound struct {
 }
 
 func (s *Stream) wantRead() {
-	if !s.reading && !s.ended && s.phase != awaitingVerdict {
+	if !s.reading && s.state != ended && s.phase != awaitingVerdict {
 		s.reading, s.more = true, true
 		s.mux.reading = append(s.mux.reading, s)
 		s.mux.newlyReadable = true
@@ -66,57 +71,70 @@ func (s *Stream) Resume() {
 // read is one receive of a pass.
 type read struct {
 	stream *Stream
-	staged []byte // the backlog, then after the receive what it staged too
-	direct int    // bytes asked for straight into the landing
+	staged []byte // the leftover, then after the receive what it staged too
+	direct int    // bytes asked for straight into the sink
 }
 
 // prepareRead describes the next receive, which may use the staging memory in area,
 // and read at most limit bytes straight to their place.
 func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte, limit int) {
-	kept := 0
-	if len(s.backlog) > 0 {
-		kept = copy(area, s.backlog)
-		s.setBacklog(nil)
+	kept := len(s.leftover)
+	if kept > 0 {
+		if kept+lookAhead > len(area) {
+			panic("stream: more than part of a header is left over") // a paused stream is not read
+		}
+		copy(area, s.leftover)
+		s.setLeftover(nil)
 	}
 	r.stream, r.staged, r.direct = s, area[:kept], 0
 	area = area[kept:]
-	direct := s.phase == awaitingPayload && s.header.Payload >= directFrom && len(s.landing.Bufs()) > 0
+	direct := s.phase == awaitingPayload && s.header.Payload >= directFrom && len(s.sink.Bufs()) > 0
 	if s.header.Payload >= maxRead && (direct || s.phase == awaitingHeader) {
 		area = area[:lookAhead]
+	} else if s.mux.readAhead >= maxReadAhead {
+		area = area[:min(len(area), s.stagedToCome(direct)+scarceReadAhead-kept)]
 	}
 	bufs := t.Bufs
 	if direct {
-		for _, p := range s.landing.Bufs() {
+		for _, p := range s.sink.Bufs() {
 			if p = p[:min(len(p), limit-r.direct)]; len(p) > 0 {
 				bufs, r.direct = append(bufs, p), r.direct+len(p)
 			}
 		}
 	}
-	if !direct || r.direct == s.header.Payload-s.landing.Arrived {
+	if !direct || r.direct == s.header.Payload-s.sink.Arrived {
 		bufs = append(bufs, area)
 	}
 	t.Socket, t.Bufs, t.Speculative = s.socket, bufs, !s.more
 }
 
-// settle accounts for what has landed, before any handler can move the landing.
+// stagedToCome is how much of the present payload must still pass through staging memory.
+func (s *Stream) stagedToCome(direct bool) int {
+	if direct || s.phase != awaitingPayload {
+		return 0
+	}
+	return min(s.header.Payload-s.sink.Arrived, maxRead)
+}
+
+// settle accounts for what has landed, before any handler can move the sink.
 func (r *read) settle(t *engine.Transfer) {
 	s := r.stream
 	landed := min(t.N, r.direct)
 	if r.direct > 0 {
-		s.landing.Skip(landed)
+		s.sink.Skip(landed)
 		clear(t.Bufs) // callers' buffers must not be kept alive
 	}
 	r.staged = r.staged[:len(r.staged)+t.N-landed]
 	s.more = t.Full
 	if r.direct > 0 && errors.Is(t.Err, syscall.EFAULT) {
-		s.landing.Fault()
+		s.sink.Fault()
 		t.Err, s.more = nil, true
 	}
 }
 
 // afterRead hands over the frames that a receive brought.
 func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
-	if s.ended {
+	if s.state == ended {
 		return
 	}
 	if t.N > 0 {
@@ -124,43 +142,44 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 		staged = s.consume(staged)
 	}
 	switch {
-	case s.ended:
-	case t.Err != nil || (s.hungUp && t.N == 0 && !s.more):
-		s.End(cmp.Or(s.fault, t.Err))
+	case s.state == ended:
+	case t.Err != nil || (s.state == hungUp && t.N == 0 && !s.more):
+		s.end(cmp.Or(s.fault, t.Err))
 	case len(staged) > 0:
-		s.setBacklog(s.mux.pool.Clone(staged))
+		s.setLeftover(s.mux.pool.Clone(staged))
 	}
 }
 
-func (s *Stream) setBacklog(buf []byte) {
-	s.mux.pool.Put(s.backlogBuf)
-	s.backlog, s.backlogBuf = buf, buf
+func (s *Stream) setLeftover(buf []byte) {
+	s.mux.readAhead += cap(buf) - cap(s.leftoverBuf)
+	s.mux.pool.Put(s.leftoverBuf)
+	s.leftover, s.leftoverBuf = buf, buf
 }
 
 // retry offers the paused frame again, and those behind it.
 func (s *Stream) retry() {
-	if s.ended {
+	if s.state == ended {
 		return
 	}
-	rest := s.consume(s.backlog)
-	if s.backlog = rest; len(rest) == 0 {
-		s.setBacklog(nil)
+	rest := s.consume(s.leftover)
+	if s.leftover = rest; len(rest) == 0 {
+		s.setLeftover(nil)
 	}
 	s.wantRead()
 }
 
 // consume handles the frames in p, and returns the bytes that must wait.
 func (s *Stream) consume(p []byte) []byte {
-	for !s.ended {
+	for s.state != ended {
 		switch s.phase {
 		case awaitingHeader:
 			n, err := s.header.Decode(p, s.swap)
 			switch end := n + s.header.Payload; {
 			case err != nil:
-				s.End(err)
+				s.end(err)
 			case n == 0:
 				return p
-			case end <= len(p) && s.framer.Deliver(&s.header, p[n:end]):
+			case end <= len(p) && s.framer.RecvFast(&s.header, p[n:end]):
 				p = p[end:]
 			default:
 				p, s.phase = p[n:], awaitingVerdict
@@ -170,16 +189,17 @@ func (s *Stream) consume(p []byte) []byte {
 				return p
 			}
 		case awaitingPayload:
-			n := min(len(p), s.header.Payload-s.landing.Arrived)
-			s.landing.Fill(p[:n])
-			if p = p[n:]; s.landing.Arrived < s.header.Payload {
+			n := min(len(p), s.header.Payload-s.sink.Arrived)
+			s.sink.Fill(p[:n])
+			if p = p[n:]; s.sink.Arrived < s.header.Payload {
 				return nil
 			}
 			s.phase = awaitingHeader
-			if err := s.framer.End(&s.header); err != nil {
-				s.End(err)
+			sink := s.sink // the frame may end the stream
+			if err := s.framer.EndFrame(&s.header); err != nil {
+				s.end(err)
 			}
-			s.landing.Reset()
+			sink.Reset()
 		default:
 			n := s.consumeControl(p)
 			if n == 0 {
@@ -192,17 +212,18 @@ func (s *Stream) consume(p []byte) []byte {
 }
 
 func (s *Stream) begin() bool {
-	verdict, err := s.framer.Begin(&s.header)
+	verdict, err := s.framer.BeginFrame(&s.header)
 	switch {
 	case err != nil:
-		s.End(err)
-	case verdict == xfer.Proceed:
+		s.end(err)
+	case s.state == ended:
+	case verdict == wire.Proceed:
 		s.phase = awaitingPayload
 		return true
-	case verdict == xfer.Yield:
+	case verdict == wire.Yield:
 		s.mux.resumed = append(s.mux.resumed, s)
-	case s.hungUp:
-		s.End(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
+	case s.state == hungUp:
+		s.end(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
 	default:
 		s.paused = true
 		s.mux.engine.Arm(s.socket, engine.HungUp)
@@ -215,13 +236,13 @@ func (s *Stream) consumeControl(p []byte) int {
 		return 0
 	}
 	if s.phase == awaitingStart {
-		s.End(fmt.Errorf("%w: bytes before the handshake was answered", op.ErrProtocol))
+		s.end(fmt.Errorf("%w: bytes before the handshake was answered", op.ErrProtocol))
 		return 0
 	}
 	var control wire.Control
 	n, err := control.Decode(p)
 	if err != nil {
-		s.End(err)
+		s.end(err)
 	} else if n > 0 {
 		s.phase = awaitingStart
 		s.handler.Handshake(&control)

@@ -3,9 +3,9 @@ package stream
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -19,60 +19,50 @@ const (
 	checksPerTimeout = 6
 )
 
+// liveness is the part of a stream that notices a vanished host.
+type liveness struct {
+	peerTimeout time.Duration
+	watch       list.HeapNode[Stream]
+	checkDue    time.Time
+	probing     bool
+}
+
 func (s *Stream) watchDelivery() {
-	if s.peerTimeout <= 0 || !s.checkDue.IsZero() {
+	if s.peerTimeout <= 0 || s.watch.Listed() || s.state == ended {
 		return
 	}
-	m := s.mux
-	s.checkDue = time.Now().Add(s.peerTimeout / checksPerTimeout)
+	m, interval := s.mux, s.peerTimeout/checksPerTimeout
 	if !s.probing {
 		s.probing = true
-		m.engine.ProbeEvery(s.socket, s.peerTimeout/checksPerTimeout)
+		m.engine.ProbeEvery(s.socket, interval)
 	}
-	m.watched = append(m.watched, s)
-	m.sweepBy(s.checkDue)
+	s.checkDue = m.options.Clock.Now().Add(interval)
+	m.watched.Push(&s.watch, s, uint64(s.checkDue.Sub(m.epoch)))
+	m.scheduleSweep()
 }
 
-func (m *Mux) sweepBy(due time.Time) {
-	if m.cancelSweep != nil {
-		if !due.Before(m.sweepDue) {
-			return
-		}
-		m.cancelSweep()
-	}
-	m.sweepDue, m.cancelSweep = due, m.options.After(time.Until(due)+sweepSlack, m.sweep)
-}
+func (s *Stream) unwatch() { s.mux.watched.Remove(&s.watch) }
 
-// Close stops the mux's timer, after its streams have ended.
-func (m *Mux) Close() {
-	m.Flush() // closes what was accepted too late
-	m.pool.Evacuate()
-	if m.cancelSweep != nil {
-		m.cancelSweep()
+func (m *Mux) scheduleSweep() {
+	if s, _ := m.watched.Min(); s != nil && (!m.sweepTimer.Running() || s.checkDue.Before(m.sweepDue)) {
+		m.sweepDue = s.checkDue
+		m.sweepTimer.Set(m.options.Clock, s.checkDue.Sub(m.options.Clock.Now())+sweepSlack, m.sweep)
 	}
 }
 
 func (m *Mux) sweep() {
-	now := time.Now()
-	var dead []*Stream
-	m.watched = slices.DeleteFunc(m.watched, func(s *Stream) bool {
-		if s.ended || now.Before(s.checkDue) {
-			return s.ended
-		}
+	now := m.options.Clock.Now()
+	for s, _ := m.watched.Min(); s != nil && !now.Before(s.checkDue); s, _ = m.watched.Min() {
+		s.unwatch()
 		health := m.engine.Health(s.socket)
 		s.fault = cmp.Or(s.fault, health.Err)
-		s.checkDue = now.Add(s.peerTimeout / checksPerTimeout)
-		if health.Unacked == 0 {
-			s.checkDue = time.Time{}
-		} else if health.Unanswered >= s.peerTimeout*2/3 {
-			dead = append(dead, s)
+		switch {
+		case health.Unacked == 0:
+		case health.Unanswered >= s.peerTimeout*2/3:
+			s.end(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))
+		default:
+			s.watchDelivery()
 		}
-		return health.Unacked == 0
-	})
-	if m.cancelSweep = nil; len(m.watched) > 0 {
-		m.sweepBy(slices.MinFunc(m.watched, func(a, b *Stream) int { return a.checkDue.Compare(b.checkDue) }).checkDue)
 	}
-	for _, s := range dead {
-		s.End(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))
-	}
+	m.scheduleSweep()
 }

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/progress"
 )
 
 const (
@@ -32,8 +34,7 @@ const (
 type Options struct {
 	Spinning     bool // somebody may spin, so hot streams pay
 	ZeroCopyFrom int  // 0 for never
-	// After calls f, with the domain's lock held, after a delay.
-	After func(delay time.Duration, f func()) (cancel func())
+	Clock        progress.Clock
 	// Failed says that the engine can do no more.
 	Failed func(cause error)
 }
@@ -57,10 +58,13 @@ type Mux struct {
 	reading, resumed  []*Stream
 	newlyReadable     bool
 	latest            *Stream // to bring data
-	watched           []*Stream
-	sweepDue          time.Time
-	cancelSweep       func()
+	readAhead         int     // memory in leftovers
 	passes            uint64
+
+	watched    list.Heap[Stream] // by when their next check is due
+	epoch      time.Time         // from which those times count
+	sweepDue   time.Time
+	sweepTimer progress.Timer
 
 	// One round's work, kept to spare allocations.
 	sending []*Stream
@@ -72,11 +76,18 @@ type Mux struct {
 
 // NewMux returns a mux that takes its heap buffers from pool.
 func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
-	m := &Mux{engine: e, pool: pool, options: options, eager: true}
+	m := &Mux{engine: e, pool: pool, options: options, eager: true, epoch: options.Clock.Now()}
 	m.out, m.in = e.Staging()
 	pool.SetStaging(m.in)
 	m.batch, m.reads = make([]engine.Transfer, 0, engine.MaxBatch), make([]read, 0, maxReads)
 	return m
+}
+
+// Close stops the mux's timer, after its streams have ended.
+func (m *Mux) Close() {
+	m.Flush() // closes what was accepted too late
+	m.pool.Evacuate()
+	m.sweepTimer.Stop()
 }
 
 // Posted follows each outgoing post, and reports whether Release must follow. A lone
@@ -101,6 +112,9 @@ func (m *Mux) Release() (passed bool) {
 // Eager reports whether the next post would leave at once.
 func (m *Mux) Eager() bool { return m.eager && m.posts == 0 }
 
+// ReadAhead returns how much memory holds bytes that streams have read but not yet used.
+func (m *Mux) ReadAhead() int { return m.readAhead }
+
 // Gathering reports whether bytes wait for the next pass.
 func (m *Mux) Gathering() bool { return len(m.dirty) > 0 }
 
@@ -110,7 +124,7 @@ func (m *Mux) Pass() bool {
 	if m.posts > 0 {
 		m.eager, m.posts = m.posts == 1, 0
 	}
-	// A stream that has just worked through its backlog is read in the next pass,
+	// A stream that has just worked through its leftover is read in the next pass,
 	// after the program has had the chance to post receives.
 	read := len(m.resumed) == 0 || m.passes%2 == 0
 	busy := len(m.resumed) > 0
@@ -206,7 +220,7 @@ func (m *Mux) pumpDirty() {
 	}
 	clear(m.dirty[passedOver:])
 	m.dirty = m.dirty[:passedOver]
-	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.ended })
+	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.state == ended })
 }
 
 func (m *Mux) run(sending []*Stream, limit int, read bool) {
@@ -253,7 +267,7 @@ func (m *Mux) prepareReads() {
 	share := min(len(m.in)>>bits.Len(uint(n-1)), maxRead)
 	for j, s := range m.reading[:n] {
 		m.reading[j] = nil
-		if s.ended || s.phase == awaitingVerdict {
+		if s.state == ended || s.phase == awaitingVerdict {
 			s.reading = false
 			continue
 		}
@@ -291,9 +305,9 @@ func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 		s.afterRead(r.staged, t)
 		hot := m.options.Spinning && len(m.reading) < maxHot && (s == m.latest || m.passes-s.lastData < hotPasses)
 		switch {
-		case s.ended || s.phase == awaitingVerdict:
+		case s.state == ended || s.phase == awaitingVerdict:
 			s.reading = false
-		case s.more || s.hungUp || hot:
+		case s.more || s.state == hungUp || hot:
 			m.reading = append(m.reading, s)
 		default:
 			s.cool()
@@ -332,10 +346,10 @@ func (m *Mux) Pending() bool {
 // PrepareSleep cools the hot streams, and reports whether Sleep may follow.
 func (m *Mux) PrepareSleep() bool {
 	m.reading = slices.DeleteFunc(m.reading, func(s *Stream) bool {
-		if !s.ended && !s.more && !s.hungUp {
+		if s.state < hungUp && !s.more {
 			s.cool()
 		}
-		return s.ended || !s.reading
+		return s.state == ended || !s.reading
 	})
 	if (m.engine.Pending() && m.round(false)) || m.Pending() {
 		return false

@@ -2,22 +2,20 @@ package stream
 
 import (
 	"errors"
+	"iter"
 	"slices"
 	"syscall"
 
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/internal/xfer"
 )
 
 const (
 	// maxQueued is how many unsent bytes stop a stream from taking frames.
 	maxQueued = 1 << 20
-	// maxReclaim is the most that a cancel copies to keep a connection alive.
-	maxReclaim = 64 << 20
 
-	largestCopy      = wire.MaxHeader + xfer.CopyLimit
+	largestCopy      = wire.MaxHeader + wire.CopyLimit
 	segmentsPerFrame = 8
 	maxSpareRoom     = 32 << 10
 )
@@ -39,20 +37,18 @@ type outbound struct {
 	segments []segment
 	tail     []byte // the open last segment, in staging memory, with room to grow
 
-	queued, sent uint64
-	loans        []uint64 // where each zero-copy send that the kernel holds began
-	emptyLoans   int      // those that sent nothing, whose notices come out of turn
+	queued, sent       uint64
+	zeroCopySends      []uint64 // where each that the kernel holds began
+	emptyZeroCopySends int      // those that sent nothing, whose notices come out of turn
 
 	flushedAfter uint64 // the last pass before its last Flush
 
-	dirty     bool // the mux will write it in the next pass
-	sending   bool // it is in this round's batch
-	staged    bool // some of its bytes are in staging memory
-	singly    bool // a segment has faulted, and they go one by one to find it
-	blocked   bool // the socket is full
-	zeroCopy  bool
-	finishing bool // send FIN after the last byte
-	finished  bool
+	dirty    bool // the mux will write it in the next pass
+	sending  bool // it is in this round's batch
+	staged   bool // some of its bytes are in staging memory
+	singly   bool // a segment has faulted, and they go one by one to find it
+	blocked  bool // the socket is full
+	zeroCopy bool
 }
 
 // Room reports whether one more frame may be queued.
@@ -61,9 +57,9 @@ func (s *Stream) Room() bool {
 		len(s.segments) <= engine.MaxBufs-segmentsPerFrame && s.writable()
 }
 
-func (s *Stream) writable() bool { return !s.blocked && !s.hungUp && !s.finished && !s.ended }
+func (s *Stream) writable() bool { return !s.blocked && s.state <= finishing }
 
-// Reserve queues n bytes of staging memory, for the caller to fill at once.
+// Reserve queues n bytes of staging memory, for the caller to fill at once. There must be Room.
 func (s *Stream) Reserve(n int) []byte {
 	if len(s.tail)+n > cap(s.tail) {
 		s.growTail(n)
@@ -78,7 +74,7 @@ func (s *Stream) Reserve(n int) []byte {
 // TryReserve is Reserve if there is Room, and else returns nil.
 func (s *Stream) TryReserve(n int) []byte {
 	start := len(s.tail)
-	if start+n > cap(s.tail) || s.hungUp { // room that is reserved already needs no asking
+	if start+n > cap(s.tail) || s.state > finishing { // room that is reserved already needs no asking
 		if !s.Room() {
 			return nil
 		}
@@ -95,6 +91,9 @@ func (s *Stream) TryReserve(n int) []byte {
 // gathered, so that streams which take turns still get long segments.
 func (s *Stream) growTail(n int) {
 	m := s.mux
+	if m.staged+n > len(m.out) {
+		panic("stream: a frame was queued without room")
+	}
 	if m.lastToStage != s || s.tail == nil {
 		s.closeTail()
 		m.lastToStage, m.lastStart, s.staged = s, m.staged, true
@@ -125,8 +124,8 @@ func (s *Stream) Unreserve(n int) {
 	s.queued -= uint64(n)
 }
 
-// Lend queues p itself, and reports whether it goes as a zero-copy send.
-func (s *Stream) Lend(p []byte, mayZeroCopy bool) bool {
+// AppendRef queues p itself, and reports whether it goes as a zero-copy send.
+func (s *Stream) AppendRef(p []byte, mayZeroCopy bool) bool {
 	zeroCopy := mayZeroCopy && s.zeroCopy && len(p) >= s.mux.options.ZeroCopyFrom && s.mux.engine.CanLend(p)
 	s.closeTail()
 	s.segments = append(s.segments, segment{bytes: p, zeroCopy: zeroCopy})
@@ -137,20 +136,20 @@ func (s *Stream) Lend(p []byte, mayZeroCopy bool) bool {
 }
 
 // SendControl queues a handshake message, which leaves in one piece.
-func (s *Stream) SendControl(c *wire.Control) { s.Lend(c.Append(nil), false) }
+func (s *Stream) SendControl(c *wire.Control) { s.AppendRef(c.Append(nil), false) }
 
 // Position returns where the last queued byte ends.
 func (s *Stream) Position() uint64 { return s.queued }
 
-// Holds reports whether the kernel holds memory from a zero-copy send that began
+// ZeroCopyPending reports whether the kernel holds memory from a zero-copy send that began
 // between two positions.
-func (s *Stream) Holds(from, to uint64) bool {
-	return slices.ContainsFunc(s.loans, func(start uint64) bool { return start >= from && start < to })
+func (s *Stream) ZeroCopyPending(from, to uint64) bool {
+	return slices.ContainsFunc(s.zeroCopySends, func(start uint64) bool { return start >= from && start < to })
 }
 
 // Undelivered counts the bytes that have not reached the peer's host.
 func (s *Stream) Undelivered() int {
-	if s.ended {
+	if s.state == ended {
 		return 0
 	}
 	return int(s.queued-s.sent) + s.mux.engine.Health(s.socket).Unacked
@@ -166,35 +165,50 @@ func (s *Stream) Wake() {
 
 // CloseWrite sends FIN once everything is sent.
 func (s *Stream) CloseWrite() {
-	s.finishing = true
+	s.state = max(s.state, finishing)
 	s.Wake()
 }
 
-// Reclaim ends the use of what was lent between two positions.
-func (s *Stream) Reclaim(from, to uint64, keep bool) bool {
-	if keep && to > s.sent && to-max(from, s.sent) > maxReclaim {
+// Unsent returns how many of the bytes between two positions have yet to be sent.
+func (s *Stream) Unsent(from, to uint64) int { return int(max(to, s.sent) - max(from, s.sent)) }
+
+// CopyUnsent ends the use of the memory referred to between two positions, by copying
+// what is unsent. It reports false if the kernel holds that memory, or if it faults.
+func (s *Stream) CopyUnsent(from, to uint64) bool {
+	if s.ZeroCopyPending(from, to) {
 		return false
 	}
-	if s.Holds(from, to) {
-		return false
-	}
-	position := s.sent
-	for i := range s.segments {
-		g := &s.segments[i]
-		inside := position >= from && position < to
-		position += uint64(g.size())
-		switch {
-		case !inside || g.pooled != nil:
-		case !keep:
-			*g = segment{padding: g.size()}
-		case !s.copyOut(g):
+	for g := range s.referred(from, to) {
+		if !s.copyOut(g) {
 			return false
 		}
 	}
 	return true
 }
 
-// copyOut moves a lent segment to a pooled buffer, unless its memory faults.
+// ZeroUnsent is CopyUnsent that sends zeros instead. The memory is not for a zero-copy send.
+func (s *Stream) ZeroUnsent(from, to uint64) {
+	for g := range s.referred(from, to) {
+		*g = segment{padding: g.size()}
+	}
+}
+
+// referred yields the unsent segments between two positions that are not the stream's own.
+func (s *Stream) referred(from, to uint64) iter.Seq[*segment] {
+	return func(yield func(*segment) bool) {
+		position := s.sent
+		for i := range s.segments {
+			g := &s.segments[i]
+			inside := position >= from && position < to
+			position += uint64(g.size())
+			if inside && g.pooled == nil && !yield(g) {
+				return
+			}
+		}
+	}
+}
+
+// copyOut moves a segment to a pooled buffer, unless its memory faults.
 func (s *Stream) copyOut(g *segment) bool {
 	pooled := s.mux.pool.Get(len(g.bytes))
 	ok := mem.CopyFromUser(pooled, g.bytes)
@@ -211,10 +225,10 @@ func (s *Stream) pump() bool {
 		s.leaveStaging()
 		return false
 	}
-	if more || (s.finishing && len(s.segments) > 0) {
+	if more || (s.state == finishing && len(s.segments) > 0) {
 		s.mux.unfinished = append(s.mux.unfinished, s)
-	} else if s.finishing {
-		s.finished = true
+	} else if s.state == finishing {
+		s.state = finished
 		s.mux.engine.CloseWrite(s.socket)
 	}
 	return len(s.segments) > 0
@@ -247,9 +261,9 @@ func (s *Stream) prepareSend(t *engine.Transfer, limit int) {
 // settleSend drops what was sent. It makes no calls that could queue more.
 func (s *Stream) settleSend(t *engine.Transfer) {
 	if t.Lent && t.N > 0 {
-		s.loans = append(s.loans, s.sent)
+		s.zeroCopySends = append(s.zeroCopySends, s.sent)
 	} else if t.Lent {
-		s.emptyLoans++
+		s.emptyZeroCopySends++
 	}
 	s.sent += uint64(t.N)
 	done := 0
@@ -285,7 +299,7 @@ func (s *Stream) leaveStaging() {
 
 func (s *Stream) afterSend(err error) {
 	switch {
-	case s.ended:
+	case s.state == ended:
 		return
 	case errors.Is(err, syscall.EFAULT):
 		s.faulted()
@@ -315,28 +329,28 @@ func (s *Stream) faulted() {
 }
 
 func (s *Stream) released(copied bool) {
-	if s.emptyLoans > 0 {
-		s.emptyLoans--
+	if s.emptyZeroCopySends > 0 {
+		s.emptyZeroCopySends--
 		return
 	}
-	s.loans = slices.Delete(s.loans, 0, 1)
+	s.zeroCopySends = slices.Delete(s.zeroCopySends, 0, 1)
 	if copied {
 		s.zeroCopy = false // on this path it is a copy with extra cost
 	}
-	if s.ended && len(s.loans) == 0 {
-		s.socket.Owner = nil
+	if s.state == ended && len(s.zeroCopySends) == 0 {
 		s.framer.Released()
+		s.socket.Owner, s.framer = nil, nil
 	}
 	s.reportSent()
 }
 
 func (s *Stream) reportSent() {
-	if s.framer == nil || s.ended {
+	if s.framer == nil || s.state == ended {
 		return
 	}
 	s.Resume() // a frame may have been paused for want of room to reply
-	if len(s.loans) > 0 {
-		s.framer.Sent(s.loans[0])
+	if len(s.zeroCopySends) > 0 {
+		s.framer.Sent(s.zeroCopySends[0])
 	} else {
 		s.framer.Sent(s.sent)
 	}

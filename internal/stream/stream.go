@@ -5,12 +5,13 @@ package stream
 
 import (
 	"cmp"
+	"errors"
+	"io"
 	"net/netip"
-	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -19,22 +20,48 @@ type Handler interface {
 	Connected()
 	// Handshake takes the peer's control message, whose data is only lent.
 	Handshake(c *wire.Control)
-	// Ended is its last call. The error is io.EOF if the peer closed.
-	Ended(cause error)
+	// Ended is its last call.
+	Ended(end End)
 }
+
+// End is how a stream has ended.
+type End struct {
+	// Cause is io.EOF if the peer closed.
+	Cause error
+	// Aborted says that Cause is what was given to Abort, and not the network's doing.
+	Aborted bool
+	// CutShort says that a frame, in either direction, has not got through the socket.
+	CutShort bool
+	// Unacked says that the peer closed before its host had taken all of our bytes, or left some unread.
+	Unacked bool
+}
+
+// Detached is an open connection that belongs to no mux.
+type Detached struct{ fd int }
+
+// state is how far a stream is towards its end. It only moves forward.
+type state uint8
+
+const (
+	open      state = iota
+	finishing       // FIN follows the last byte
+	finished        // FIN is out
+	hungUp          // nothing can leave, but what the peer sent is still read
+	ended
+)
 
 // Framer takes and makes a stream's frames.
 type Framer interface {
-	// Begin and End enclose a frame's payload. An error ends the stream.
-	Begin(h *wire.Header) (xfer.Verdict, error)
-	End(h *wire.Header) error
-	// Deliver may take a frame that has arrived whole, in place of those two.
-	Deliver(h *wire.Header, payload []byte) bool
+	// BeginFrame and EndFrame enclose a frame's payload. An error ends the stream.
+	BeginFrame(h *wire.Header) (wire.Verdict, error)
+	EndFrame(h *wire.Header) error
+	// RecvFast may take a frame that has arrived whole, in place of those two.
+	RecvFast(h *wire.Header, payload []byte) bool
 	// Pump queues frames while there is room, and reports whether more wait.
 	Pump() bool
 	// Sent says that nothing before a position is needed any more.
 	Sent(position uint64)
-	// SendFaulted says that the lent memory at a position cannot be read.
+	// SendFaulted says that the memory referred to at a position cannot be read.
 	SendFaulted(position uint64)
 	// Released follows Ended, if the kernel still held memory from a zero-copy send.
 	Released()
@@ -42,23 +69,18 @@ type Framer interface {
 	HungUp(unread int)
 }
 
-// Stream is one connection. It implements [xfer.Outlet].
+// Stream is one connection.
 type Stream struct {
 	mux     *Mux
 	socket  *engine.Socket
 	handler Handler
 	framer  Framer // nil until Start
-	ended   bool
-
-	hungUp bool
-	fault  error // why the connection failed, if it is known
+	state   state
+	fault   error // why the connection failed, if it is known
 
 	outbound
 	inbound
-
-	peerTimeout time.Duration
-	checkDue    time.Time // zero unless the mux watches it
-	probing     bool
+	liveness
 }
 
 // Dial starts a stream that reports Connected, then the peer's Handshake.
@@ -77,9 +99,9 @@ func (m *Mux) Greet(fd int, h Handler) *Stream {
 	return s
 }
 
-// Adopt starts a stream on a descriptor from Detach.
-func (m *Mux) Adopt(fd int, t engine.Tuning, h Handler) (*Stream, error) {
-	s := m.newStream(m.engine.Adopt(fd), t, h)
+// Adopt starts a stream on a connection from Detach.
+func (m *Mux) Adopt(d Detached, t engine.Tuning, h Handler) (*Stream, error) {
+	s := m.newStream(m.engine.Adopt(d.fd), t, h)
 	if err := m.engine.Tune(s.socket, t); err != nil {
 		m.engine.CloseSocket(s.socket)
 		return nil, err
@@ -88,16 +110,19 @@ func (m *Mux) Adopt(fd int, t engine.Tuning, h Handler) (*Stream, error) {
 	return s, nil
 }
 
+// Discard closes such a connection instead. It works after Close too.
+func (m *Mux) Discard(d Detached) { m.engine.Discard(d.fd) }
+
 func (m *Mux) newStream(socket *engine.Socket, t engine.Tuning, h Handler) *Stream {
-	s := &Stream{mux: m, socket: socket, handler: h, peerTimeout: t.PeerTimeout}
-	s.zeroCopy = m.options.ZeroCopyFrom > 0
+	s := &Stream{mux: m, socket: socket, handler: h}
+	s.peerTimeout, s.zeroCopy = t.PeerTimeout, m.options.ZeroCopyFrom > 0
 	socket.Owner = s
 	return s
 }
 
 // Start lets frames flow, after the handshake.
-func (s *Stream) Start(f Framer, landing *xfer.Landing, swap bool) {
-	s.framer, s.landing, s.swap, s.phase = f, landing, swap, awaitingHeader
+func (s *Stream) Start(f Framer, sink *mem.Sink, swap bool) {
+	s.framer, s.sink, s.swap, s.phase = f, sink, swap, awaitingHeader
 	s.wantRead()
 }
 
@@ -109,9 +134,9 @@ func (s *Stream) Handle(e engine.Event) {
 	switch {
 	case e.Kind == engine.Released:
 		s.released(e.Copied)
-	case s.ended:
+	case s.state == ended:
 	case e.Err != nil:
-		s.End(e.Err)
+		s.end(e.Err)
 	case e.Kind == engine.Readable:
 		s.wantRead()
 	case e.Kind == engine.Writable:
@@ -128,45 +153,62 @@ func (s *Stream) Handle(e engine.Event) {
 // hangUp stops sending. What the peer sent before it went is still read.
 func (s *Stream) hangUp(fault error) {
 	s.fault = cmp.Or(s.fault, fault)
-	if s.hungUp {
+	if s.state >= hungUp {
 		return
 	}
 	health := s.mux.engine.Health(s.socket)
-	s.hungUp, s.fault = true, cmp.Or(s.fault, health.Err)
+	s.state, s.fault = hungUp, cmp.Or(s.fault, health.Err)
 	if s.framer != nil {
-		s.framer.HungUp(len(s.backlog) + health.Unread)
+		s.framer.HungUp(len(s.leftover) + health.Unread)
 	}
 	s.Resume()
 	s.wantRead()
 }
 
-// End closes the socket at once and tells the handler, unless it has ended already.
-func (s *Stream) End(cause error) {
-	if !s.ended {
-		s.mux.engine.CloseSocket(s.socket)
-		s.forget()
-		if len(s.loans) > 0 {
-			s.socket.Owner = s // for their notices
-		}
-		s.handler.Ended(cmp.Or(cause, op.ErrReset))
+// Abort closes the socket at once and tells the handler, unless it has ended already.
+func (s *Stream) Abort(cause error) { s.close(End{Cause: cause, Aborted: true}) }
+
+// end is Abort for what the network or the peer has done.
+func (s *Stream) end(cause error) {
+	end := End{Cause: cmp.Or(cause, op.ErrReset)}
+	if s.state != ended && s.framer != nil && errors.Is(cause, io.EOF) {
+		health := s.mux.engine.Health(s.socket)
+		end.Unacked = health.Unacked > 1 || health.Err != nil // our FIN counts as a byte
 	}
+	s.close(end)
 }
 
-// CutShort reports whether a frame, in either direction, has not got through.
-func (s *Stream) CutShort() bool { return s.phase > awaitingHeader || s.sent < s.queued }
-
-// Detach ends the stream in silence, and returns its open descriptor.
-func (s *Stream) Detach() int {
+func (s *Stream) close(end End) {
+	if s.state == ended {
+		return
+	}
+	end.CutShort = s.phase > awaitingHeader || s.sent < s.queued
+	handler := s.handler
+	s.mux.engine.CloseSocket(s.socket)
 	s.forget()
-	return s.mux.engine.Detach(s.socket)
+	handler.Ended(end)
 }
 
+// Detach ends the stream in silence, and leaves its connection open.
+func (s *Stream) Detach() Detached {
+	s.forget()
+	return Detached{s.mux.engine.Detach(s.socket)}
+}
+
+// forget lets go of all that the stream refers to, since the mux may list it for another pass.
 func (s *Stream) forget() {
-	s.ended = true
+	s.state = ended
+	s.unwatch()
 	for i := range s.segments {
 		s.mux.pool.Put(s.segments[i].pooled)
 	}
 	s.segments, s.tail = nil, nil
-	// The backlog goes to the collector: a frame in it may be what ended the stream.
-	s.backlog, s.backlogBuf = nil, nil
+	// The leftover goes to the collector: a frame in it may be what ended the stream.
+	s.mux.readAhead -= cap(s.leftoverBuf)
+	s.leftover, s.leftoverBuf = nil, nil
+	if s.handler, s.sink = nil, nil; len(s.zeroCopySends) > 0 {
+		s.socket.Owner = s // for their notices
+	} else {
+		s.framer = nil
+	}
 }

@@ -40,17 +40,17 @@ func (h *Header) Encode(b []byte, id uint8, swap bool) {
 	}
 }
 
-// PlainSize returns the length of the header that EncodePlain writes.
-func PlainSize(tagged bool) int {
+// FastSize returns the length of the header that EncodeFast writes.
+func FastSize(tagged bool) int {
 	if tagged {
 		return MinHeader + wordSize
 	}
 	return MinHeader
 }
 
-// EncodePlain is Encode, without swapping, for a Msg or a Tag that has no flags.
+// EncodeFast is Encode, without swapping, for a Msg or a Tag that has no flags.
 // The frame has room for its payload too.
-func EncodePlain(frame []byte, id uint8, tag uint64, tagged bool) {
+func EncodeFast(frame []byte, id uint8, tag uint64, tagged bool) {
 	first := uint64(id)<<56 | MinHeader<<48 | version
 	if tagged {
 		first += wordSize<<48 | uint64(Tag)<<8
@@ -75,7 +75,7 @@ func (h *Header) encodeWords(b []byte) {
 	case Tag:
 		w.put(h.Tag)
 	case Announce:
-		w.put(h.Tag).put(h.Count)
+		w = w.put(h.Tag).put(h.Count)
 	case Atomic:
 		w.put(h.Value).put(h.Compare)
 	case Answer:
@@ -84,6 +84,9 @@ func (h *Header) encodeWords(b []byte) {
 		w.put(h.Value).put(h.Count)
 	case Credit:
 		w.put(h.Count)
+	}
+	if h.isWide() {
+		w.put(h.Value)
 	}
 }
 
@@ -156,7 +159,7 @@ func (h *Header) decodeWords(b []byte) error {
 	case h.Op == Tag:
 		w.get(&h.Tag)
 	case h.Op == Announce:
-		w.get(&h.Tag).get(&h.Count)
+		w = w.get(&h.Tag).get(&h.Count)
 		if h.Count > math.MaxInt-MaxHeader {
 			return Violation("announced message of %d bytes", h.Count)
 		}
@@ -166,6 +169,9 @@ func (h *Header) decodeWords(b []byte) error {
 		w.get(&h.Value).get(&h.Count)
 	case h.Op == Credit:
 		w.get(&h.Count)
+	}
+	if h.isWide() {
+		w.get(&h.Value)
 	}
 	return nil
 }
@@ -179,7 +185,7 @@ func (h *Header) checkRanges() error {
 		}
 		total += iov.Len
 	}
-	if h.Op == Write && total != uint64(h.Payload) {
+	if h.Op == Write && total < uint64(h.Payload) {
 		return Violation("write of %d bytes to ranges of %d", h.Payload, total)
 	}
 	if h.Op == Atomic && (len(h.IOVs) != 1 || (total != 4 && total != 8)) {

@@ -37,7 +37,7 @@ const (
 )
 
 // Features are the extensions that one side offers, or both agreed on.
-type Features uint64
+type Features uint32
 
 // The features. Each needs FeatureExtended.
 const (
@@ -62,9 +62,12 @@ type Control struct {
 	Type     ControlType
 	Features Features // none from a stock peer
 	Window   uint32   // the credit that the sender grants
-	Reason   Reason   // in a Nack, which has no Window
-	Swap     bool     // set by decoding: frame headers are not in this host's byte order
-	Data     []byte
+	// Announcements is how many messages may be announced to the sender at once, free of
+	// credit. It is 0 from an end that knows only libfabric's 255, as release 9e01acb does.
+	Announcements uint32
+	Reason        Reason // in a Nack, which grants nothing
+	Swap          bool   // set by decoding: frame headers are not in this host's byte order
+	Data          []byte
 }
 
 // Violation returns the error for something that the protocol forbids.
@@ -84,7 +87,8 @@ func (c *Control) Append(b []byte) []byte {
 		binary.BigEndian.PutUint32(h[4:], c.Window|uint32(c.Reason))
 		copy(h[8:], extensionMagic)
 		h[15] = extensionVersion
-		binary.BigEndian.PutUint64(h[16:], uint64(c.Features))
+		binary.BigEndian.PutUint32(h[16:], c.Announcements)
+		binary.BigEndian.PutUint32(h[20:], uint32(c.Features))
 	}
 	if c.Type != Nack {
 		binary.NativeEndian.PutUint64(h[24:], 1)
@@ -127,7 +131,7 @@ func (c *Control) Decode(b []byte) (int, error) {
 
 // decodeExtension takes any later version too: versions only add features.
 func (c *Control) decodeExtension(b []byte) {
-	features := Features(binary.BigEndian.Uint64(b[16:]))
+	features := Features(binary.BigEndian.Uint32(b[20:]))
 	if string(b[8:15]) != extensionMagic || b[15] == 0 || features&FeatureExtended == 0 {
 		return
 	}
@@ -135,7 +139,7 @@ func (c *Control) decodeExtension(b []byte) {
 	if word := binary.BigEndian.Uint32(b[4:]); c.Type == Nack {
 		c.Reason = Reason(word)
 	} else {
-		c.Window = word
+		c.Window, c.Announcements = word, binary.BigEndian.Uint32(b[16:])
 	}
 }
 

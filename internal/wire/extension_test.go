@@ -93,12 +93,12 @@ func TestStatusCodesAreFixed(t *testing.T) {
 	}
 }
 
-func TestEncodePlainAgreesWithEncode(t *testing.T) {
+func TestEncodeFastAgreesWithEncode(t *testing.T) {
 	for kind, tagged := range map[wire.Op]bool{wire.Msg: false, wire.Tag: true} {
 		h := wire.Header{Op: kind, Tag: 0x0102030405060708, Payload: 300}
-		want, got := make([]byte, h.Size()), make([]byte, wire.PlainSize(tagged)+h.Payload)
+		want, got := make([]byte, h.Size()), make([]byte, wire.FastSize(tagged)+h.Payload)
 		h.Encode(want, 9, false)
-		if wire.EncodePlain(got, 9, h.Tag, tagged); !bytes.Equal(got[:len(got)-h.Payload], want) {
+		if wire.EncodeFast(got, 9, h.Tag, tagged); !bytes.Equal(got[:len(got)-h.Payload], want) {
 			t.Errorf("op %d is encoded as %x, want %x", kind, got[:len(want)], want)
 		}
 	}

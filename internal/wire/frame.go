@@ -9,6 +9,11 @@ const (
 	MaxHeader = 120
 	// TrailerSize is the length of the status that FlagTrailer announces.
 	TrailerSize = 1
+	// CopyLimit is the largest payload that is copied beside its header. A larger one
+	// leaves from where it is.
+	CopyLimit = 8 << 10
+	// MaxStockIndex is the highest rendezvous index that libfabric's frames can carry.
+	MaxStockIndex = 255
 
 	wordSize = 8
 	iovSize  = 24
@@ -56,12 +61,14 @@ const (
 
 	FlagUntagged Flags = 0x100 // on Announce
 	FlagTrailer  Flags = 0x200 // on ReadResponse: the payload ends in a Status
+	FlagWide     Flags = 0x400 // on the frames of a rendezvous: its index is a last word, not the Code
+	FlagPaid     Flags = 0x800 // on Body: it costs credit, and has not waited for its Clear
 )
 
-// Status is a target's verdict on an access.
+// Status is a target's answer to an access.
 type Status uint8
 
-// The verdicts.
+// The statuses.
 const (
 	OK Status = iota
 	BadKey
@@ -104,7 +111,7 @@ type Header struct {
 	Data    uint64 // CQ data
 	Tag     uint64
 	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes.
-	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key.
+	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key. With FlagWide: the index.
 	Compare uint64
 	IOVs    []IOV
 }
@@ -116,11 +123,32 @@ func (h *Header) WantsAck() bool { return h.Flags&(FlagAck|FlagCommit) != 0 }
 // the flag without the word.
 func (h *Header) HasData() bool { return h.Flags&FlagData != 0 && layouts[h.Op].data }
 
+// Index returns which rendezvous an Announce, a Clear, a Body or a Withdraw is about.
+func (h *Header) Index() uint64 {
+	if h.isWide() {
+		return h.Value
+	}
+	return uint64(h.Code)
+}
+
+// SetIndex is the reverse of Index. Only a peer that grants announcements takes
+// one above MaxStockIndex.
+func (h *Header) SetIndex(index uint32) {
+	if index <= MaxStockIndex {
+		h.Code = uint8(index)
+	} else {
+		h.Flags, h.Value = h.Flags|FlagWide, uint64(index)
+	}
+}
+
+func (h *Header) isWide() bool { return h.Flags&FlagWide != 0 && layouts[h.Op].index }
+
 // layout says what follows the first 16 bytes of a frame, in this order.
 type layout struct {
 	data    bool  // CQ data, if flagged
 	iovs    bool  // as many as the header counts
 	fixed   uint8 // bytes of words that are always there
+	index   bool  // a wide index, if flagged
 	payload bool
 }
 
@@ -130,12 +158,14 @@ var layouts = [256]layout{
 	ReadRequest:  {iovs: true},
 	ReadResponse: {payload: true},
 	Write:        {data: true, iovs: true, payload: true},
-	Announce:     {data: true, fixed: 2 * wordSize},
-	Body:         {payload: true},
+	Announce:     {data: true, fixed: 2 * wordSize, index: true},
+	Clear:        {index: true},
+	Body:         {index: true, payload: true},
 	Atomic:       {iovs: true, fixed: 2 * wordSize},
 	Answer:       {fixed: wordSize},
 	Refuse:       {fixed: 2 * wordSize},
 	Credit:       {fixed: wordSize},
+	Withdraw:     {index: true},
 }
 
 // Size returns the length of h's encoding.
@@ -148,5 +178,18 @@ func (h *Header) Size() int {
 	if l.iovs {
 		size += iovSize * len(h.IOVs)
 	}
+	if h.isWide() {
+		size += wordSize
+	}
 	return size
 }
+
+// Verdict is a receiver's answer to a frame's header.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Proceed Verdict = iota // its payload may come
+	Yield                  // offer it again in the next pass
+	Pause                  // offer it again when told to resume
+)

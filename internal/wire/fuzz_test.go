@@ -43,7 +43,7 @@ func FuzzControl(f *testing.F) {
 		{Type: wire.Response, Data: make([]byte, wire.MaxStockData)},
 		{Type: wire.Response, Data: make([]byte, wire.MaxStockData+1)},
 		{Type: wire.Request, Features: wire.FeatureExtended, Window: 1 << 20, Data: make([]byte, wire.MaxData)},
-		{Type: wire.Response, Features: math.MaxUint64, Window: math.MaxUint32, Data: []byte("data")},
+		{Type: wire.Response, Features: math.MaxUint32, Window: math.MaxUint32, Data: []byte("data")},
 		{Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired},
 	} {
 		f.Add(c.Append(nil))
@@ -108,7 +108,7 @@ func FuzzHeader(f *testing.F) {
 				t.Fatalf("the ranges of %+v overflow", h)
 			}
 		}
-		if h.Op == wire.Write && total != uint64(h.Payload) {
+		if h.Op == wire.Write && total < uint64(h.Payload) {
 			t.Fatalf("a write of %d bytes has ranges of %d", h.Payload, total)
 		}
 		encoded := make([]byte, h.Size())

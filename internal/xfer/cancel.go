@@ -3,10 +3,20 @@ package xfer
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"syscall"
 
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
+
+// This file has every way in which an outgoing operation ends early.
+
+// maxCopy is the most that cancels copy to keep a connection alive.
+const maxCopy = 64 << 20
+
+// ErrFault reports a local buffer whose mapping does not allow the access.
+var ErrFault = fmt.Errorf("%w: the buffer's memory faults: %w", op.ErrInvalid, syscall.EFAULT)
 
 // NotSent adds to a cause that the operation had no effect.
 func NotSent(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrNotSent) }
@@ -14,130 +24,178 @@ func NotSent(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrNotS
 // OutcomeUnknown adds to a cause that the operation may have taken effect.
 func OutcomeUnknown(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrOutcomeUnknown) }
 
-// Cancel finishes a pending operation now, and leaves the stream well formed.
+// Cancel finishes a caller's operation now, and leaves the stream well formed. Only
+// one whose buffers the kernel holds is left, Stranded.
 func (l *Link) Cancel(o *Op, cause error) {
-	switch o.queue {
-	case &l.waiting:
-		l.waiting.Remove(o)
-		if o.Kind == op.Read {
-			l.waitingReads--
-		}
-		cause = NotSent(cause)
-	case &l.Announced, &l.replies:
-		if o.queue == &l.Announced {
-			l.orphan(o) // its index is in use until the peer clears it
-		} else {
-			l.replies.Remove(o)
-		}
-		l.Reply(&wire.Header{Op: wire.Withdraw, Code: o.Code})
-		cause = NotSent(cause)
-	case &l.writing:
-		l.cancelWriting(o, cause)
-		return
+	switch o.stage {
+	case Queued:
+		o.queue.Remove(o)
+		l.Finish(o, NotSent(cause))
+	case Announced, Cleared:
+		l.cancelAnnounced(o, cause)
+	case Writing:
+		l.Lane.cancelWriting(o, cause)
+	case Awaiting:
+		l.Lane.bury(o)
+		l.Finish(o, OutcomeUnknown(cause))
+	case Stranded:
 	default:
-		if l.Fetching && o == l.Fetches.head {
-			l.Landing.Clear()
-		}
-		l.orphan(o)
-		cause = OutcomeUnknown(cause)
+		o.misused("cannot be cancelled")
 	}
-	l.Pool.Finish(o, cause)
 	l.Wake()
 }
 
-// cancelWriting lets a half-sent frame go on from a copy: it cannot be cut short.
-func (l *Link) cancelWriting(o *Op, cause error) {
-	isPush := o.Kind == op.Send || o.Kind == op.Write
-	if isPush && o.Len > CopyLimit && !l.Out.Reclaim(o.Position-uint64(o.Len), o.Position, true) {
-		l.Out.End(fmt.Errorf("a half-sent frame was taken back: %w", cause))
+// cancelAnnounced withdraws a send. libfabric has no frame for that, so it gets the
+// message from a copy, as it would one that is half sent.
+func (l *Link) cancelAnnounced(o *Op, cause error) {
+	if l.Extended() {
+		o.queue.Remove(o)
+		l.messages.Withdraw(o, nil)
+		l.Finish(o, NotSent(cause))
 		return
 	}
-	l.orphan(o)
-	if isPush && !o.Acked {
-		l.Pool.Finish(o, nil) // its buffer is free and it will be sent, which is all that Local says
+	c := l.Pool.Get(Copy)
+	if o.Len > maxCopy-l.copied || !l.Pool.copyPayload(c, o) {
+		l.Pool.Put(c)
+		l.Lane.Out.Abort(fmt.Errorf("an announced message was taken back: %w", cause))
+		return
+	}
+	c.link, c.Len, c.Seq, c.Index, c.WantsAck = l, o.Len, o.Seq, o.Index, o.WantsAck
+	l.unfinished++
+	l.copied += c.Len
+	o.queue.replace(o, c)
+	l.messages.Withdraw(o, c)
+	if o.WantsAck {
+		l.Finish(o, OutcomeUnknown(cause))
 	} else {
-		l.Pool.Finish(o, OutcomeUnknown(cause))
+		l.Finish(o, nil)
 	}
 }
 
-// orphan replaces o by a record that takes its answer.
-func (l *Link) orphan(o *Op) {
-	stand := l.Pool.Get()
-	stand.Kind, stand.Len, stand.Acked, stand.Code, stand.Position = o.Kind, o.Len, o.Acked, o.Code, o.Position
-	o.queue.Insert(stand, o)
-	o.queue.Remove(o)
+// cancelWriting lets a half-sent frame go on from a copy: it cannot be cut short.
+func (l *Lane) cancelWriting(o *Op, cause error) {
+	if from, to := o.payloadSpan(); o.refersToCaller() && (l.Out.Unsent(from, to) > maxCopy || !l.Out.CopyUnsent(from, to)) {
+		l.Out.Abort(fmt.Errorf("a half-sent frame was taken back: %w", cause))
+		return
+	}
+	l.bury(o)
+	if o.isPush() && !o.WantsAck {
+		l.finishLocal(o) // its buffer is free and it will be sent, which is all that Local says
+	} else {
+		l.link.Finish(o, OutcomeUnknown(cause))
+	}
+}
+
+func (o *Op) isPush() bool { return o.Role == Send || o.Role == Write }
+
+// refersToCaller reports whether o's frame leaves from the caller's own buffers.
+func (o *Op) refersToCaller() bool { return o.isPush() && o.Len > wire.CopyLimit }
+
+// payloadSpan returns where in the stream those lie.
+func (o *Op) payloadSpan() (from, to uint64) { return o.sentEnd - uint64(o.Len), o.sentEnd }
+
+// bury gives o's place to a tombstone.
+func (l *Lane) bury(o *Op) {
+	if o == l.filling {
+		l.filling = nil
+		l.Sink.Clear()
+	}
+	t := l.link.Pool.Get(Tombstone)
+	t.standsFor, t.Len, t.WantsAck, t.frame, t.sentEnd = o.Role, o.Len, o.WantsAck, o.frame, o.sentEnd
+	o.queue.replace(o, t)
 }
 
 // WaiveAck completes o if all that it waits for is its ack, and reports whether it did.
 func (l *Link) WaiveAck(o *Op) bool {
-	if o.queue != &l.acks {
+	if o.queue != &l.Lane.acks {
 		return false
 	}
-	l.orphan(o)
-	l.Pool.Finish(o, nil)
+	l.Lane.bury(o)
+	l.Lane.finishLocal(o)
 	return true
 }
 
-// Spoil replaces what is unsent of a read response by zeros. A ringfab peer learns
-// why from the trailer.
-func (l *Link) Spoil(response *Op, why wire.Status) {
-	end := response.Position
-	if l.Extended() {
+// Spoil replaces what is unsent of a response by zeros. A ringfab peer learns why
+// from the trailer.
+func (l *Lane) Spoil(response *Op, why wire.Status) {
+	end := response.sentEnd
+	if l.link.Extended() {
 		end -= wire.TrailerSize
 	}
-	l.Out.Reclaim(end-uint64(response.Len), end, false)
-	response.Trailer[0] = byte(why)
+	l.Out.ZeroUnsent(end-uint64(response.Len), end)
+	response.Status[0] = byte(why)
 }
 
-// SendFaulted says that the lent memory at a position cannot be read. Only a read
+// SendFaulted says that the memory referred to at a position cannot be read. Only a
 // response to a ringfab peer can say so half way; any other frame ends the stream.
-func (l *Link) SendFaulted(position uint64) {
-	o := l.writing.Find(func(o *Op) bool { return o.Position > position })
-	if o.Frame == wire.ReadResponse && l.Extended() {
-		l.Spoil(o, wire.Denied)
-	} else {
+func (l *Lane) SendFaulted(position uint64) {
+	endsLater := func(o *Op) bool { return o.sentEnd > position }
+	o, response := l.writing.Find(endsLater), l.responding.Find(endsLater)
+	switch {
+	case response == nil || (o != nil && o.sentEnd < response.sentEnd):
 		o.Err = OutcomeUnknown(ErrFault)
-		l.Out.End(fmt.Errorf("%w by this end: the memory of a half-sent frame faults", op.ErrReset))
+	case l.link.Extended():
+		l.Spoil(response, wire.Denied)
+		return
 	}
+	l.Out.Abort(fmt.Errorf("%w by this end: the memory of a half-sent frame faults", op.ErrReset))
 }
 
-// Fail finishes everything that is pending, once the stream has ended. What the
-// kernel still holds is stranded until Released.
+// Fail ends the link and everything that is pending on it. Its stream, if it has
+// had one, has ended.
 func (l *Link) Fail(cause error) {
-	l.leaveWaitlist()
-	if l.messages != nil {
+	if l.copied > 0 {
+		l.Lane.lastLocal = math.MaxUint64 // no ack can confirm a copy now
+	}
+	wasOpen := l.state != Connecting
+	if l.become(Ended); wasOpen {
 		l.messages.Stop()
 		l.memory.Stop()
 		l.messages, l.memory = nil, nil
+		l.Lane.fail(cause)
 	}
-	l.Landing.Reset()
-	for _, q := range l.queues() {
-		if q.head == nil {
-			continue
-		}
-		err := NotSent(cause)
-		if q == &l.acks || q == &l.Fetches || q == &l.writing {
-			err = OutcomeUnknown(cause)
-		}
-		for q.head != nil {
-			o := q.Pop()
-			o.Err = cmp.Or(o.Err, err)
-			if q == &l.writing && o.Len > CopyLimit && l.Out.Holds(o.Position-uint64(o.Len), o.Position) {
-				l.stranded = append(l.stranded, o)
-				l.Pool.Stranded.Push(o)
-			} else {
-				l.Pool.Finish(o, o.Err)
-			}
+	l.control, l.farewell = controlQueue{}, false
+	for _, q := range l.waiting() {
+		l.finishAll(q, NotSent, cause)
+	}
+}
+
+func (l *Link) finishAll(q *Queue, outcome func(error) error, cause error) {
+	if q.Len() == 0 {
+		return
+	}
+	for err := outcome(cause); q.Len() > 0; {
+		l.Finish(q.Pop(), err)
+	}
+}
+
+func (l *Lane) fail(cause error) {
+	link := l.link
+	l.producer.Leave()
+	l.Sink.Reset()
+	l.filling = nil
+	for _, q := range [...]*Queue{&l.acks, &l.fetches, &l.responding} {
+		link.finishAll(q, OutcomeUnknown, cause)
+	}
+	for l.writing.Len() > 0 {
+		o := l.writing.Pop()
+		o.Err = cmp.Or(o.Err, OutcomeUnknown(cause))
+		if o.refersToCaller() && l.Out.ZeroCopyPending(o.payloadSpan()) {
+			l.stranded = append(l.stranded, o)
+			link.Pool.Stranded.Push(o, Stranded)
+		} else {
+			link.Finish(o, o.Err)
 		}
 	}
 }
 
 // Released finishes the stranded operations, once the kernel has let go.
-func (l *Link) Released() {
+func (l *Lane) Released() {
+	pool := l.link.Pool
 	for _, o := range l.stranded {
-		l.Pool.Stranded.Remove(o)
-		l.Pool.Finish(o, o.Err)
+		pool.Stranded.Remove(o)
+		l.link.Finish(o, o.Err)
 	}
 	l.stranded = nil
-	l.Pool.Released.Raise()
+	pool.Released.Raise()
 }

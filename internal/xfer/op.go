@@ -1,56 +1,165 @@
-// Package xfer holds what messages and RMA share: the pooled record of an
-// operation, its queues, and the link that orders one connection's frames.
-// The domain's lock guards all of it.
+// Package xfer holds what messages and RMA share: the pooled record of an operation,
+// the Link that decides what goes to a peer next, and the Lane that puts frames on one
+// socket and pairs answers with them. The domain's lock guards all of it.
 package xfer
 
 import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
 
-// Op is a caller's operation, from its post until it finishes. With
-// no Account it is the library's own: a reply, or the orphan that keeps a
-// cancelled operation's place.
-type Op struct {
-	op.Completion
-	state
-	Bufs   Span
-	Signal progress.Signal // raised when a blocking operation is done
+// Role is what an Op is the record of.
+type Role uint8
 
-	ranges [op.MaxSegments]wire.IOV
+// What a caller asks for, and then the library's own records.
+const (
+	Send Role = iota + 1
+	Write
+	Read
+	Atomic
+	Flush // a write of nothing, whose ack follows everything before it
+	Recv
+	MultiRecv
+	Discard // a receive that drops its message
+
+	Part      // one message's share of a multi-receive
+	Response  // to a peer's read
+	Answer    // to a peer's atomic
+	Tombstone // takes the answer to an operation that was cancelled
+	Copy      // a cancelled send that libfabric has been promised
+	roles
+)
+
+var kinds = [roles]op.Kind{
+	Send: op.Send, Write: op.Write, Read: op.Read, Atomic: op.Atomic, Flush: op.Write,
+	Recv: op.Recv, MultiRecv: op.Release, Part: op.Recv,
 }
 
-// state is the part of an Op that reuse must zero.
-type state struct {
-	prev, next *Op
-	queue      *Queue
+// Kind returns what the completion of such an operation is called.
+func (r Role) Kind() op.Kind { return kinds[r] }
 
-	Account *Account
-	Ledger  *Ledger
+// Stage is how far an Op has got. Most stages have a queue.
+type Stage uint8
 
-	// Position is where its frame ends in the stream; while it waits for an ack, how
-	// many Local operations went before it; for a receive, its place in posting order.
-	Position uint64
-	Mask     uint64 // a receive's Ignore, or an atomic's Compare
-	owned    []byte // the pooled copy of an injected payload
+// The stages. An operation skips those that it need not wait in.
+const (
+	Free Stage = iota // in the pool
+	New               // being filled in, or about to start
 
-	MinFree int32 // not 0 for a multi-receive
-	Carved  int32 // its messages that are still arriving
+	Queued    // at its link, and not begun
+	Announced // its receiver knows of it, but its bytes must wait
+	Cleared   // its receiver has asked for them
+	Writing   // framed, but the stream still needs it or one before it
+	Awaiting  // for an ack or an answer
+	Stranded  // its connection has ended while the kernel holds its buffers
 
-	Frame      wire.Op // what a reply is
-	Flags      wire.Flags
-	Code       uint8
+	Posted  // a receive that waits for a message
+	Matched // it has one that is not yet whole, or for a multi-receive takes no more
+
+	Done // the caller has yet to collect it
+)
+
+// nextStages lists the ways forward. Every stage but Free can also become Done, and then Free.
+var nextStages = [Done + 1]uint16{
+	Free:      1 << New,
+	New:       1<<Queued | 1<<Announced | 1<<Cleared | 1<<Writing | 1<<Awaiting | 1<<Posted | 1<<Matched,
+	Queued:    1<<Queued | 1<<Announced | 1<<Writing | 1<<Awaiting,
+	Announced: 1<<Cleared | 1<<Writing | 1<<Awaiting,
+	Cleared:   1<<Writing | 1<<Awaiting,
+	Writing:   1<<Awaiting | 1<<Stranded,
+	Posted:    1 << Matched,
+	Matched:   1<<Posted | 1<<Matched, // its message may never come whole
+}
+
+// Op is an operation, from its post until it finishes.
+type Op struct {
+	fields
+	Bufs   mem.Span
+	Signal progress.Signal // raised when a blocking operation is done
+
+	ranges  [op.MaxSegments]wire.IOV
+	node    list.Node[Op]
+	pending list.Entry[pendingKey, Op]
+}
+
+// fields is the part of an Op that reuse must zero.
+type fields struct {
+	// What was asked for. A receive's Tag, Data and Peer become its message's.
+	ID               uint64
+	Len              int // of the buffers
+	Peer             op.Peer
+	Tag, Ignore      uint64
+	Data             uint64 // CQ data
+	Operand, Compare uint64
+
+	// How it went.
+	Err    error
+	Placed int    // bytes put in a receive's buffers
+	Excess int    // bytes that did not fit there
+	Old    uint64 // an atomic's result
+	Buf    []byte // a multi-receive's buffer, or a part of that
+
+	Seq     uint64 // its place in posting order, in its link or its receive queue
+	Quota   *cq.Quota
+	Stats   *cq.Stats
+	list    *Pending // that it is in
+	link    *Link
+	queue   *Queue
+	copied  []byte // the pooled copy of its payload
+	frame   uint64 // the number of its frame on the lane
+	sentEnd uint64 // where that ends in the stream
+
+	MinFree int32  // of a multi-receive
+	Parts   int32  // of a multi-receive, that are still arriving
+	Index   uint32 // of its rendezvous
+
+	Role       Role
+	standsFor  Role // a tombstone's
+	stage      Stage
+	AtomicOp   uint8
 	rangeCount uint8
-	Trailer    [wire.TrailerSize]byte
+	// Status is a response's or an answer's, as the wire has it.
+	Status [wire.TrailerSize]byte
 
-	Tagged, Acked, Silent, Inject bool
-	Blocking, Done, Uncounted     bool
-	Forgiven                      bool // a failure is not counted
+	Tagged, HasData, WantsAck, Silent, Inject bool
+	Blocking                                  bool
+	Forgiven                                  bool // a failure is not counted
 	// Lasting makes a send complete only once it would arrive even if the process exited.
 	Lasting bool
 }
+
+// Stage returns how far o has got.
+func (o *Op) Stage() Stage { return o.stage }
+
+// Become moves o to a later stage.
+func (o *Op) Become(to Stage) {
+	if nextStages[o.stage]&(1<<to) == 0 {
+		o.misused("cannot go on")
+	}
+	o.stage = to
+}
+
+//go:noinline
+func (o *Op) misused(how string) {
+	panic(fmt.Sprintf("xfer: an operation of role %d at stage %d %s", o.Role, o.stage, how))
+}
+
+// Asked returns the role of the operation whose frame o waits on: a tombstone's is another's.
+func (o *Op) Asked() Role {
+	if o.Role == Tombstone {
+		return o.standsFor
+	}
+	return o.Role
+}
+
+// Framed reports whether o has been put in the stream, which cannot be undone.
+func (o *Op) Framed() bool { return o.frame != 0 }
 
 // Ranges returns the remote ranges.
 func (o *Op) Ranges() []wire.IOV { return o.ranges[:o.rangeCount] }
@@ -61,68 +170,26 @@ func (o *Op) AddRange(iov wire.IOV) {
 	o.rangeCount++
 }
 
-// Pool reuses a domain's operations and buffers.
-type Pool struct {
-	Bytes mem.Pool
-	ops   mem.Spares[Op]
-
-	// Stranded are the operations whose connection has ended while the kernel holds
-	// their buffers for a zero-copy send. Released is raised when some finish.
-	Stranded Queue
-	Released progress.Signal
+// Describe fills a blank completion with what every path must report alike.
+func Describe(c *op.Completion, kind op.Kind, id uint64, peer op.Peer, length int, tag uint64) {
+	c.Kind, c.ID, c.Peer, c.Len, c.Tag = kind, id, peer, length, tag
 }
 
-// Get returns a blank operation.
-func (p *Pool) Get() *Op { return p.ops.Get() }
-
-// Put takes back an operation that is in no queue.
-func (p *Pool) Put(o *Op) {
-	if o.owned != nil {
-		p.Bytes.Put(o.owned)
+// Describe fills a blank completion with o's outcome.
+func (o *Op) Describe(c *op.Completion) {
+	Describe(c, o.Role.Kind(), o.ID, o.Peer, o.moved(), o.Tag)
+	c.Excess, c.Data, c.HasData = o.Excess, o.Data, o.HasData
+	if o.Role == Atomic {
+		c.Data = o.Old
 	}
-	o.Completion = op.Completion{} // one by one: a tuple would go through temporaries
-	o.state = state{}
-	o.Bufs.Clear()
-	p.ops.Put(o)
+	if o.Err != nil || o.Buf != nil { // rare, and pointers cost more to store
+		c.Err, c.Buf = o.Err, o.Buf
+	}
 }
 
-// Keep prepares o to outlive its post: an injected payload is copied. If that
-// faults, it finishes o and reports false.
-func (p *Pool) Keep(o *Op) bool {
-	if !o.Inject || o.owned != nil {
-		return true
+func (o *Op) moved() int {
+	if o.Role >= Recv {
+		return o.Placed
 	}
-	o.owned = p.Bytes.Get(o.Len)
-	if !o.Bufs.CopyTo(o.owned) {
-		p.Finish(o, NotSent(ErrFault))
-		return false
-	}
-	o.Bufs.Clear()
-	o.Bufs.Add(o.owned)
-	return true
-}
-
-// Finish ends an operation that is in no queue, and so gives its buffers back.
-func (p *Pool) Finish(o *Op, err error) {
-	account := o.Account
-	if account == nil {
-		p.Put(o)
-		return
-	}
-	o.Err, o.Done = err, true
-	if !o.Uncounted && (err == nil || !o.Forgiven) {
-		o.Ledger.Record(o.Kind, o.Len, err)
-	}
-	account.Pending--
-	account.Space.Raise()
-	switch {
-	case o.Blocking:
-		o.Signal.Raise()
-		return
-	case o.Silent && err == nil:
-		account.CQ.release()
-	default:
-		*account.CQ.push() = o.Completion
-	}
-	p.Put(o)
+	return o.Len
 }

@@ -1,81 +1,60 @@
 package xfer
 
-// Queue is a list of operations. An operation is in at most one.
-type Queue struct {
-	head, tail *Op
-	length     int
-}
+import "github.com/ringfab/ringfab/internal/list"
+
+// Queue is a list of operations. An operation is in at most one, and knows which.
+type Queue struct{ ops list.List[Op] }
 
 // Len returns the number of operations.
-func (q *Queue) Len() int { return q.length }
+func (q *Queue) Len() int { return q.ops.Len() }
 
-// Head returns the oldest operation, or nil.
-func (q *Queue) Head() *Op { return q.head }
+// Head returns the first operation, or nil.
+func (q *Queue) Head() *Op { return q.ops.Head() }
 
 // Next returns the operation after o in its queue, or nil.
-func (o *Op) Next() *Op { return o.next }
+func (o *Op) Next() *Op { return o.node.Next() }
 
 // Queue returns the queue that o is in, or nil.
 func (o *Op) Queue() *Queue { return o.queue }
 
-// Push appends o.
-func (q *Queue) Push(o *Op) {
-	o.prev, o.next, o.queue = q.tail, nil, q
-	if q.tail == nil {
-		q.head = o
-	} else {
-		q.tail.next = o
-	}
-	q.tail = o
-	q.length++
+// Push appends o, which thereby reaches a stage.
+func (q *Queue) Push(o *Op, stage Stage) {
+	o.Become(stage)
+	o.queue = q
+	q.ops.Push(&o.node, o)
 }
 
-// Insert puts o before another operation, or last if that is nil.
-func (q *Queue) Insert(o, before *Op) {
-	if before == nil {
-		q.Push(o)
-		return
-	}
-	o.prev, o.next, o.queue = before.prev, before, q
-	if before.prev == nil {
-		q.head = o
-	} else {
-		before.prev.next = o
-	}
-	before.prev = o
-	q.length++
+// InsertInOrder is Push for a queue in posting order, and an operation that may be older than some.
+func (q *Queue) InsertInOrder(o *Op, stage Stage) {
+	o.Become(stage)
+	o.queue = q
+	q.ops.InsertInOrder(&o.node, o, func(o *Op) uint64 { return o.Seq })
 }
 
 // Remove takes o out.
 func (q *Queue) Remove(o *Op) {
-	if o.prev == nil {
-		q.head = o.next
-	} else {
-		o.prev.next = o.next
+	if o.queue != q {
+		o.misused("is not in this queue")
 	}
-	if o.next == nil {
-		q.tail = o.prev
-	} else {
-		o.next.prev = o.prev
-	}
-	o.prev, o.next, o.queue = nil, nil, nil
-	q.length--
+	o.queue = nil
+	q.ops.Remove(&o.node)
 }
 
-// Pop removes the oldest operation, or returns nil.
+// Pop removes the first operation, of which there must be one.
 func (q *Queue) Pop() *Op {
-	o := q.head
-	if o != nil {
-		q.Remove(o)
-	}
+	o := q.ops.Head()
+	o.queue = nil
+	q.ops.Remove(&o.node)
 	return o
 }
 
-// Find returns the oldest operation that is wanted, or nil.
-func (q *Queue) Find(wanted func(*Op) bool) *Op {
-	o := q.head
-	for o != nil && !wanted(o) {
-		o = o.next
-	}
-	return o
+// Find returns the first operation that is wanted, or nil.
+func (q *Queue) Find(wanted func(*Op) bool) *Op { return q.ops.Find(wanted) }
+
+// replace gives o's place and stage to a new operation.
+func (q *Queue) replace(o, by *Op) {
+	by.Become(o.stage)
+	by.queue = q
+	q.ops.Insert(&by.node, by, &o.node)
+	q.Remove(o)
 }

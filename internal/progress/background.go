@@ -1,16 +1,15 @@
 package progress
 
 import (
-	"context"
 	"runtime"
 	"time"
 )
 
-// neglect is the longest that callers may make no pass before the keeper steps in.
+// neglect is the longest that callers may make no pass before the background goroutine steps in.
 const neglect = 2 * time.Millisecond
 
-// keeper is the state of the domain's own goroutine.
-type keeper struct {
+// background is the state of the domain's own goroutine.
+type background struct {
 	self   waiter
 	nudges chan struct{}
 	done   chan struct{}
@@ -24,7 +23,7 @@ type keeper struct {
 // Attended reports whether someone is about to make a pass.
 func (d *Driver) Attended() bool { return (d.driving != nil && !d.asleep) || d.woken > 0 }
 
-// HandOver has the keeper take over now, unless someone drives or is about to.
+// HandOver has the background goroutine take over now, unless someone drives or is about to.
 func (d *Driver) HandOver() {
 	if d.driving == nil && d.woken == 0 && (!d.manual || d.parked > 0) {
 		d.nudge()
@@ -38,10 +37,10 @@ func (d *Driver) nudge() {
 	}
 }
 
-// Touch tells the keeper that a caller has just made a pass of its own.
-func (d *Driver) Touch() { d.touch(clock()) }
+// NotePass tells the background goroutine that a caller has just made a pass of its own.
+func (d *Driver) NotePass() { d.notePass(clock()) }
 
-func (d *Driver) touch(now time.Duration) {
+func (d *Driver) notePass(now time.Duration) {
 	if now >= d.putOffAt {
 		d.putOff(now)
 	}
@@ -80,7 +79,7 @@ func (d *Driver) Stop() {
 	d.Lock()
 }
 
-func (d *Driver) keep() {
+func (d *Driver) runBackground() {
 	defer close(d.done)
 	for running := true; running; {
 		select {
@@ -94,10 +93,10 @@ func (d *Driver) keep() {
 	}
 }
 
-// step is the keeper's turn.
+// step is the background goroutine's turn.
 func (d *Driver) step() {
 	if d.driving == nil && d.woken == 0 {
-		d.drive(context.Background(), &d.self)
+		d.drive(Forever, &d.self)
 	}
 	// A caller that drives sets the watchdog when it steps down.
 	if d.driving == nil && !d.manual {

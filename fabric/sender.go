@@ -1,0 +1,237 @@
+package fabric
+
+import (
+	"context"
+
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+// sender has the outgoing calls that Endpoint and RDM share. It takes the lock, and waits.
+type sender struct {
+	domain *Domain
+	base   *endpoint.Base
+}
+
+func (s *sender) postSend(to op.Peer, buf []byte, id uint64) error {
+	d := s.domain
+	d.driver.Lock()
+	if s.base.PostFast(to, buf, id, 0, false, false) {
+		d.posted()
+		d.driver.Unlock()
+		return nil
+	}
+	o := d.pool.Get(xfer.Send)
+	return s.post(to, o, fillSend(o, &msg.Send{Bufs: [][]byte{buf}, ID: id}))
+}
+
+func (s *sender) postSendMsg(to op.Peer, m *msg.Send) error {
+	d := s.domain
+	d.driver.Lock()
+	if maySendFast(m) && s.base.PostFast(to, m.Bufs[0], m.ID, m.Tag, m.Tagged, m.Silent) {
+		d.posted()
+		d.driver.Unlock()
+		return nil
+	}
+	o := d.pool.Get(xfer.Send)
+	return s.post(to, o, fillSend(o, m))
+}
+
+func (s *sender) postWrite(to op.Peer, w *rma.Write) error {
+	o := s.domain.begin(xfer.Write)
+	return s.post(to, o, fillWrite(o, w))
+}
+
+func (s *sender) postRead(to op.Peer, r *rma.Read) error {
+	o := s.domain.begin(xfer.Read)
+	return s.post(to, o, fillRead(o, r))
+}
+
+func (s *sender) postAtomic(to op.Peer, a *rma.Atomic) error {
+	o := s.domain.begin(xfer.Atomic)
+	return s.post(to, o, fillAtomic(o, a))
+}
+
+// post submits an operation from begin, and releases the lock.
+func (s *sender) post(to op.Peer, o *xfer.Op, err error) error {
+	_, err = s.submit(to, o, err)
+	s.domain.driver.Unlock()
+	return err
+}
+
+// submit accepts o, unless filling it has failed. After an error, o is back in the pool.
+func (s *sender) submit(to op.Peer, o *xfer.Op, err error) (tx *endpoint.TxQueue, _ error) {
+	if err == nil {
+		tx, err = s.base.Submit(to, o)
+	}
+	if err != nil {
+		s.domain.pool.Put(o)
+		return nil, err
+	}
+	s.domain.posted()
+	return tx, nil
+}
+
+func (s *sender) send(ctx context.Context, to op.Peer, m *msg.Send) error {
+	d, call := s.domain, newCall(ctx)
+	d.driver.Lock()
+	if d.env.Mux.Eager() {
+		mem.GrowStack()
+	}
+	if call.ended == nil && maySendFast(m) && s.base.SendFast(to, m.Bufs[0], m.Tag, m.Tagged) {
+		d.posted()
+		d.leave()
+		return nil
+	}
+	o := d.pool.Get(xfer.Send)
+	_, err := s.call(call, to, o, fillSend(o, m))
+	return err
+}
+
+func (s *sender) write(ctx context.Context, to op.Peer, w *rma.Write) error {
+	call := newCall(ctx)
+	o := s.domain.begin(xfer.Write)
+	_, err := s.call(call, to, o, fillWrite(o, w))
+	return err
+}
+
+func (s *sender) read(ctx context.Context, to op.Peer, r *rma.Read) error {
+	call := newCall(ctx)
+	o := s.domain.begin(xfer.Read)
+	_, err := s.call(call, to, o, fillRead(o, r))
+	return err
+}
+
+func (s *sender) atomic(ctx context.Context, to op.Peer, a *rma.Atomic) (uint64, error) {
+	call := newCall(ctx)
+	o := s.domain.begin(xfer.Atomic)
+	return s.call(call, to, o, fillAtomic(o, a))
+}
+
+func (s *sender) flush(ctx context.Context, to op.Peer) error {
+	call := newCall(ctx)
+	o := s.domain.begin(xfer.Flush)
+	o.WantsAck = true
+	_, err := s.call(call, to, o, nil)
+	return err
+}
+
+// call submits an operation from begin, waits for it, and releases the lock. It returns
+// an atomic's result.
+func (s *sender) call(c call, to op.Peer, o *xfer.Op, err error) (uint64, error) {
+	d := s.domain
+	defer d.leave()
+	if o.Blocking = true; err == nil {
+		err = c.ended
+	}
+	tx, err := s.submit(to, o, err)
+	if err != nil {
+		return 0, xfer.NotSent(err)
+	}
+	if err := d.awaitOp(c.ctx, o); err != nil {
+		d.withdraw(o, err)
+	}
+	old, err := o.Old, o.Err
+	if err == nil && o.Role == xfer.Flush {
+		err = tx.TakeLoss(o.Link())
+	}
+	d.pool.Put(o)
+	return old, err
+}
+
+// withdraw cancels a blocking operation, and returns once it is done.
+func (d *Domain) withdraw(o *xfer.Op, cause error) {
+	o.Link().Cancel(o, cause)
+	d.awaitStranded(func(stranded *xfer.Op) bool { return stranded == o })
+}
+
+// cancel takes back a post, and reports whether there was one. It needs the lock.
+func (s *sender) cancel(id uint64) bool {
+	if s.base.CancelRecv(id) {
+		return true
+	}
+	o := s.base.FindSend(id)
+	if o == nil {
+		return false
+	}
+	o.Link().Cancel(o, op.ErrCanceled)
+	s.domain.awaitStranded(func(o *xfer.Op) bool { return s.base.Owns(o) && o.ID == id && !o.Blocking })
+	return true
+}
+
+// posted follows each outgoing operation that has been accepted.
+func (d *Domain) posted() {
+	if d.env.Mux.Posted() {
+		d.release()
+	}
+}
+
+// release sends what has gathered. It stands apart so that posted is inlined.
+func (d *Domain) release() {
+	if d.env.Mux.Release() {
+		d.driver.NotePass()
+	}
+}
+
+// leave ends a blocking call, and releases the lock. The caller may not come
+// back, and its bytes must not wait for the watchdog.
+func (d *Domain) leave() {
+	switch mux := d.env.Mux; {
+	case d.closed || !mux.Gathering():
+	case d.manual:
+		mux.Flush()
+	case !d.driver.Attended():
+		mux.FlushLone()
+		if mux.Gathering() {
+			d.driver.HandOver()
+		}
+	}
+	d.driver.Unlock()
+}
+
+func (s *sender) space(to op.Peer) int {
+	s.domain.driver.Lock()
+	defer s.domain.driver.Unlock()
+	tx, err := s.base.Tx(to)
+	if err != nil {
+		return 0
+	}
+	return tx.Quota.Free()
+}
+
+func (s *sender) waitSpace(ctx context.Context, to op.Peer) error {
+	wait := progress.NewContext(ctx)
+	s.domain.driver.Lock()
+	defer s.domain.driver.Unlock()
+	for {
+		tx, err := s.base.Tx(to)
+		if err != nil {
+			return err
+		}
+		quota := &tx.Quota
+		if quota.Free() > 0 {
+			return nil
+		}
+		if quota.CQ != nil && quota.CQ.Closed {
+			return cq.ErrClosed
+		}
+		signal := &quota.Space
+		if quota.Pending < quota.Depth {
+			signal = &quota.CQ.Space
+		}
+		pending := quota.Pending
+		changed := func() bool {
+			_, err := s.base.Tx(to)
+			return err != nil || quota.Free() > 0 || quota.Pending != pending || (quota.CQ != nil && quota.CQ.Closed)
+		}
+		if err := s.domain.await(wait, signal, changed); err != nil {
+			return err
+		}
+	}
+}

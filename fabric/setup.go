@@ -1,0 +1,66 @@
+package fabric
+
+import (
+	"cmp"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/xfer"
+)
+
+// This file turns a program's configuration into an endpoint's.
+
+func newPolicy(options cm.Options) (life.Policy, engine.Tuning, error) {
+	policy, err := cm.NewPolicy(options)
+	if err != nil {
+		return nil, engine.Tuning{}, err
+	}
+	return policy, engine.Tuning{
+		SendBuffer: options.SendBuffer, RecvBuffer: options.RecvBuffer,
+		SYNRetries: options.SYNRetries, PeerTimeout: policy.PeerTimeout(),
+	}, nil
+}
+
+// configure needs the domain's lock.
+func (d *Domain) configure(q Queues, options cm.Options) (endpoint.Config, error) {
+	policy, tuning, err := newPolicy(options)
+	stats := new(cq.Stats)
+	if err = cmp.Or(err, q.check(d), q.Counters.bind(d, stats)); err != nil {
+		return endpoint.Config{}, err
+	}
+	config := endpoint.Config{
+		Setup: conn.Setup{Env: &d.env, Policy: policy, Tuning: tuning, Window: cmp.Or(q.Backlog, defaultBacklog)},
+		Stats: stats, SendCQ: q.CQ.inner(), RecvCQ: cmp.Or(q.RecvCQ, q.CQ).inner(),
+		SendDepth: cmp.Or(q.SendDepth, defaultSendDepth),
+	}
+	if shared := q.RecvQueue; shared != nil {
+		config.Rx, config.Window = shared.base.Rx, min(config.Window, shared.maxHeld/xfer.PeersToFill)
+		return config, nil
+	}
+	// A queue of the endpoint's own promises no peer a share, but keeps one free for the others.
+	maxHeld := max(defaultMaxHeld, xfer.PeersToFill*config.Window)
+	config.Rx = d.newRxQueue(config.RecvCQ, q.RecvDepth, xfer.RecvLimits{MaxHeld: maxHeld, MaxStock: maxHeld - maxHeld/xfer.PeersToFill})
+	return config, nil
+}
+
+func (d *Domain) newRxQueue(completions *cq.CQ, depth int, limits xfer.RecvLimits) *endpoint.RxQueue {
+	return endpoint.NewRxQueue(d.queues, completions, cmp.Or(depth, defaultRecvDepth), limits)
+}
+
+// enlist makes the endpoint m one of its domain's members, until resign.
+func (r *receiver) enlist(m member) {
+	r.domain.members[m] = struct{}{}
+	r.base.Rx.Feeders++
+}
+
+func (r *receiver) resign(m member) {
+	if _, enlisted := r.domain.members[m]; enlisted {
+		delete(r.domain.members, m)
+		r.base.Rx.Feeders--
+		r.base.Stats.Retire(&r.domain.counts)
+	}
+}

@@ -1,0 +1,94 @@
+package fabric_test
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
+)
+
+// simBesideACall are the actions of other goroutines while one blocks. None of them waits.
+var simBesideACall = []func(*simWorld){
+	(*simWorld).send, (*simWorld).recv, (*simWorld).recv, (*simWorld).write, (*simWorld).read,
+	(*simWorld).progress, (*simWorld).pollEveryone, (*simWorld).pollEveryone, (*simWorld).pollEveryone, (*simWorld).tick,
+}
+
+// call is post for a blocking call, which times out sooner or later.
+func (w *simWorld) call(o *simOp, transfer func(context.Context) op.Completion) {
+	o.blocking, o.silent, o.inject = true, false, false
+	w.post(o, func() error { return nil })
+	var c op.Completion
+	patience := simPick(w.random, 0, 2, 8, 30)
+	w.block(o.node, func(ctx context.Context) { c = transfer(ctx) }, func() bool {
+		if patience--; patience < 0 {
+			w.logf("the context of %v ends", o)
+			o.canceled, o.canceledAt = true, uint64(len(w.ops))
+			o.end.mayBreak = o.end.mayBreak || w.mayBeZeroCopy(o)
+			return false
+		}
+		simPick(w.random, simBesideACall...)(w)
+		return true
+	})
+	w.completed(o.node, c)
+}
+
+// callOut is call for a transfer that returns only an error.
+func (w *simWorld) callOut(o *simOp, transfer func(context.Context) error) {
+	w.call(o, func(ctx context.Context) op.Completion {
+		return op.Completion{Kind: o.kind, ID: o.id, Peer: o.end.Peer(), Len: o.size, Tag: o.tag, Err: transfer(ctx)}
+	})
+}
+
+func (w *simWorld) blockingSend() {
+	o := w.newSend(w.anyEnd(), w.anySize())
+	w.callOut(o, func(ctx context.Context) error { return o.end.SendMsg(ctx, w.describeSend(o)) })
+}
+
+func (w *simWorld) blockingRecv() {
+	e := w.anyEnd()
+	o := &simOp{kind: op.Recv, end: e, node: e.node, size: max(w.anySize(), w.anySize(), simIDSize)}
+	if o.tagged = !w.Stock && w.oneIn(2); o.tagged {
+		o.tag, o.ignore = w.random.Uint64N(4), simPick(w.random, 0, 0, 1, ^uint64(0))
+	}
+	w.call(o, func(ctx context.Context) op.Completion {
+		c, _ := e.RecvMsg(ctx, msg.Recv{Bufs: w.split(o.buffer), ID: o.id, Tag: o.tag, Ignore: o.ignore, Tagged: o.tagged})
+		return c
+	})
+}
+
+func (w *simWorld) blockingWrite() {
+	o := w.newPush(op.Write, w.anyEnd(), w.anySize())
+	remotes := w.aim(o)
+	w.callOut(o, func(ctx context.Context) error {
+		return o.end.WriteMsg(ctx, rma.Write{Bufs: w.split(o.buffer), Remotes: remotes, Level: o.level, Data: o.data(), HasData: o.hasData})
+	})
+}
+
+func (w *simWorld) blockingRead() {
+	e := w.anyEnd()
+	o := &simOp{kind: op.Read, end: e, node: e.node, size: w.anySize()}
+	remotes := w.aim(o)
+	w.callOut(o, func(ctx context.Context) error {
+		return e.ReadMsg(ctx, rma.Read{Bufs: w.split(o.buffer), Remotes: remotes})
+	})
+}
+
+// flush promises every message before it, if it succeeds.
+func (w *simWorld) flush() {
+	e, patience := w.anyEnd(), simPick(w.random, 2, 30)
+	earlier := e.outgoing
+	var err error
+	w.logf("%s flushes", e.name)
+	w.block(e.node, func(ctx context.Context) { err = e.Flush(ctx) }, func() bool {
+		simPick(w.random, simBesideACall...)(w)
+		patience--
+		return patience > 0
+	})
+	w.logf("the flush of %s ends: %v", e.name, err)
+	w.require(err == nil || errors.Is(err, op.ErrCanceled) || e.mayBreak || e.shuttingDown, "it failed for no good reason")
+	for _, o := range earlier {
+		o.flushed = o.flushed || err == nil
+	}
+}

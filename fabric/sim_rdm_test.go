@@ -1,0 +1,302 @@
+package fabric_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+)
+
+const simLargestLetter = 70 << 10
+
+// simJob is RDMs that write to each other, with the model of what they have sent.
+type simJob struct {
+	*simWorld
+	ranks   []*simRank
+	letters []*simLetter // by id
+	buffers [][]byte     // of the receives, by id; nil once they are back
+}
+
+// simRank is an address, and the RDM that has it at present.
+type simRank struct {
+	*fabric.RDM // nil while it is down
+	node        *simNode
+	addr        netip.AddrPort
+}
+
+// simLetter is one message.
+type simLetter struct {
+	from, to *simRank
+	tag      uint64
+	payload  []byte
+
+	done     bool
+	err      error
+	receive  int  // the id of the one that took it, or 0
+	vouched  bool // its sender has been told that it has arrived
+	reported bool // or that it may be lost; or has closed without asking
+}
+
+// simJobActions are drawn evenly, so some come twice.
+var simJobActions = []func(*simJob){
+	(*simJob).send, (*simJob).send, (*simJob).send, (*simJob).send, (*simJob).recv, (*simJob).recv,
+	(*simJob).pollEveryone, (*simJob).pollEveryone, (*simJob).pollEveryone, (*simJob).pollOne, (*simJob).pollOne,
+	func(j *simJob) { j.tick() }, (*simJob).flush, (*simJob).cancel, (*simJob).trouble,
+}
+
+func TestSimulationOfRDMs(t *testing.T) {
+	checkLeaks(t)
+	rapid.Check(t, func(t *rapid.T) {
+		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
+		j := &simJob{simWorld: newSimWorld(t, script.setup), letters: []*simLetter{{done: true, reported: true}}, buffers: [][]byte{nil}}
+		defer j.closeIfFailed()
+		for i := range 1 + j.Clients {
+			r := &simRank{node: j.addNode(fmt.Sprint("rank", i)), addr: netip.AddrPortFrom(simAddr.Addr(), simAddr.Port()+uint16(i))}
+			j.ranks = append(j.ranks, r)
+			j.start(r)
+		}
+		for _, step := range script.steps {
+			j.reseed(step, 1)
+			simPick(j.random, simJobActions...)(j)
+			j.require(j.network.misuse == nil, "%v", j.network.misuse)
+		}
+		j.reseed(0, 2)
+		j.finish()
+	})
+}
+
+func (j *simJob) start(r *simRank) {
+	options := j.options()
+	options.ConnectTimeout = time.Second
+	queues := fabric.Queues{CQ: r.node.sendCQ, RecvCQ: r.node.recvCQ, Backlog: j.Backlog}
+	r.RDM = must(r.node.domain.OpenRDM(r.addr.String(), fabric.RDMConfig{Queues: queues, Conn: options, RendezvousFrom: simPick(j.random, 0, 1)}))
+	j.logf("%s starts", r.node.name)
+}
+
+// anyRank returns one that is up.
+func (j *simJob) anyRank() *simRank {
+	r := simPick(j.random, j.ranks...)
+	if r.RDM == nil {
+		j.start(r)
+	}
+	return r
+}
+
+func (j *simJob) send() {
+	l := &simLetter{from: j.anyRank(), to: simPick(j.random, j.ranks...), tag: j.random.Uint64N(3)}
+	id := uint64(len(j.letters))
+	l.payload = bytes.Clone(simNoise()[id:][:min(max(j.anySize(), simIDSize), simLargestLetter)])
+	binary.BigEndian.PutUint64(l.payload, id)
+	level := simPick(j.random, op.Local, op.Local, op.Delivered)
+	err := l.from.PostSendMsg(must(l.from.Insert(l.to.addr)), msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level})
+	j.logf("%s posts #%d to %s: %d bytes, tag %d, %v: %v", l.from.node.name, id, l.to.node.name, len(l.payload), l.tag, level, err)
+	if j.require(err == nil || errors.Is(err, op.ErrQueueFull), "it was refused for no good reason"); err == nil {
+		l.vouched = level == op.Delivered
+		j.letters = append(j.letters, l)
+	}
+}
+
+func (j *simJob) recv() {
+	r, m := j.anyRank(), msg.Recv{Tag: j.random.Uint64N(3)}
+	if j.oneIn(3) {
+		m.From = must(r.Insert(simPick(j.random, j.ranks...).addr))
+	}
+	j.postRecv(r, m)
+}
+
+func (j *simJob) postRecv(r *simRank, m msg.Recv) bool {
+	m.Bufs, m.ID, m.Tagged = [][]byte{make([]byte, simLargestLetter)}, uint64(len(j.buffers)), true
+	err := r.PostRecvMsg(m)
+	if j.logf("%s posts receive %d for tag %d: %v", r.node.name, m.ID, m.Tag, err); err == nil {
+		j.buffers = append(j.buffers, m.Bufs[0])
+	}
+	return err == nil
+}
+
+// cancel takes back a receive or a send, whichever has the id.
+func (j *simJob) cancel() {
+	r, id := j.anyRank(), j.random.Uint64N(uint64(len(j.letters)))
+	j.logf("%s cancels %d: %t", r.node.name, id, r.Cancel(id))
+}
+
+func (j *simJob) poll(r *simRank) {
+	var done [16]op.Completion
+	for _, cq := range []*fabric.CQ{r.node.sendCQ, r.node.recvCQ} {
+		for _, c := range done[:must(cq.Poll(done[:]))] {
+			j.network.moves++
+			j.logf("%s got %v %d: %v", r.node.name, c.Kind, c.ID, c.Err)
+			j.require(!errors.Is(c.Err, op.ErrProtocol) && !errors.Is(c.Err, op.ErrTruncated), "that is never the outcome")
+			if c.Kind == op.Send {
+				l := j.letters[c.ID]
+				j.require(!l.done && l.from == r, "it completed twice, or elsewhere")
+				l.done, l.err = true, c.Err
+			} else {
+				j.received(r, c)
+			}
+		}
+	}
+}
+
+func (j *simJob) received(r *simRank, c op.Completion) {
+	buffer := j.buffers[c.ID]
+	j.require(buffer != nil, "it completed twice")
+	if j.buffers[c.ID] = nil; c.Err != nil {
+		return
+	}
+	l := j.letters[binary.BigEndian.Uint64(buffer)]
+	j.logf("  which is #%d", binary.BigEndian.Uint64(buffer))
+	j.require(l.receive == 0 && l.to == r && l.tag == c.Tag && bytes.Equal(buffer[:c.Len], l.payload), "it came twice, astray or corrupt")
+	if r.RDM != nil {
+		addr, known := r.Lookup(c.Peer)
+		j.require(!known || addr == l.from.addr, "it seems to be from %v", addr)
+	}
+	l.receive = int(c.ID)
+}
+
+func (j *simJob) pollOne() { j.poll(simPick(j.random, j.ranks...)) }
+
+func (j *simJob) pollEveryone() {
+	for _, r := range j.ranks {
+		j.poll(r)
+	}
+}
+
+// wait makes a blocking call, while everyone polls and time passes.
+func (j *simJob) wait(r *simRank, rounds int, call func(context.Context) error) (err error) {
+	j.block(r.node, func(ctx context.Context) { err = call(ctx) }, func() bool {
+		j.pollEveryone()
+		j.clock.advance(time.Millisecond)
+		rounds--
+		return rounds > 0
+	})
+	return err
+}
+
+// judge takes a flush's or a shutdown's word on the letters that it was about.
+func (j *simJob) judge(letters []*simLetter, from, to *simRank, err error) {
+	for _, l := range letters {
+		if l.from == from && (to == nil || l.to == to) && !l.reported {
+			l.vouched = l.vouched || err == nil
+			l.reported = err != nil && !l.vouched
+		}
+	}
+}
+
+func (j *simJob) flush() {
+	r, to, earlier := j.anyRank(), simPick(j.random, j.ranks...), j.letters
+	if _, known := r.Find(to.addr); !known {
+		return
+	}
+	err := j.wait(r, simPick(j.random, 3, 100), func(ctx context.Context) error { return r.Flush(ctx, must(r.Insert(to.addr))) })
+	j.logf("%s has flushed %s: %v", r.node.name, to.node.name, err)
+	if !errors.Is(err, op.ErrCanceled) {
+		j.judge(earlier, r, to, err)
+	}
+}
+
+func (j *simJob) trouble() {
+	switch r := j.anyRank(); j.random.IntN(5) {
+	case 0:
+		sockets := slices.DeleteFunc(slices.Clone(j.network.sockets), func(s *simSocket) bool { return s.other == nil || s.closed })
+		if len(sockets) > 0 {
+			j.logf("a connection is reset")
+			simPick(j.random, sockets...).abort()
+		}
+	case 1:
+		j.logf("%s is killed", r.node.name)
+		j.judge(j.letters, r, nil, op.ErrClosed)
+		j.stop(r)
+	case 2:
+		j.shutDown(r, simPick(j.random, 5, 200))
+	case 3:
+		j.logf("two seconds pass")
+		j.clock.advance(2 * time.Second)
+	}
+}
+
+func (j *simJob) shutDown(r *simRank, rounds int) error {
+	err := j.wait(r, rounds, r.Shutdown)
+	j.logf("%s has shut down: %v", r.node.name, err)
+	if j.Stock && err == nil { // a bare FIN proves too little
+		j.judge(j.letters, r, nil, op.ErrShutdown)
+	} else {
+		j.judge(j.letters, r, nil, err)
+	}
+	j.stop(r)
+	return err
+}
+
+// stop closes an RDM, once the model has seen all that had reached it.
+func (j *simJob) stop(r *simRank) {
+	for r.Stats().HeldMessages > 0 {
+		if !j.postRecv(r, msg.Recv{Ignore: ^uint64(0)}) { // the CQ is full
+			for id, buffer := range j.buffers {
+				if buffer != nil && r.node.recvCQ.Reserved() == j.CQSize && r.CancelRecv(uint64(id)) {
+					break
+				}
+			}
+			j.poll(r)
+		}
+	}
+	j.require(r.Audit() == nil && r.Close() == nil, "%v", r.Audit())
+	for r.RDM = nil; r.node.sendCQ.Reserved()+r.node.recvCQ.Reserved() > 0; {
+		j.poll(r)
+	}
+}
+
+// finish has everyone receive all that there is, and then judges the history.
+func (j *simJob) finish() {
+	j.network.calm = true
+	for _, r := range j.ranks {
+		if r.RDM == nil {
+			j.start(r)
+		}
+		for id := range j.buffers {
+			r.CancelRecv(uint64(id))
+		}
+	}
+	for quiet, round := 0, 0; quiet < 300; round++ { // longer than the longest pause between dials
+		j.require(round < simMaxRounds, "the job never comes to rest")
+		moves := j.network.moves
+		j.pollEveryone()
+		for _, r := range j.ranks {
+			if r.Stats().RecvsPosted == 0 {
+				j.postRecv(r, msg.Recv{Ignore: ^uint64(0)})
+			}
+		}
+		if j.network.moves == moves {
+			quiet += 10
+			j.clock.advance(10 * time.Millisecond)
+		} else {
+			quiet = 0
+		}
+	}
+	for id, l := range j.letters {
+		j.require(l.done, "#%d hangs", id)
+	}
+	for _, r := range j.ranks {
+		err := j.shutDown(r, 1000)
+		j.require(!errors.Is(err, op.ErrCanceled), "that shutdown hangs")
+	}
+	j.checkLetters()
+	j.close()
+	j.checkRecords()
+}
+
+func (j *simJob) checkLetters() {
+	for id, l := range j.letters[1:] {
+		j.require(l.receive != 0 || l.err != nil || (l.reported && !l.vouched), "#%d was lost in silence", id+1)
+		j.require(l.receive == 0 || !errors.Is(l.err, op.ErrNotSent), "#%d arrived although it was reported as not sent", id+1)
+	}
+}

@@ -1,0 +1,54 @@
+package cq
+
+import "github.com/ringfab/ringfab/internal/list"
+
+// Producer is a connection as a CQ sees it: something whose peer causes entries, and
+// which pauses while there is no room for them. Each entry that is read resumes one
+// producer. One that then has no use for the room passes its turn on.
+type Producer struct {
+	Stream interface{ Resume() }
+
+	node list.Node[Producer]
+	cq   *CQ // that it waits for, or has been resumed by
+}
+
+// Admit reports whether p may begin a frame that ends in a Report. If not, p is
+// resumed once there is room.
+func (c *CQ) Admit(p *Producer, hungUp bool) bool {
+	if c.hasRoom() || (hungUp && c.unsolicited.Len() < c.Size+hangUpAllowance) {
+		return true
+	}
+	if p.cq != c {
+		p.Leave()
+	}
+	if p.cq = c; !p.node.Listed() {
+		c.paused.Push(&p.node, p)
+	}
+	return false
+}
+
+func (c *CQ) hasRoom() bool { return c.unsolicited.Len() < c.Size || c.Closed }
+
+func (c *CQ) resumeNext() {
+	if p := c.paused.Head(); p != nil && c.hasRoom() {
+		c.paused.Remove(&p.node)
+		p.Stream.Resume()
+	}
+}
+
+// Tried follows each try at a frame, and says whether that is paused.
+func (p *Producer) Tried(paused bool) {
+	if p.cq != nil && (!paused || !p.node.Listed()) {
+		p.Leave()
+	}
+}
+
+// Leave gives up p's place or its turn.
+func (p *Producer) Leave() {
+	c := p.cq
+	if p.cq = nil; p.node.Listed() {
+		c.paused.Remove(&p.node)
+	} else if c != nil {
+		c.resumeNext()
+	}
+}

@@ -1,0 +1,65 @@
+package cq
+
+import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/op"
+)
+
+var errNoCQ = fmt.Errorf("%w: a post needs a CQ in the configuration", op.ErrInvalid)
+
+// Quota bounds the operations of one send or receive queue. A post reserves a place
+// in it and a slot in the CQ. A blocking call takes a place even if there is none:
+// its goroutine is its bound.
+type Quota struct {
+	CQ      *CQ // nil if only blocking calls are made
+	Depth   int
+	Pending int
+	Space   progress.Signal
+}
+
+// Free returns how many posts would be admitted now.
+func (q *Quota) Free() int {
+	free := q.Depth - q.Pending
+	if q.CQ != nil {
+		free = min(free, q.CQ.Size-q.CQ.reserved)
+	}
+	return max(free, 0)
+}
+
+// Admits reports whether a post would be admitted now.
+func (q *Quota) Admits() bool {
+	return q.Pending < q.Depth && q.CQ != nil && q.CQ.reserved < q.CQ.Size && !q.CQ.Closed
+}
+
+// Refuse returns why Admits does not.
+func (q *Quota) Refuse(stats *Stats) error {
+	switch {
+	case q.CQ == nil:
+		return errNoCQ
+	case q.CQ.Closed:
+		return ErrClosed
+	}
+	stats.Count(QueueFull)
+	return op.ErrQueueFull
+}
+
+// Reserve admits a post that Admits has allowed. Commit or Release follows.
+func (q *Quota) Reserve() {
+	q.Pending++
+	q.CQ.reserved++
+}
+
+// Commit ends a post, and returns its completion to be filled in.
+func (q *Quota) Commit() *op.Completion {
+	q.Pending--
+	return q.CQ.push()
+}
+
+// Release ends a post that has no completion.
+func (q *Quota) Release() {
+	q.Pending--
+	q.CQ.reserved--
+	q.CQ.Space.Raise()
+}

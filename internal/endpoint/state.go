@@ -1,0 +1,58 @@
+package endpoint
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ringfab/ringfab/op"
+)
+
+// ErrClosed ends what Close finds pending, and refuses what comes after.
+var ErrClosed = fmt.Errorf("%w: endpoint %w", op.ErrCanceled, op.ErrClosed)
+
+// State is where an endpoint is in its life. Their order matters: sends are taken up
+// to Open, and receives wait up to Draining.
+type State uint8
+
+// The states. An RDM and a shared queue begin as Open.
+const (
+	Connecting State = iota // posts wait for the handshake
+	Open
+	Abandoning // it is shutting down before the client has confirmed
+	Draining   // it is shutting down, and finishes what it has accepted
+	Failed     // it has ended, and was never connected
+	Ended      // the messages that came before can still be received
+	Closed
+)
+
+var transitions = [Closed + 1][]State{
+	Connecting: {Open, Abandoning, Failed},
+	Open:       {Draining, Ended},
+	Abandoning: {Failed},
+	Draining:   {Ended},
+	Failed:     {Closed},
+	Ended:      {Closed},
+}
+
+// State returns where the endpoint is in its life.
+func (b *Base) State() State { return b.state }
+
+// Cause returns why it has ended, or nil.
+func (b *Base) Cause() error { return b.cause }
+
+// Refusal returns why it takes no more sends, or nil.
+func (b *Base) Refusal() error { return b.refusal }
+
+// become moves to a state, in which sends are refused with an error or with none.
+func (b *Base) become(to State, refusal error) {
+	if !slices.Contains(transitions[b.state], to) || (refusal == nil) != (to == Open) {
+		panic(fmt.Sprintf("endpoint: state %d cannot become %d", b.state, to))
+	}
+	if b.state, b.refusal = to, refusal; to == Failed || to == Ended {
+		b.cause = refusal
+	}
+	b.Changed.Raise()
+	if to != Open {
+		b.wakeSenders()
+	}
+}

@@ -1,0 +1,56 @@
+package progress
+
+import "context"
+
+// Context is a caller's context, made safe to look at under the lock. The context's
+// methods and those of its cause are the program's code, which may block or call back.
+type Context struct {
+	ctx  context.Context
+	done <-chan struct{}
+}
+
+// Forever is a Context that never ends.
+var Forever Context
+
+// NewContext is called without the lock.
+func NewContext(ctx context.Context) Context { return Context{ctx, ctx.Done()} }
+
+func (c Context) ended() bool {
+	if c.done == nil {
+		return false
+	}
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Err returns nil, or why the context has ended. It is called without the lock.
+// Under the lock the result may be printed and wrapped, but not given to errors.Is.
+func (c Context) Err() error {
+	if !c.ended() {
+		return nil
+	}
+	cause := context.Cause(c.ctx)
+	return &causeError{cause.Error(), cause}
+}
+
+// causeError is a context's cause, with its text worked out.
+type causeError struct {
+	text  string
+	cause error
+}
+
+func (e *causeError) Error() string { return e.text }
+func (e *causeError) Unwrap() error { return e.cause }
+
+// Cause turns what Err has returned into the cause itself, which callers may compare
+// with ==. It returns any other error as it is.
+func Cause(err error) error {
+	if e, ok := err.(*causeError); ok { //nolint:errorlint // one that is wrapped has been added to
+		return e.cause
+	}
+	return err
+}

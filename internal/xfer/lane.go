@@ -1,0 +1,226 @@
+package xfer
+
+import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/internal/bswap"
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Writer is a socket's stream of bytes, as a Lane uses it. Positions count the bytes
+// ever queued.
+type Writer interface {
+	// Room reports whether one more frame may be queued.
+	Room() bool
+	// Reserve queues n bytes, for the caller to fill at once.
+	Reserve(n int) []byte
+	// TryReserve is Reserve if there is Room, and else returns nil.
+	TryReserve(n int) []byte
+	// Unreserve takes back the last Reserve.
+	Unreserve(n int)
+	// AppendRef queues p itself, and reports whether the kernel will not copy it.
+	AppendRef(p []byte, mayZeroCopy bool) bool
+	// Position returns where the last queued byte ends.
+	Position() uint64
+
+	// These four are about the bytes between two positions.
+	Unsent(from, to uint64) int
+	// ZeroCopyPending reports whether the kernel holds memory from a send that began there.
+	ZeroCopyPending(from, to uint64) bool
+	// CopyUnsent ends the use of the memory referred to, unless it reports false.
+	CopyUnsent(from, to uint64) bool
+	// ZeroUnsent does so by sending zeros instead.
+	ZeroUnsent(from, to uint64)
+
+	// Wake asks for a Pump, and Resume for another try at a paused frame.
+	Wake()
+	Resume()
+	Abort(cause error)
+}
+
+// Lane is one socket of a Link. It encodes frames, keeps operations while the stream
+// needs their buffers, and pairs the peer's answers with them by their order.
+type Lane struct {
+	Out  Writer
+	Sink mem.Sink // where the arriving payload goes
+
+	// HungUp is set once the peer can send no more than the Unread bytes.
+	HungUp bool
+	Unread int
+
+	link       *Link
+	writing    Queue // our own operations, which complete in this order
+	responding Queue // the responses that leave straight from a region
+	acks       Queue
+	fetches    Queue // reads and atomics
+	filling    *Op   // the read that Sink points into
+	stranded   []*Op // its part of the pool's
+	producer   cq.Producer
+
+	frames uint64
+	// lastLocal is the number of the last frame whose operation completed without an
+	// ack, and confirmed that of the last one that was acked.
+	lastLocal, confirmed uint64
+}
+
+// takesOwn reports whether one of our own operations may start.
+func (l *Lane) takesOwn() bool { return !l.awaitsTooMany() && l.Out.Room() }
+
+func (l *Lane) awaitsTooMany() bool {
+	return l.writing.Len()+l.acks.Len()+l.fetches.Len() >= maxAwaited
+}
+
+// EmitFast queues a small message that has no flags, if there is room.
+func (l *Lane) EmitFast(payload []byte, tag uint64, tagged bool) bool {
+	size := wire.FastSize(tagged)
+	frame := l.Out.TryReserve(size + len(payload))
+	if frame == nil {
+		return false
+	}
+	if !mem.CopyFromUser(frame[size:], payload) {
+		l.Out.Unreserve(len(frame))
+		return false
+	}
+	wire.EncodeFast(frame, uint8(l.frames), tag, tagged)
+	if l.link.Swap {
+		bswap.Header(frame[:size])
+	}
+	l.frames++
+	l.lastLocal = l.frames
+	return true
+}
+
+// Reserve queues a header and n more bytes, and returns those.
+func (l *Lane) Reserve(h *wire.Header, n int) []byte {
+	size := h.Size()
+	frame := l.Out.Reserve(size + n)
+	h.Encode(frame[:size], uint8(l.frames), l.link.Swap)
+	l.frames++
+	return frame[size:]
+}
+
+// EmitCopy queues a frame with a copy of bufs, and reports false if they fault.
+func (l *Lane) EmitCopy(h *wire.Header, bufs *mem.Span) bool {
+	if payload := l.Reserve(h, h.Payload); h.Payload == 0 || bufs.CopyTo(payload) {
+		return true
+	}
+	l.Out.Unreserve(h.Size() + h.Payload)
+	l.frames--
+	return false
+}
+
+// Emit queues a frame whose payload, if it has one, is o's buffers. If copying
+// them faults, it finishes o instead and reports false.
+func (l *Lane) Emit(h *wire.Header, o *Op) bool {
+	if h.Payload > wire.CopyLimit {
+		l.emitRef(h, o)
+	} else if !l.EmitCopy(h, &o.Bufs) {
+		l.link.Finish(o, NotSent(ErrFault))
+		return false
+	}
+	o.frame = l.frames
+	if h.Payload <= wire.CopyLimit && l.writing.Len() == 0 && !o.Lasting {
+		l.written(o)
+		return true
+	}
+	o.sentEnd = l.Out.Position()
+	if o.Role == Response {
+		l.responding.Push(o, Writing)
+	} else {
+		l.writing.Push(o, Writing)
+	}
+	return true
+}
+
+func (l *Lane) emitRef(h *wire.Header, o *Op) {
+	if o.Inject {
+		o.misused("is an inject that is not copied")
+	}
+	l.Reserve(h, 0)
+	for _, p := range o.Bufs.Bufs() {
+		if l.Out.AppendRef(p, o.Quota != nil) {
+			l.link.Stats.Count(cq.ZeroCopy)
+		}
+	}
+}
+
+// Sent tells the lane that the stream needs nothing before a position.
+func (l *Lane) Sent(position uint64) {
+	for l.responding.Len() > 0 && l.responding.Head().sentEnd <= position {
+		l.link.Pool.Put(l.responding.Pop())
+	}
+	for l.writing.Len() > 0 && l.writing.Head().sentEnd <= position {
+		l.written(l.writing.Pop())
+	}
+	l.link.Wake()
+}
+
+func (l *Lane) written(o *Op) {
+	switch asked := o.Asked(); {
+	case asked == Read || asked == Atomic:
+		l.fetches.Push(o, Awaiting)
+	case o.WantsAck:
+		l.acks.Push(o, Awaiting)
+	case o.Role == Tombstone:
+		l.link.Pool.Put(o)
+	default:
+		l.finishLocal(o)
+	}
+}
+
+// finishLocal completes an operation with no word from the peer that it has arrived.
+func (l *Lane) finishLocal(o *Op) {
+	l.lastLocal = max(l.lastLocal, o.frame)
+	l.link.Finish(o, nil)
+}
+
+// Responding returns the responses that the stream may still read from a region.
+func (l *Lane) Responding() *Queue { return &l.responding }
+
+// Unacked returns the oldest operation that waits for an ack, or nil.
+func (l *Lane) Unacked() *Op { return l.acks.Head() }
+
+// Fetching returns the oldest read or atomic that waits for its answer, or nil.
+func (l *Lane) Fetching() *Op { return l.fetches.Head() }
+
+// Expect checks that there is an operation for the answer that has come.
+func (l *Lane) Expect(waiting *Op, answer string) (wire.Verdict, error) {
+	switch {
+	case waiting != nil:
+		return wire.Proceed, nil
+	case l.Out.ZeroCopyPending(0, l.Out.Position()): // the answer has outrun the kernel's notice
+		return wire.Pause, nil
+	}
+	return wire.Pause, fmt.Errorf("%w: %s that nothing waits for", op.ErrProtocol, answer)
+}
+
+// Acked finishes the operation that Unacked returns.
+func (l *Lane) Acked(err error) {
+	o := l.acks.Pop()
+	l.confirmed = o.frame
+	l.link.Finish(o, err)
+	l.link.Wake()
+}
+
+// Fill points the Sink at the buffers of the read that Fetching returns.
+func (l *Lane) Fill() {
+	l.filling = l.fetches.Head()
+	l.Sink.AddPrefix(l.filling.Bufs.Bufs(), l.filling.Len)
+}
+
+// Fetched finishes the operation that Fetching returns.
+func (l *Lane) Fetched(err error) {
+	l.filling = nil
+	l.link.Finish(l.fetches.Pop(), err)
+	l.link.Wake()
+}
+
+// Admit reports whether a CQ, which may be nil, has room for an entry that the
+// arriving frame will cause. If not, the lane resumes once it has.
+func (l *Lane) Admit(to *cq.CQ) bool { return to == nil || to.Admit(&l.producer, l.HungUp) }
+
+// Tried follows each verdict on a frame.
+func (l *Lane) Tried(verdict wire.Verdict) { l.producer.Tried(verdict == wire.Pause) }

@@ -1,0 +1,109 @@
+package xfer
+
+import (
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Pool is where a domain's operations begin and end. It reuses their records and buffers.
+type Pool struct {
+	Bytes mem.Pool
+	// Taken and Returned count the records that have left the pool, and that are back.
+	Taken, Returned uint64
+
+	// Stranded holds the operations of that stage. Released is raised when some finish.
+	Stranded Queue
+	Released progress.Signal
+
+	ops mem.Spares[Op]
+}
+
+// Get returns a blank operation.
+func (p *Pool) Get(role Role) *Op {
+	o := p.ops.Get()
+	o.Become(New)
+	o.Role = role
+	p.Taken++
+	return o
+}
+
+// Put takes back an operation that is done, or that no caller waits for.
+func (p *Pool) Put(o *Op) {
+	if o.stage == Free || o.queue != nil || o.list != nil {
+		o.misused("cannot go back to the pool")
+	}
+	if o.copied != nil {
+		p.Bytes.Put(o.copied)
+	}
+	o.fields = fields{}
+	o.Bufs.Clear()
+	p.ops.Put(o)
+	p.Returned++
+}
+
+// Admit accepts a caller's operation, if its quota has room.
+func (o *Op) Admit(quota *cq.Quota, stats *cq.Stats) error {
+	switch {
+	case o.Blocking:
+		quota.Pending++
+	case quota.Admits():
+		quota.Reserve()
+	default:
+		return quota.Refuse(stats)
+	}
+	o.Quota, o.Stats = quota, stats
+	return nil
+}
+
+// Finish ends an operation that is in no queue, and so gives its buffers back. Unless
+// it is a blocking call's, its record is then no longer to be looked at.
+func (p *Pool) Finish(o *Op, err error) {
+	if o.stage == Free || o.stage == Done || o.queue != nil {
+		o.misused("cannot finish")
+	}
+	if o.stage = Done; o.list != nil {
+		o.list.remove(o)
+	}
+	quota := o.Quota
+	if quota == nil {
+		p.Put(o)
+		return
+	}
+	o.Err = err
+	if o.Role != Flush && o.Role != Discard && (err == nil || !o.Forgiven) {
+		o.Stats.Record(o.Role.Kind(), o.moved(), err)
+	}
+	quota.Space.Raise()
+	switch {
+	case o.Blocking:
+		quota.Pending--
+		o.Signal.Raise()
+		return
+	case o.Silent && err == nil:
+		quota.Release()
+	default:
+		o.Describe(quota.Commit())
+	}
+	p.Put(o)
+}
+
+// Report ends a part of a multi-receive, whose entry has no slot reserved.
+func (p *Pool) Report(part *Op, to *cq.CQ, err error) {
+	var entry op.Completion
+	part.Err = err
+	part.Describe(&entry)
+	part.Stats.Record(op.Recv, part.Placed, err)
+	to.Report(entry)
+	p.Put(part)
+}
+
+// copyPayload gives to a copy of from's payload, and reports false if that faults.
+func (p *Pool) copyPayload(to, from *Op) bool {
+	to.copied = p.Bytes.Get(from.Len)
+	ok := from.Bufs.CopyTo(to.copied)
+	to.Bufs.Clear()
+	to.Bufs.Add(to.copied)
+	return ok
+}

@@ -1,0 +1,90 @@
+package msg
+
+import (
+	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// The fast path for receives is for the common case: posts of one buffer, each met in its
+// turn by a message that has arrived whole. It needs no record of the operation or of
+// the message, which halves the cost of a small one. Whatever else happens first promotes
+// the fast receives to ordinary posted ones, and all of those are older than any fast one.
+
+// fastRecv is a post of one buffer, for one tag from any peer.
+type fastRecv struct {
+	buf          []byte
+	id, tag, seq uint64
+	owner        *cq.Stats
+}
+
+func (q *queue) PostFast(buf []byte, id, tag uint64, tagged bool, owner *cq.Stats) bool {
+	s := q.side(tagged)
+	if s.held.Len() > 0 || !q.quota.Admits() {
+		return false
+	}
+	q.quota.Reserve()
+	r := s.fastRecvs.Push()
+	q.posts++
+	r.buf, r.id, r.tag, r.seq, r.owner = buf, id, tag, q.posts, owner
+	return true
+}
+
+// promote moves the oldest fast receive to the posted ones.
+func (q *queue) promote(s *side) {
+	r, o := s.fastRecvs.Head(), q.pool.Get(xfer.Recv)
+	o.ID, o.Len, o.Tag, o.Tagged, o.Quota, o.Seq = r.id, len(r.buf), r.tag, s == &q.tagged, q.quota, r.seq
+	o.Bufs.Add(r.buf)
+	o.Stats = r.owner
+	q.recvs.Add(o)
+	s.fastRecvs.Pop()
+	s.posted.add(o)
+}
+
+func (q *queue) promoteAll(s *side) {
+	for s.fastRecvs.Len() > 0 {
+		q.promote(s)
+	}
+}
+
+func (q *queue) Promote() {
+	q.promoteAll(&q.untagged)
+	q.promoteAll(&q.tagged)
+}
+
+func (c *channel) RecvFast(_ *xfer.Lane, h *wire.Header, payload []byte) bool {
+	q := c.queue
+	s, tag := &q.untagged, uint64(0)
+	if h.Op == wire.Tag {
+		s, tag = &q.tagged, h.Tag
+	}
+	if (h.Op == wire.Tag && !c.takesTags()) || (h.WantsAck() && !c.link.MayReply()) {
+		return false
+	}
+	if s.fastRecvs.Len() == 0 {
+		return c.holdWhole(s, tag, h, payload)
+	}
+	r := s.fastRecvs.Head()
+	if r.tag != tag || len(r.buf) < len(payload) || (s.posted.count > 0 && !s.posted.passes(tag, c.peer)) {
+		return false
+	}
+	if !mem.CopyToUser(r.buf[:len(payload)], payload) {
+		return false
+	}
+	done := q.quota.Commit()
+	xfer.Describe(done, op.Recv, r.id, c.peer, len(payload), tag)
+	if h.Flags&wire.FlagData != 0 {
+		done.Data, done.HasData = h.Data, true
+	}
+	s.fastRecvs.Pop()
+	c.stats.Succeed(op.Recv, len(payload))
+	c.owed += len(payload) + overhead
+	c.settle(true)
+	if h.WantsAck() {
+		c.link.QueueControl(&wire.Header{Op: wire.Ack})
+	}
+	c.streak = true
+	return true
+}
