@@ -267,12 +267,15 @@ func TestNoEventsAfterCloseSocket(t *testing.T) {
 		ln, addr := r.listen()
 		dialPeer(t, addr)
 		dialing := r.own(r.Dial(addr, netip.AddrPort{}, engine.Tuning{}))
+		gone, goneAddr := r.listen()
+		r.CloseSocket(gone)
+		refused := r.own(r.Dial(goneAddr, netip.AddrPort{}, engine.Tuning{}))
 
 		r.Arm(ln, engine.Accepted)
 		for _, kind := range []engine.Kind{engine.Readable, engine.Writable, engine.HungUp} {
 			r.Arm(s, kind)
 		}
-		for _, closing := range []*engine.Socket{s, dialing, ln} {
+		for _, closing := range []*engine.Socket{s, dialing, refused, ln} {
 			if r.CloseSocket(closing); closing.Owner != nil {
 				t.Fatal("a closed socket has an owner")
 			}

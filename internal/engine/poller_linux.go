@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -214,6 +215,8 @@ func (p *poller) collect() []Event {
 	if len(p.events) == 0 {
 		return nil
 	}
+	// An error that was known at once may be about a socket that has closed since.
+	p.events = slices.DeleteFunc(p.events, func(e Event) bool { return e.Err != nil && e.Socket != nil && e.Socket.FD < 0 })
 	clear(p.handed)
 	p.events, p.handed = p.handed[:0], p.events
 	return p.handed
