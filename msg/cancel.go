@@ -20,7 +20,7 @@ func (q *queue) Cancel(recv *xfer.Op, cause error) {
 	}
 	m := q.oldestMatchOf(recv)
 	if isTruncated(m) {
-		q.cutShort(m, fmt.Errorf("%w: %w", cause, op.ErrTruncated))
+		q.report(m, fmt.Errorf("%w: %w", cause, m.fill(recv, false)))
 	} else {
 		q.pool.Finish(recv, q.rescue(m, cause))
 	}
@@ -33,7 +33,7 @@ func (q *queue) cancelMulti(multi *xfer.Op, cause error) {
 	}
 	for multi.Parts > 1 {
 		if m := q.oldestMatchOf(multi); isTruncated(m) {
-			q.cutShort(m, op.ErrTruncated)
+			q.report(m, m.fill(m.target, false))
 		} else {
 			cause = q.rescue(m, cause)
 		}
@@ -47,15 +47,10 @@ func (q *queue) oldestMatchOf(recv *xfer.Op) *message {
 	return matches.Head()
 }
 
-// isTruncated reports whether a matched message has overflowed its receive already.
+// isTruncated reports whether a matched message has overflowed its receive already. That
+// has all that it would ever get, and the rest is skipped.
 func isTruncated(m *message) bool {
 	return m.stage == landing && m.body == nil && m.from.lane.Sink.Arrived > m.target.Len && !m.from.lane.Sink.Faulted
-}
-
-// cutShort ends such a receive, which has all that it would ever get. The rest is skipped.
-func (q *queue) cutShort(m *message, err error) {
-	m.target.Placed = m.target.Len
-	q.report(m, err)
 }
 
 func lostWith(cause error, m *message) error {

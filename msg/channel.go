@@ -28,7 +28,10 @@ type channel struct {
 
 func (q *queue) Attach(l *xfer.Link) xfer.Messenger {
 	c := &channel{link: l, queue: q, peer: l.Peer, stats: l.Stats}
-	c.window, c.credit = l.Ours.Window, l.Theirs.Window
+	c.window, c.batch, c.credit = l.Ours.Window, repayFrom(l.Ours.Window), l.Theirs.Window
+	if c.maxFast = wire.CopyLimit; c.credit > 0 {
+		c.maxFast = min(c.maxFast, largestCost(c.credit)-overhead)
+	}
 	return c
 }
 

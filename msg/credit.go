@@ -18,6 +18,7 @@ const creditDelay = 2 * time.Millisecond
 // grant is a receiver's account of the window that it has granted.
 type grant struct {
 	window    int
+	batch     int // repayFrom of that
 	unmatched int // credit that the peer has spent on held messages
 	owed      int // and on those that have matched since the last Credit frame
 	delay     progress.Timer
@@ -45,17 +46,17 @@ func (c *channel) repay(m *message, awaited bool) {
 
 // settle follows any rise in what the peer has spent or is owed.
 func (c *channel) settle(awaited bool) {
-	if c.owed >= repayFrom(c.window) || c.owed+c.unmatched > largestCost(c.window) {
+	if c.owed+c.unmatched >= c.batch {
 		c.returnCredit(awaited)
 	}
 }
 
 func (c *channel) returnCredit(now bool) {
 	switch {
-	case c.owed == 0:
+	case c.owed == 0 || (c.owed < c.batch && c.owed+c.unmatched <= largestCost(c.window)):
 	case c.link == nil || c.link.Theirs.Window == 0:
 		c.owed = 0
-	case now || c.owed >= repayFrom(c.window):
+	case now || c.owed >= c.batch:
 		c.sendCredit()
 	case !c.delay.Running():
 		c.delay.Set(c.link.Clock, creditDelay, c.sendCredit)

@@ -54,6 +54,8 @@ func (q *queue) Promote() {
 	q.promoteAll(&q.tagged)
 }
 
+// RecvFast spares a message that has arrived whole its record, if a receive waits that it
+// fits. It leaves every other outcome to the general path, or to holdWhole.
 func (c *channel) RecvFast(_ *xfer.Lane, h *wire.Header, payload []byte) bool {
 	q := c.queue
 	s, tag := &q.untagged, uint64(0)
@@ -63,28 +65,40 @@ func (c *channel) RecvFast(_ *xfer.Lane, h *wire.Header, payload []byte) bool {
 	if (h.Op == wire.Tag && !c.takesTags()) || (h.WantsAck() && !c.link.MayReply()) {
 		return false
 	}
-	if s.fastRecvs.Len() == 0 {
-		return c.holdWhole(s, tag, h, payload)
+	var recv *xfer.Op
+	if s.posted.count > 0 {
+		recv = s.posted.match(tag, c.peer)
 	}
-	r := s.fastRecvs.Head()
-	if r.tag != tag || len(r.buf) < len(payload) || (s.posted.count > 0 && !s.posted.passes(tag, c.peer)) {
-		return false
+	data, hasData := uint64(0), h.Flags&wire.FlagData != 0
+	if hasData {
+		data = h.Data
 	}
-	if !mem.CopyToUser(r.buf[:len(payload)], payload) {
-		return false
+	switch {
+	case recv != nil:
+		if recv.Role != xfer.Recv || recv.Len < len(payload) || !recv.Bufs.CopyFrom(payload) {
+			return false
+		}
+		s.posted.remove(recv)
+		c.streak, recv.Placed = !recv.Blocking, len(payload)
+		c.attribute(recv, tag, data, hasData)
+		q.pool.Finish(recv, nil)
+	case s.fastRecvs.Len() > 0:
+		r := s.fastRecvs.Head()
+		if r.tag != tag || len(r.buf) < len(payload) || !mem.CopyToUser(r.buf[:len(payload)], payload) {
+			return false
+		}
+		done := q.quota.Commit()
+		xfer.Describe(done, op.Recv, r.id, c.peer, len(payload), tag)
+		done.Data, done.HasData = data, hasData
+		s.fastRecvs.Pop()
+		c.stats.Succeed(op.Recv, len(payload))
+		c.streak = true
+	default:
+		return c.holdWhole(h, payload)
 	}
-	done := q.quota.Commit()
-	xfer.Describe(done, op.Recv, r.id, c.peer, len(payload), tag)
-	if h.Flags&wire.FlagData != 0 {
-		done.Data, done.HasData = h.Data, true
-	}
-	s.fastRecvs.Pop()
-	c.stats.Succeed(op.Recv, len(payload))
 	c.owed += len(payload) + overhead
-	c.settle(true)
-	if h.WantsAck() {
+	if c.settle(true); h.WantsAck() {
 		c.link.QueueControl(&wire.Header{Op: wire.Ack})
 	}
-	c.streak = true
 	return true
 }

@@ -132,8 +132,12 @@ func (p *posted) remove(recv *xfer.Op) {
 	}
 }
 
-// match returns the earliest receive that accepts a message, or nil.
+// match returns the earliest receive that accepts a message, or nil. It is quick for a
+// run of like messages that match none.
 func (p *posted) match(tag uint64, from op.Peer) *xfer.Op {
+	if p.passedFrom == from && p.passedTag == tag {
+		return nil
+	}
 	var best *xfer.Op
 	if l := p.find(tag, op.AnyPeer); l != nil {
 		best = l.recvs.Head()
@@ -148,17 +152,8 @@ func (p *posted) match(tag uint64, from op.Peer) *xfer.Op {
 			return o
 		}
 	}
+	if best == nil {
+		p.passedTag, p.passedFrom = tag, from
+	}
 	return best
-}
-
-// passes reports whether no receive accepts a message. It is quick for a run of like ones.
-func (p *posted) passes(tag uint64, from op.Peer) bool {
-	if p.passedFrom == from && p.passedTag == tag {
-		return true
-	}
-	if p.match(tag, from) != nil {
-		return false
-	}
-	p.passedTag, p.passedFrom = tag, from
-	return true
 }

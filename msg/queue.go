@@ -55,17 +55,26 @@ func (q *queue) Post(recv *xfer.Op) {
 	q.promoteAll(s)
 	q.posts++
 	recv.Seq = q.posts
+	m := firstFor(recv, &s.held)
+	if m != nil && m.stage == whole && recv.Role != xfer.MultiRecv { // it need never be listed
+		q.unhold(m)
+		m.from.repay(m, false)
+		q.pool.Finish(recv, m.fill(recv, false))
+		q.free(m)
+		return
+	}
 	if recv.Quota == nil {
 		q.discards.Add(recv)
 	} else {
 		q.recvs.Add(recv)
 	}
-	if recv.Role == xfer.MultiRecv {
+	switch {
+	case recv.Role == xfer.MultiRecv:
 		s.posted.add(recv)
 		q.fillMulti(recv)
-	} else if m := firstFor(recv, &s.held); m != nil {
+	case m != nil:
 		q.claim(m, recv)
-	} else {
+	default:
 		s.posted.add(recv)
 	}
 	if q.discards.Len() > maxDiscards {
@@ -144,10 +153,16 @@ func (q *queue) claim(m *message, recv *xfer.Op) {
 	q.uncharge(m)
 }
 
-// complete reports a matched message that is whole, unless its receive's memory has faulted.
+// complete reports a matched message that is whole.
 func (q *queue) complete(m *message, faulted bool) {
-	var err error
-	switch o := m.target; {
+	q.report(m, m.fill(m.target, faulted))
+	q.free(m)
+}
+
+// fill gives o what has not landed there already, and the message's description. It
+// returns o's error.
+func (m *message) fill(o *xfer.Op, faulted bool) (err error) {
+	switch {
 	case faulted || (m.body != nil && !o.Bufs.CopyFrom(m.body)):
 		err = lostWith(xfer.ErrFault, m)
 	case o.Len < m.length:
@@ -155,17 +170,21 @@ func (q *queue) complete(m *message, faulted bool) {
 	default:
 		o.Placed = m.length
 	}
-	q.report(m, err)
-	q.free(m)
+	o.Excess = m.length - o.Placed
+	m.from.attribute(o, m.tag, m.data, m.hasData)
+	return err
 }
 
-// report ends m's receive, or its part of one, with what has been placed there.
+// attribute says whose message a receive has got, and with what.
+func (c *channel) attribute(o *xfer.Op, tag, data uint64, hasData bool) {
+	o.Tag, o.Data, o.HasData, o.Peer, o.Stats = tag, data, hasData, c.peer, c.stats
+}
+
+// report ends m's receive, or its part of one, once that is filled.
 func (q *queue) report(m *message, err error) {
 	o, recv := m.target, m.recv
 	q.matched.Remove(&m.entry)
 	m.recv, m.target = nil, nil
-	o.Excess = m.length - o.Placed
-	o.Tag, o.Data, o.HasData, o.Peer, o.Stats = m.tag, m.data, m.hasData, m.from.peer, m.from.stats
 	if o == recv {
 		q.pool.Finish(o, err)
 		return

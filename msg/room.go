@@ -134,12 +134,12 @@ func (c *channel) isOverdrawn() bool {
 	return false
 }
 
-// holdWhole takes a message that has arrived whole, if it matches no receive and
-// there is plenty of room. Its bytes stay where they are for now: a goroutine that
+// holdWhole takes a message that has arrived whole and matches no receive, if there
+// is plenty of room. Its bytes stay where they are for now: a goroutine that
 // receives in a loop takes them before the next pass.
-func (c *channel) holdWhole(s *side, tag uint64, h *wire.Header, payload []byte) bool {
+func (c *channel) holdWhole(h *wire.Header, payload []byte) bool {
 	q, cost := c.queue, len(payload)+overhead
-	if c.streak || !s.posted.passes(tag, c.peer) || cost > c.window-c.unmatched || cost > q.freeBytes() ||
+	if c.streak || cost > c.window-c.unmatched || cost > q.freeBytes() ||
 		(len(q.leftBehind) > 0 && q.leftBehind[c.peer] != nil) {
 		return false
 	}

@@ -33,6 +33,7 @@ const (
 // sender is the sending half of a channel.
 type sender struct {
 	credit   int
+	maxFast  int // the largest payload for SendFast
 	flow     flow
 	patience progress.Timer
 	announcer
@@ -50,9 +51,8 @@ func (c *channel) cost(payload int) (cost int, tooLarge bool) {
 // SendFast is for the common case: a payload that is copied at once, so that no record
 // of the operation is needed.
 func (c *channel) SendFast(payload []byte, tag uint64, tagged bool) bool {
-	cost, tooLarge := c.cost(len(payload))
-	if len(payload) > wire.CopyLimit || tooLarge || cost > c.credit || (tagged && !c.takesTags()) ||
-		!c.link.MaySendFast() || !c.link.Lane.EmitFast(payload, tag, tagged) {
+	cost, _ := c.cost(len(payload))
+	if len(payload) > c.maxFast || cost > c.credit || (tagged && !c.takesTags()) || !c.link.Lane.EmitFast(payload, tag, tagged) {
 		return false
 	}
 	c.credit -= cost

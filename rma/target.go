@@ -65,15 +65,19 @@ func (c *channel) endRequest(lane *xfer.Lane, h *wire.Header) error {
 	case wire.Atomic:
 		return c.serveAtomic(h)
 	default:
-		// Only the ranges are kept, so a response that waits holds no region.
-		o := c.link.Pool.Get(xfer.Response)
-		for _, iov := range h.IOVs {
-			o.AddRange(iov)
-			o.Len += int(iov.Len)
-		}
-		c.link.QueueResponse(o)
+		c.queueResponse(h)
 		return nil
 	}
+}
+
+// queueResponse keeps only the ranges, so a response that waits holds no region.
+func (c *channel) queueResponse(request *wire.Header) {
+	o := c.link.Pool.Get(xfer.Response)
+	for _, iov := range request.IOVs {
+		o.AddRange(iov)
+		o.Len += int(iov.Len)
+	}
+	c.link.QueueResponse(o)
 }
 
 func (c *channel) endWrite(lane *xfer.Lane, h *wire.Header) error {

@@ -23,7 +23,17 @@ func (c *framer) Pump() bool {
 }
 
 func (c *framer) RecvFast(h *wire.Header, payload []byte) bool {
-	return (h.Op == wire.Msg || h.Op == wire.Tag) && c.Link.Messages().RecvFast(&c.Link.Lane, h, payload)
+	link := c.Link
+	switch {
+	case h.Op == wire.Msg || h.Op == wire.Tag:
+		return link.Messages().RecvFast(&link.Lane, h, payload)
+	case h.Op == wire.Ack && link.Lane.Unacked() != nil:
+		link.Lane.Acked(nil)
+		return true
+	case h.Op == wire.Write || h.Op == wire.ReadRequest || h.Op == wire.ReadResponse:
+		return link.Memory().RecvFast(&link.Lane, h, payload)
+	}
+	return false
 }
 
 func (c *framer) BeginFrame(h *wire.Header) (wire.Verdict, error) {

@@ -63,3 +63,9 @@ func (q *Quota) Release() {
 	q.CQ.reserved--
 	q.CQ.Space.Raise()
 }
+
+// ReserveAndCommit is both in one, for a post that is done at once.
+func (q *Quota) ReserveAndCommit() *op.Completion {
+	q.CQ.reserved++
+	return q.CQ.push()
+}

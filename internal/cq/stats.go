@@ -30,13 +30,18 @@ func (c *Counts) Add(other *Counts) {
 // endpoint's, so the messages that outlive that may keep it.
 type Stats struct {
 	Counts   Counts
-	total    *Counts // its domain's, once it has retired
-	counters [Failure]*Counter
-	observed bool // it has either of those
+	total    *Counts            // its domain's, once it has retired
+	counters *[Failure]*Counter // nil unless some are bound
+	observed bool               // it has either of those
 }
 
 // Bind has a counter count one kind of operation.
-func (s *Stats) Bind(kind op.Kind, c *Counter) { s.counters[kind], s.observed = c, true }
+func (s *Stats) Bind(kind op.Kind, c *Counter) {
+	if s.counters == nil {
+		s.counters = new([Failure]*Counter)
+	}
+	s.counters[kind], s.observed = c, true
+}
 
 // Retire adds the counts to a total, now and from now on. Until then, whoever
 // wants the total must add them to it.
@@ -77,7 +82,7 @@ func (s *Stats) Record(kind op.Kind, bytes int, err error) {
 	} else {
 		s.add(Failure, 0)
 	}
-	if c := s.counters[kind]; c != nil {
-		c.count(err == nil)
+	if s.counters != nil && s.counters[kind] != nil {
+		s.counters[kind].count(err == nil)
 	}
 }

@@ -33,7 +33,7 @@ type Base struct {
 	// only is the one peer whose messages it takes from a shared queue.
 	only   op.Peer
 	sends  xfer.Pending
-	lastTx *TxQueue // that a fast send asked for; if it is stale, it has no open link
+	lastTx *TxQueue // that was asked for; if it is stale, it has no open link
 }
 
 // peers is how an endpoint reaches its one peer, or its many.
@@ -48,7 +48,7 @@ type peers interface {
 }
 
 func (b *Base) init(config Config, state State, p peers) {
-	b.Config, b.state, b.peers = config, state, p
+	b.Config, b.state, b.peers, b.lastTx = config, state, p, &noTx
 	b.Queue = b.Rx.queue
 	if b.Rx.owner == nil {
 		b.Rx.owner = b

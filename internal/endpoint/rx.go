@@ -75,7 +75,10 @@ func (b *Base) direct(o *xfer.Op) (gone, err error) {
 	if o.Peer|b.only != op.AnyPeer && b.peers != nil {
 		gone, err = b.peers.checkSource(o)
 	}
-	return cmp.Or(gone, b.cause), err
+	if gone == nil {
+		gone = b.cause
+	}
+	return gone, err
 }
 
 // Recv accepts a receive, or leaves it to the caller with an error.

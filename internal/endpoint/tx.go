@@ -23,6 +23,9 @@ type TxQueue struct {
 	doubt error
 }
 
+// noTx stands for the queue of a peer that cannot be reached. It is never changed.
+var noTx TxQueue
+
 func (b *Base) newTxQueue(peer op.Peer) TxQueue {
 	return TxQueue{Peer: peer, Quota: cq.Quota{CQ: b.SendCQ, Depth: b.SendDepth}}
 }
@@ -33,6 +36,7 @@ func (b *Base) Tx(to op.Peer) (*TxQueue, error) {
 		return nil, b.refusal
 	}
 	if tx := b.peers.txQueue(to); tx != nil {
+		b.lastTx = tx
 		return tx, nil
 	}
 	return nil, op.ErrUnknownPeer
@@ -41,81 +45,72 @@ func (b *Base) Tx(to op.Peer) (*TxQueue, error) {
 func (tx *TxQueue) isOpen() bool { return tx.link != nil && tx.link.State() == xfer.Open }
 
 // Submit accepts an outgoing operation, or leaves it to the caller with an error.
-func (b *Base) Submit(to op.Peer, o *xfer.Op) (*TxQueue, error) {
-	tx := b.openTx(to)
-	if tx == nil {
-		return b.submitForLater(to, o)
+func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
+	tx = b.recentTx(to)
+	open := tx.isOpen() // none is, once the endpoint refuses sends
+	if !open {
+		if tx, err = b.Tx(to); err != nil {
+			return nil, err
+		}
 	}
-	if err := checkSupport(tx.link, o); err != nil {
-		return nil, err
+	if open && (o.Tagged || o.Role == xfer.Atomic) {
+		err = checkSupport(tx.link, o)
 	}
-	if err := o.Admit(&tx.Quota, b.Stats); err != nil {
-		return nil, err
-	}
-	b.sends.Add(o)
-	tx.link.Post(o)
-	return tx, nil
-}
-
-func (b *Base) submitForLater(to op.Peer, o *xfer.Op) (*TxQueue, error) {
-	tx, err := b.Tx(to)
 	if err == nil {
 		err = o.Admit(&tx.Quota, b.Stats)
 	}
 	if err != nil {
 		return nil, err
 	}
-	b.sends.Add(o)
-	b.peers.hold(tx, o)
+	if b.sends.Add(o); open {
+		tx.link.Post(o)
+	} else {
+		b.peers.hold(tx, o)
+	}
 	return tx, nil
 }
 
 // checkSupport spares the caller a completion for what is known to fail.
 func checkSupport(link *xfer.Link, o *xfer.Op) error {
-	var needed wire.Features
-	if o.Tagged {
-		needed = wire.FeatureTagged
-	} else if o.Role == xfer.Atomic {
+	needed := wire.FeatureTagged
+	if o.Role == xfer.Atomic {
 		needed = wire.FeatureAtomics
 	}
-	if link.Features&needed != needed {
+	if link.Features&needed == 0 {
 		return fmt.Errorf("%w: this peer lacks the capability %q", op.ErrUnsupported, cm.Caps(needed))
 	}
 	return nil
 }
 
-// openTx is a quicker Tx, which returns nil unless the peer has an open link. None
-// has once the endpoint refuses sends.
-func (b *Base) openTx(to op.Peer) *TxQueue {
-	if tx := b.lastTx; tx != nil && tx.Peer == to && tx.isOpen() {
-		return tx
+// recentTx is a quicker Tx. Instead of an error, it returns a queue with no open link.
+func (b *Base) recentTx(to op.Peer) *TxQueue {
+	if b.lastTx.Peer != to {
+		b.lookUpTx(to)
 	}
-	return b.lookUpOpenTx(to)
+	return b.lastTx
 }
 
-func (b *Base) lookUpOpenTx(to op.Peer) *TxQueue {
-	if b.lastTx, _ = b.Tx(to); b.lastTx != nil && b.lastTx.isOpen() {
-		return b.lastTx
+func (b *Base) lookUpTx(to op.Peer) {
+	if _, err := b.Tx(to); err != nil {
+		b.lastTx = &noTx
 	}
-	return nil
 }
 
 // SendFast queues a small Local send on the spot, if nothing is in its way. It
 // leaves every error to Submit.
 func (b *Base) SendFast(to op.Peer, payload []byte, tag uint64, tagged bool) bool {
-	tx := b.openTx(to)
-	return tx != nil && tx.link.Messages().SendFast(payload, tag, tagged)
+	link := b.recentTx(to).link
+	return link != nil && link.MaySendFast() && link.Messages().SendFast(payload, tag, tagged)
 }
 
 // PostFast is SendFast for a post.
 func (b *Base) PostFast(to op.Peer, payload []byte, id, tag uint64, tagged, silent bool) bool {
-	tx := b.openTx(to)
-	if tx == nil || !tx.Quota.Admits() || !tx.link.Messages().SendFast(payload, tag, tagged) {
+	tx := b.recentTx(to)
+	if link := tx.link; link == nil || !tx.Quota.Admits() || !link.MaySendFast() || !link.Messages().SendFast(payload, tag, tagged) {
 		return false
 	}
 	if !silent {
-		tx.Quota.Reserve()
-		xfer.Describe(tx.Quota.Commit(), op.Send, id, to, len(payload), tag)
+		xfer.Describe(tx.Quota.ReserveAndCommit(), op.Send, id, to, len(payload), tag)
 	}
 	return true
 }

@@ -177,25 +177,30 @@ func (s *Stream) consume(p []byte) []byte {
 			switch end := n + s.header.Payload; {
 			case err != nil:
 				s.end(err)
+				return nil
 			case n == 0:
 				return p
 			case end <= len(p) && s.framer.RecvFast(&s.header, p[n:end]):
 				p = p[end:]
-			default:
-				p, s.phase = p[n:], awaitingVerdict
+				continue
 			}
+			p, s.phase = p[n:], awaitingVerdict
+			fallthrough
 		case awaitingVerdict:
 			if !s.begin() {
 				return p
 			}
+			fallthrough
 		case awaitingPayload:
-			n := min(len(p), s.header.Payload-s.sink.Arrived)
-			s.sink.Fill(p[:n])
-			if p = p[n:]; s.sink.Arrived < s.header.Payload {
+			sink := s.sink // the frame may end the stream
+			if n := min(len(p), s.header.Payload-sink.Arrived); n > 0 {
+				sink.Fill(p[:n])
+				p = p[n:]
+			}
+			if sink.Arrived < s.header.Payload {
 				return nil
 			}
 			s.phase = awaitingHeader
-			sink := s.sink // the frame may end the stream
 			if err := s.framer.EndFrame(&s.header); err != nil {
 				s.end(err)
 			}

@@ -55,14 +55,14 @@ func (l *Link) cancelAnnounced(o *Op, cause error) {
 		return
 	}
 	c := l.Pool.Get(Copy)
-	if o.Len > maxCopy-l.copied || !l.Pool.copyPayload(c, o) {
+	if o.Len > maxCopy-int(l.copied) || !l.Pool.copyPayload(c, o) {
 		l.Pool.Put(c)
 		l.Lane.Out.Abort(fmt.Errorf("an announced message was taken back: %w", cause))
 		return
 	}
 	c.link, c.Len, c.Seq, c.Index, c.WantsAck = l, o.Len, o.Seq, o.Index, o.WantsAck
 	l.unfinished++
-	l.copied += c.Len
+	l.copied += int32(c.Len)
 	o.queue.replace(o, c)
 	l.messages.Withdraw(o, c)
 	if o.WantsAck {
@@ -181,7 +181,6 @@ func (l *Lane) fail(cause error) {
 		o := l.writing.Pop()
 		o.Err = cmp.Or(o.Err, OutcomeUnknown(cause))
 		if o.refersToCaller() && l.Out.ZeroCopyPending(o.payloadSpan()) {
-			l.stranded = append(l.stranded, o)
 			link.Pool.Stranded.Push(o, Stranded)
 		} else {
 			link.Finish(o, o.Err)
@@ -192,10 +191,11 @@ func (l *Lane) fail(cause error) {
 // Released finishes the stranded operations, once the kernel has let go.
 func (l *Lane) Released() {
 	pool := l.link.Pool
-	for _, o := range l.stranded {
-		pool.Stranded.Remove(o)
-		l.link.Finish(o, o.Err)
+	for o := range pool.Stranded.ops.All {
+		if o.link == l.link {
+			pool.Stranded.Remove(o)
+			l.link.Finish(o, o.Err)
+		}
 	}
-	l.stranded = nil
 	pool.Released.Raise()
 }

@@ -20,8 +20,7 @@ type controlQueue struct {
 
 	// How many of the frames the peer has called for. Its announcements have a limit of
 	// their own, and our withdrawals are not its doing.
-	replies int
-	clears  uint32
+	replies, clears int32
 
 	// The numbers, from 1, of the last frames that later ones can be added to.
 	lastCredit, lastRefusal int
@@ -60,9 +59,9 @@ func (q *controlQueue) pop() wire.Header {
 	return wire.Header{Op: f.op, Code: f.code, Flags: f.flags, Value: f.value, Count: f.count}
 }
 
-func (q *controlQueue) count(frame wire.Op, change int) {
+func (q *controlQueue) count(frame wire.Op, change int32) {
 	if frame == wire.Clear {
-		q.clears += uint32(change)
+		q.clears += change
 	} else if frame != wire.Withdraw {
 		q.replies += change
 	}

@@ -57,7 +57,6 @@ type Lane struct {
 	acks       Queue
 	fetches    Queue // reads and atomics
 	filling    *Op   // the read that Sink points into
-	stranded   []*Op // its part of the pool's
 	producer   cq.Producer
 
 	frames uint64

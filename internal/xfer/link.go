@@ -59,8 +59,8 @@ type Link struct {
 	memory   Protocol
 	scheduler
 
-	unfinished int   // callers' operations, and copies of them
-	copied     int   // bytes in those copies
+	unfinished int32 // callers' operations, and copies of them
+	copied     int32 // bytes in those copies
 	loss       error // for the next Flush or Shutdown to report
 }
 
@@ -78,7 +78,7 @@ func (l *Link) become(to LinkState) {
 	if to != l.state+1 && (to != Ended || l.state == Ended) {
 		panic(fmt.Sprintf("xfer: link state %d cannot become %d", l.state, to))
 	}
-	l.state = to
+	l.state, l.unhindered = to, false
 }
 
 // Open lets frames flow.
@@ -104,20 +104,15 @@ func (o *Op) Link() *Link { return o.link }
 
 // Finish is Pool.Finish for an operation of the link's.
 func (l *Link) Finish(o *Op, err error) {
-	l.disown(o)
-	l.Pool.Finish(o, err)
-}
-
-func (l *Link) disown(o *Op) {
-	if o.link == nil {
-		return
-	}
 	if o.Role == Copy {
-		l.copied -= o.Len
+		l.copied -= int32(o.Len)
 	}
-	if l.unfinished--; l.unfinished == 0 && l.state == Draining {
-		l.Lane.Out.Wake() // the shutdown goes on from the next Pump
+	if o.link != nil {
+		if l.unfinished--; l.unfinished == 0 && l.state == Draining {
+			l.Lane.Out.Wake() // the shutdown goes on from the next Pump
+		}
 	}
+	l.Pool.Finish(o, err)
 }
 
 // Keep prepares o to outlive its post: an injected payload is copied. If that

@@ -18,6 +18,9 @@ type Protocol interface {
 	// error is the peer's fault, and ends the connection.
 	BeginFrame(lane *Lane, h *wire.Header) (wire.Verdict, error)
 	EndFrame(lane *Lane, h *wire.Header) error
+	// RecvFast may take a message, a write, a read or its response that has arrived whole,
+	// in place of those two.
+	RecvFast(lane *Lane, h *wire.Header, payload []byte) bool
 	// Stop follows the end of the connection.
 	Stop()
 }
@@ -30,10 +33,8 @@ type Messenger interface {
 	// Withdraw takes back an announced send. If a copy is given, that goes in its place.
 	Withdraw(o, copied *Op)
 
-	// SendFast may queue a Local send of a small payload, in place of a Post.
+	// SendFast may queue a Local send of a small payload, in place of a Post, if the link MaySendFast.
 	SendFast(payload []byte, tag uint64, tagged bool) bool
-	// RecvFast may take a whole Msg or Tag frame, in place of BeginFrame and EndFrame.
-	RecvFast(lane *Lane, h *wire.Header, payload []byte) bool
 
 	// Credit returns how much of the peer's window we have spent, and how much of ours
 	// it has. With no frame under way, its own answer is the same two, swapped.

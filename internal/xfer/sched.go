@@ -31,7 +31,6 @@ const (
 type scheduler struct {
 	control   controlQueue
 	responses Queue
-	farewell  bool // is due
 
 	bodies Queue // of cleared sends
 	queued Queue // not yet looked at, or behind a write or an atomic that must wait
@@ -43,6 +42,10 @@ type scheduler struct {
 	// lead is how many bytes the responses are ahead of our own operations. Only one
 	// frame counts towards it, so neither side saves up while the other has nothing.
 	lead int64
+
+	farewell bool // is due
+	// unhindered remembers that MaySendFast, until anything is queued or the state changes.
+	unhindered bool
 }
 
 // idle reports whether nothing waits for its turn.
@@ -51,8 +54,11 @@ func (s *scheduler) idle() bool {
 }
 
 // MaySendFast reports whether a send has nothing to wait for, and nothing to complete after.
-func (l *Link) MaySendFast() bool {
-	return l.state == Open && l.idle() && l.announced.Len()|l.Lane.writing.Len() == 0 && !l.Lane.awaitsTooMany()
+func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
+
+func (l *Link) checkUnhindered() bool {
+	l.unhindered = l.state == Open && l.idle() && l.announced.Len()|l.Lane.writing.Len() == 0 && !l.Lane.awaitsTooMany()
+	return l.unhindered
 }
 
 // Post takes a caller's outgoing operation.
@@ -62,7 +68,7 @@ func (l *Link) Post(o *Op) {
 	}
 	l.posts++
 	l.unfinished++
-	o.link, o.Peer, o.Seq = l, l.Peer, l.posts
+	o.link, o.Peer, o.Seq, l.unhindered = l, l.Peer, l.posts, false
 	if l.state == Open && l.idle() && l.Lane.takesOwn() && (l.announced.Len() == 0 || o.Role == Read || o.Tagged) && l.start(o) {
 		return
 	}
@@ -83,6 +89,7 @@ func (l *Link) QueueControl(h *wire.Header) {
 		lane.Reserve(h, 0)
 	default:
 		l.control.push(h)
+		l.unhindered = false
 		lane.Out.Wake()
 	}
 }
@@ -96,6 +103,7 @@ func (l *Link) QueueResponse(o *Op) {
 		l.memory.Start(lane, o)
 	default:
 		l.responses.Push(o, Queued)
+		l.unhindered = false
 		lane.Out.Wake()
 	}
 }
@@ -113,15 +121,15 @@ func (l *Link) Clear(o *Op) {
 // MayReply reports whether a frame that calls for a reply may be taken. If not,
 // the stream offers it again after it has sent something.
 func (l *Link) MayReply() bool {
-	return l.control.replies+l.responses.Len() < maxReplies || l.Lane.HungUp
+	return int(l.control.replies)+l.responses.Len() < maxReplies || l.Lane.HungUp
 }
 
 // MayClear is MayReply for an Announce, of which the peer may have so many open.
-func (l *Link) MayClear(limit uint32) bool { return l.control.clears < limit || l.Lane.HungUp }
+func (l *Link) MayClear(limit uint32) bool { return uint32(l.control.clears) < limit || l.Lane.HungUp }
 
 // Wake asks for a Pump if anything waits.
 func (l *Link) Wake() {
-	if l.waits() && (l.state == Open || l.state == Draining) {
+	if l.waits() && l.Lane.Out != nil {
 		l.Lane.Out.Wake()
 	}
 }
