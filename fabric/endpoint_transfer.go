@@ -87,6 +87,7 @@ func (e *Endpoint) Flush(ctx context.Context) error { return e.out.flush(ctx, e.
 // with [op.ErrCanceled]; but a Local send or write that has begun goes on from a
 // copy, and succeeds. If more than 64 MiB of a frame are unsent, or the kernel
 // holds it for a zero-copy send, the connection is aborted as by [Endpoint.Close].
+// A message has begun, for this, once it has been announced to libfabric.
 func (e *Endpoint) Cancel(id uint64) bool {
 	e.domain.driver.Lock()
 	defer e.domain.driver.Unlock()

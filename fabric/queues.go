@@ -35,7 +35,7 @@ type Queues struct {
 	// Backlog is how many bytes of unmatched messages are held, per peer, before
 	// its sends must wait: 4 MiB by default, at least 16 KiB. Each message counts
 	// 128 bytes more than its length. Those that cancelled receives leave behind
-	// come on top.
+	// come on top, and so do up to 64 tagged ones from a libfabric peer.
 	Backlog int
 }
 

@@ -19,7 +19,8 @@ type RecvQueueConfig struct {
 	// Depth is how many receives may be posted: 16,384 by default.
 	Depth int
 	// MaxHeld bounds the unmatched messages of all peers together: 256 MiB by
-	// default, at least 64 KiB. No peer gets more than a quarter of it.
+	// default, at least 64 KiB. No peer gets more than a quarter of it. Those that
+	// cancelled receives leave behind come on top.
 	MaxHeld int
 }
 

@@ -218,7 +218,7 @@ func (j *simJob) trouble() {
 		j.judge(j.letters, r, nil, op.ErrClosed)
 		j.stop(r)
 	case 2:
-		j.shutDown(r, simPick(j.random, 5, 200))
+		_ = j.shutDown(r, simPick(j.random, 5, 200)) // the model has judged it
 	case 3:
 		j.logf("two seconds pass")
 		j.clock.advance(2 * time.Second)
@@ -239,19 +239,30 @@ func (j *simJob) shutDown(r *simRank, rounds int) error {
 
 // stop closes an RDM, once the model has seen all that had reached it.
 func (j *simJob) stop(r *simRank) {
-	for r.Stats().HeldMessages > 0 {
-		if !j.postRecv(r, msg.Recv{Ignore: ^uint64(0)}) { // the CQ is full
-			for id, buffer := range j.buffers {
-				if buffer != nil && r.node.recvCQ.Reserved() == j.CQSize && r.CancelRecv(uint64(id)) {
-					break
-				}
+	for round := 0; ; round++ {
+		j.require(round < simMaxRounds, "its held messages never run out")
+		for _, other := range j.ranks { // which leaves only the messages that are whole
+			if peer, known := r.Find(other.addr); known {
+				j.require(r.Remove(peer) == nil, "a peer could not be removed")
 			}
-			j.poll(r)
 		}
+		if r.Stats().HeldMessages == 0 {
+			break
+		}
+		if !j.postRecv(r, msg.Recv{Ignore: ^uint64(0)}) { // the CQ is full
+			j.cancelRecvs(r)
+		}
+		j.poll(r)
 	}
 	j.require(r.Audit() == nil && r.Close() == nil, "%v", r.Audit())
 	for r.RDM = nil; r.node.sendCQ.Reserved()+r.node.recvCQ.Reserved() > 0; {
 		j.poll(r)
+	}
+}
+
+func (j *simJob) cancelRecvs(r *simRank) {
+	for id := range j.buffers {
+		r.CancelRecv(uint64(id))
 	}
 }
 
@@ -262,9 +273,7 @@ func (j *simJob) finish() {
 		if r.RDM == nil {
 			j.start(r)
 		}
-		for id := range j.buffers {
-			r.CancelRecv(uint64(id))
-		}
+		j.cancelRecvs(r)
 	}
 	for quiet, round := 0, 0; quiet < 300; round++ { // longer than the longest pause between dials
 		j.require(round < simMaxRounds, "the job never comes to rest")

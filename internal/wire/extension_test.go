@@ -34,16 +34,20 @@ func golden(t *testing.T) map[string][]byte {
 func TestExtensionFramesAreFixed(t *testing.T) {
 	pinned := golden(t)
 	for name, h := range map[string]wire.Header{
-		"atomic":   {Op: wire.Atomic, Code: 10, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}, Value: 3, Compare: 4},
-		"answer":   {Op: wire.Answer, Code: uint8(wire.Misaligned), Value: 5},
-		"refuse":   {Op: wire.Refuse, Flags: wire.FlagAck, Code: uint8(wire.OutOfBounds), Value: 6, Count: 1},
-		"credit":   {Op: wire.Credit, Count: 1 << 20},
-		"goodbye":  {Op: wire.Goodbye},
-		"farewell": {Op: wire.Farewell},
-		"confirm":  {Op: wire.Confirm},
-		"withdraw": {Op: wire.Withdraw, Code: 7},
-		"announce": {Op: wire.Announce, Flags: wire.FlagUntagged, Code: 7, Count: 1 << 32},
-		"trailer":  {Op: wire.ReadResponse, Flags: wire.FlagTrailer, Payload: 0x1001},
+		"atomic":        {Op: wire.Atomic, Code: 10, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}, Value: 3, Compare: 4},
+		"answer":        {Op: wire.Answer, Code: uint8(wire.Misaligned), Value: 5},
+		"refuse":        {Op: wire.Refuse, Flags: wire.FlagAck, Code: uint8(wire.OutOfBounds), Value: 6, Count: 1},
+		"credit":        {Op: wire.Credit, Count: 1 << 20},
+		"goodbye":       {Op: wire.Goodbye},
+		"farewell":      {Op: wire.Farewell},
+		"confirm":       {Op: wire.Confirm},
+		"withdraw":      {Op: wire.Withdraw, Code: 7},
+		"announce":      {Op: wire.Announce, Flags: wire.FlagUntagged, Code: 7, Count: 1 << 32},
+		"wide-announce": {Op: wire.Announce, Flags: wire.FlagWide, Tag: 5, Count: 6, Value: 256},
+		"wide-clear":    {Op: wire.Clear, Flags: wire.FlagWide, Value: 256},
+		"wide-withdraw": {Op: wire.Withdraw, Flags: wire.FlagWide, Value: 256},
+		"paid-body":     {Op: wire.Body, Flags: wire.FlagWide | wire.FlagPaid, Payload: 6, Value: 256},
+		"trailer":       {Op: wire.ReadResponse, Flags: wire.FlagTrailer, Payload: 0x1001},
 	} {
 		for suffix, bigEndian := range map[string]bool{"": false, "-be": true} {
 			want, swap := pinned[name+suffix], bigEndian != wire.BigEndianHost()
@@ -63,10 +67,11 @@ func TestExtendedHandshakeIsFixed(t *testing.T) {
 	pinned := golden(t)
 	const all = wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics
 	for name, c := range map[string]wire.Control{
-		"request":      {Type: wire.Request, Features: all, Window: 4 << 20, Data: []byte("hi")},
-		"long-request": {Type: wire.Request, Features: all, Window: 4 << 20, Data: make([]byte, 257)},
-		"response":     {Type: wire.Response, Features: wire.FeatureExtended | wire.FeatureConfirm, Window: 16 << 10, Data: []byte{}},
-		"nack":         {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
+		"request":          {Type: wire.Request, Features: all, Window: 4 << 20, Data: []byte("hi")},
+		"long-request":     {Type: wire.Request, Features: all, Window: 4 << 20, Data: make([]byte, 257)},
+		"response":         {Type: wire.Response, Features: wire.FeatureExtended | wire.FeatureConfirm, Window: 16 << 10, Data: []byte{}},
+		"granting-request": {Type: wire.Request, Features: all, Window: 4 << 20, Announcements: 1 << 19, Data: []byte{}},
+		"nack":             {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
 	} {
 		want := slices.Concat(pinned[name], make([]byte, 8))
 		if c.Type != wire.Nack {

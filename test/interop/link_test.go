@@ -155,7 +155,7 @@ func introduce(t *testing.T, lib libfabric, config peerConfig) *link {
 	t.Helper()
 	config.rdm = true
 	l := &link{peer: lib.start(t, config), ours: open(t)}
-	l.rdm = must(l.domain.OpenRDM(l.peer.anyPort(), fabric.RDMConfig{Queues: fabric.Queues{CQ: l.cq}}))(t)
+	l.rdm = must(l.domain.OpenRDM(l.peer.anyPort(), fabric.RDMConfig{Queues: fabric.Queues{CQ: l.cq}, RendezvousFrom: config.rendezvousFrom}))(t)
 	l.meet(l.peer.listen())
 	return l
 }

@@ -76,6 +76,8 @@ type peerConfig struct {
 	virtual bool // regions have virtual addresses and keys of libfabric's choosing
 	ipv6    bool
 	env     []string
+
+	rendezvousFrom int // of our RDM
 }
 
 // peer is a running testdata/peer.c.

@@ -22,6 +22,7 @@ func TestRMA(t *testing.T) {
 		"our write options":    ourWriteOptions,
 		"their write options":  theirWriteOptions,
 		"a keyless write":      keylessWrite,
+		"their spare ranges":   theirSpareRanges,
 		"flush":                flushedWrite,
 	})
 }
@@ -71,6 +72,18 @@ func theirRMAOfEverySize(t *testing.T, l *link) {
 		check(t, region.Close())
 		sameBytes(t, target[3:], payload)
 		sameBytes(t, back.bytes, payload)
+	}
+}
+
+func theirSpareRanges(t *testing.T, l *link) {
+	for _, size := range []int{100, 300_000} {
+		payload, target := pattern(size), make([]byte, 2*size)
+		region := must(l.domain.Register(target, readWrite))(t)
+		l.peer.do("write", id(1), l.us, l.peer.holding(payload), part(t, region.Remote(), 0, size+1), part(t, region.Remote(), size+1, 2*size), "delivery")
+		l.peer.want("write", 1)
+		l.receiveFromPeer(pattern(8))
+		check(t, region.Close())
+		sameBytes(t, target, append(payload, make([]byte, size)...))
 	}
 }
 
