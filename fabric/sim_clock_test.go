@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -47,6 +48,8 @@ func (c *simClock) advance(by time.Duration) (fired bool) {
 	return fired
 }
 
+var errSimTimeout = fmt.Errorf("the script has no more patience: %w", op.ErrCanceled)
+
 // simContext ends when the script says so. Unlike package context, it starts no goroutine then.
 type simContext struct {
 	context.Context
@@ -64,7 +67,7 @@ func (*simContext) AfterFunc(func()) (stop func() bool) { return func() bool { r
 
 func (c *simContext) cancel() {
 	if c.err == nil {
-		c.err = op.ErrCanceled
+		c.err = errSimTimeout
 		close(c.done)
 	}
 }

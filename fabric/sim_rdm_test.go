@@ -200,7 +200,7 @@ func (j *simJob) flush() {
 	}
 	err := j.wait(r, simPick(j.random, 3, 100), func(ctx context.Context) error { return r.Flush(ctx, must(r.Insert(to.addr))) })
 	j.logf("%s has flushed %s: %v", r.node.name, to.node.name, err)
-	if !errors.Is(err, op.ErrCanceled) {
+	if !errors.Is(err, errSimTimeout) {
 		j.judge(earlier, r, to, err)
 	}
 }
@@ -296,7 +296,7 @@ func (j *simJob) finish() {
 	}
 	for _, r := range j.ranks {
 		err := j.shutDown(r, 1000)
-		j.require(!errors.Is(err, op.ErrCanceled), "that shutdown hangs")
+		j.require(!errors.Is(err, errSimTimeout), "that shutdown hangs")
 	}
 	j.checkLetters()
 	j.close()

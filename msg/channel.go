@@ -68,7 +68,7 @@ func (c *channel) mayBegin(lane *xfer.Lane, h *wire.Header) bool {
 	switch {
 	case h.Op == wire.Announce:
 		return c.link.MayClear(c.maxIndex() + 1)
-	case c.isOverdrawn() && !lane.HungUp:
+	case !lane.HungUp && c.waitsForRescued():
 		c.stats.Count(cq.RecvStall)
 		return false
 	}

@@ -92,7 +92,7 @@ func (c *channel) sendClear(m *message) {
 // endRendezvous follows a Body or a Withdraw.
 func (c *channel) endRendezvous(m *message) {
 	delete(c.announced, m.index)
-	c.queue.announcements--
+	c.queue.endAnnouncements(1)
 	if c.unwantBody(m); m.stage == cleared {
 		c.countCleared(m, -1)
 	} else {
@@ -135,7 +135,7 @@ func (c *channel) takeAnnounced() []*message {
 	for _, m := range all {
 		c.unwantBody(m)
 	}
-	c.queue.announcements -= len(all)
+	c.queue.endAnnouncements(len(all))
 	c.queue.clearedBytes -= c.clearedBytes
 	c.rendezvous = rendezvous{}
 	return all

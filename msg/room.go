@@ -32,7 +32,8 @@ type room struct {
 	announcements int
 	// full are the channels that wait for room, by how much they need. The larger needs
 	// do not starve: their messages are in line for the receives all the same.
-	full list.Heap[channel]
+	full      list.Heap[channel]
+	overdrawn list.List[channel] // those that wait for rescued messages instead
 
 	// leftBehind is what ended connections still hold, by peer, so that connecting
 	// anew earns a peer no further share.
@@ -55,6 +56,7 @@ type share struct {
 	heldTags     int // messages
 	rescuedBytes int
 	waiting      list.HeapNode[channel]
+	overdrawn    list.Node[channel]
 }
 
 // peerLimit is the most that one peer may have held, when its window does not apply.
@@ -77,6 +79,7 @@ func (c *channel) makeRoom(m *message, h *wire.Header) wire.Verdict {
 		c.streak = false
 		return wire.Yield
 	case h.Op == wire.Announce && q.announcements < int(q.Announcements()):
+		c.stopWaiting()
 		c.settle(false)
 		return wire.Proceed
 	case h.Op != wire.Announce && !c.mayHold(m):
@@ -121,17 +124,18 @@ func (c *channel) inherit() *remains {
 	return left
 }
 
-// isOverdrawn reports whether the peer must wait for rescued messages to be received.
-func (c *channel) isOverdrawn() bool {
+func (r *room) isOverdrawn() bool { return r.rescuedBytes-r.MaxHeld > r.MaxHeld }
+
+// waitsForRescued reports whether the peer is paused until rescued messages are received.
+func (c *channel) waitsForRescued() bool {
 	q := c.queue
-	for q.rescuedBytes-q.MaxHeld > q.MaxHeld {
-		if q.departed.Len() == 0 {
-			return c.rescuedBytes > 0 || c.inherit() != nil
-		}
-		q.evict()
-		q.serveWaiting()
+	if !q.isOverdrawn() || (c.rescuedBytes == 0 && c.inherit() == nil) {
+		return false
 	}
-	return false
+	if !c.overdrawn.Listed() {
+		q.overdrawn.Push(&c.overdrawn, c)
+	}
+	return true
 }
 
 // holdWhole takes a message that has arrived whole and matches no receive, if there
@@ -234,11 +238,28 @@ func (q *queue) serveWaiting() {
 		q.store(c.arriving, int(charge)-overhead)
 		c.resume()
 	}
+	for q.overdrawn.Len() > 0 && !q.isOverdrawn() {
+		c := q.overdrawn.Head()
+		q.overdrawn.Remove(&c.overdrawn)
+		c.resume()
+	}
+}
+
+// endAnnouncements counts some out, and lets as many of those that wait try again.
+func (q *queue) endAnnouncements(n int) {
+	q.announcements -= n
+	for c, charge := q.full.Min(); n > 0 && charge == overhead; c, charge = q.full.Min() {
+		q.full.Remove(&c.waiting)
+		c.resume()
+		n--
+	}
 }
 
 // stopWaiting follows whatever ends the arriving message's need for room.
 func (c *channel) stopWaiting() {
-	c.queue.full.Remove(&c.waiting)
+	if c.queue.full.Remove(&c.waiting); c.overdrawn.Listed() {
+		c.queue.overdrawn.Remove(&c.overdrawn)
+	}
 	if left := c.queue.leftBehind[c.peer]; left != nil && left.successor == c {
 		left.successor = nil
 	}
@@ -273,8 +294,24 @@ func (q *queue) Depart(peer op.Peer) {
 	if left := q.leftBehind[peer]; left != nil && !left.departed.Listed() {
 		q.departed.Push(&left.departed, left)
 		q.departedBytes += left.bytes
+		if q.rescuedBytes > 0 {
+			q.countWithin(peer)
+		}
 		q.serveWaiting()
 	}
+}
+
+// countWithin brings a departed peer's rescued messages within MaxHeld.
+func (q *queue) countWithin(peer op.Peer) {
+	for _, s := range [...]*side{&q.untagged, &q.tagged} {
+		held := s.held.Group(byPeer, messageKey{from: peer})
+		for m := range held.All {
+			q.account(m, -1)
+			m.rescued = false
+			q.account(m, 1)
+		}
+	}
+	q.findRoom(0)
 }
 
 func (q *queue) Held() (messages, bytes int) {

@@ -34,6 +34,7 @@ type CQ struct {
 	// unsolicited numbers the unread entries that peers caused, as read counts them.
 	unsolicited mem.FIFO[uint64]
 	paused      list.List[Producer]
+	turns       int // producers that are resumed, and have yet to try
 }
 
 // Len returns the number of entries that can be read.

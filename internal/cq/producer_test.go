@@ -124,3 +124,27 @@ func TestCloseResumesAllAndDropsTheirEntries(t *testing.T) {
 		t.Errorf("admitted: %v, with %d entries", admitted, c.Len())
 	}
 }
+
+func TestProducersThatAlwaysHaveMoreShareTheRoom(t *testing.T) {
+	for _, batch := range []int{1, 2, 4} {
+		const reads = 120
+		c, peers := crowded(t, 4, 6)
+		entries, tried := make([]int, len(peers)), make([]int, len(peers))
+		for range reads {
+			read(c, batch)
+			for i := range peers {
+				for p := &peers[i]; tried[i] < p.resumes; tried[i]++ {
+					for c.Admit(&p.Producer, false) { // a frame begins, and only then ends
+						p.Tried(false)
+						c.Report(op.Completion{})
+						entries[i]++
+					}
+					p.Tried(true)
+				}
+			}
+		}
+		if slices.Min(entries) < slices.Max(entries)/2 || c.Len() > c.Size+len(peers) {
+			t.Errorf("reading %d at a time, they got %v entries, and %d are unread", batch, entries, c.Len())
+		}
+	}
+}

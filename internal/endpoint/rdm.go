@@ -85,7 +85,11 @@ func (r *RDM) usedPeers(yield func(*rdmPeer) bool) {
 // has left in the receive queue may now be evicted.
 func (r *RDM) Remove(e *life.Entry) {
 	p := r.peerOf(e)
-	p.abandon(errPeerRemoved)
+	if e.State == life.Idle && p.loopback == nil { // nothing ends that a shutdown would wait for
+		r.Rx.failFrom(e.Peer, errPeerRemoved)
+	} else {
+		p.abandon(errPeerRemoved)
+	}
 	r.failure = cmp.Or(r.failure, p.lost)
 	r.used[life.IndexOf(e.Peer)] = nil
 	r.Roster.Remove(e)

@@ -25,9 +25,13 @@ func (d *Driver) Attended() bool { return (d.driving != nil && !d.asleep) || d.w
 
 // HandOver has the background goroutine take over now, unless someone drives or is about to.
 func (d *Driver) HandOver() {
-	if d.driving == nil && d.woken == 0 && (!d.manual || d.parked > 0) {
+	if d.mustStepIn() {
 		d.nudge()
 	}
+}
+
+func (d *Driver) mustStepIn() bool {
+	return d.driving == nil && d.woken == 0 && (!d.manual || d.parked > 0)
 }
 
 func (d *Driver) nudge() {
@@ -95,7 +99,7 @@ func (d *Driver) runBackground() {
 
 // step is the background goroutine's turn.
 func (d *Driver) step() {
-	if d.driving == nil && d.woken == 0 {
+	if d.mustStepIn() {
 		d.drive(Forever, &d.self)
 	}
 	// A caller that drives sets the watchdog when it steps down.

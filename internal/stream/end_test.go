@@ -32,6 +32,7 @@ func TestEndSaysHow(t *testing.T) {
 		want   End
 	}{
 		"close between frames": {net: fakeSocket{incoming: frame, readErr: io.EOF}, want: End{Cause: io.EOF}},
+		"close in a header":    {net: fakeSocket{incoming: frame[:10], readErr: io.EOF}, want: End{Cause: io.EOF, CutShort: true}},
 		"close in a payload":   {net: fakeSocket{incoming: frame[:len(frame)-1], readErr: io.EOF}, want: End{Cause: io.EOF, CutShort: true}},
 		"close, bytes unsent":  {net: fakeSocket{readErr: io.EOF}, unsent: "x", want: End{Cause: io.EOF, CutShort: true}},
 		"close, FIN unacked":   {net: fakeSocket{readErr: io.EOF, health: engine.Health{Unacked: 1}}, want: End{Cause: io.EOF}},

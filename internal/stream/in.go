@@ -144,6 +144,7 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 	switch {
 	case s.state == ended:
 	case t.Err != nil || (s.state == hungUp && t.N == 0 && !s.more):
+		s.leftover = staged // part of a header, if anything
 		s.end(cmp.Or(s.fault, t.Err))
 	case len(staged) > 0:
 		s.setLeftover(s.mux.pool.Clone(staged))

@@ -182,7 +182,7 @@ func (s *Stream) close(end End) {
 	if s.state == ended {
 		return
 	}
-	end.CutShort = s.phase > awaitingHeader || s.sent < s.queued
+	end.CutShort = s.phase > awaitingHeader || len(s.leftover) > 0 || s.sent < s.queued
 	handler := s.handler
 	s.mux.engine.CloseSocket(s.socket)
 	s.forget()

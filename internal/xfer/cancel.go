@@ -3,7 +3,6 @@ package xfer
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"syscall"
 
 	"github.com/ringfab/ringfab/internal/wire"
@@ -145,7 +144,7 @@ func (l *Lane) SendFaulted(position uint64) {
 // had one, has ended.
 func (l *Link) Fail(cause error) {
 	if l.copied > 0 {
-		l.Lane.lastLocal = math.MaxUint64 // no ack can confirm a copy now
+		l.NoteLoss(fmt.Errorf("a send that went on after a cancel: %w", OutcomeUnknown(cause)))
 	}
 	wasOpen := l.state != Connecting
 	if l.become(Ended); wasOpen {

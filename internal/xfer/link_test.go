@@ -81,14 +81,14 @@ func TestFailBeforeOpen(t *testing.T) {
 	r.wantClean()
 }
 
-func TestCopyLostToFailStaysUnconfirmed(t *testing.T) {
+func TestCopyLostToFailIsALoss(t *testing.T) {
 	r := connecting(t).open(stock)
 	r.cancelAt(r.announce("a"), Announced)
 	r.wantDone("a")
 	r.Fail(errCause)
 	r.wantClean()
-	if !r.Unconfirmed() {
-		t.Error("a send that succeeded and never left counts as confirmed")
+	if r.Loss() == nil {
+		t.Error("a send that succeeded and never left is not reported")
 	}
 }
 
