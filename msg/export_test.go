@@ -1,0 +1,8 @@
+package msg
+
+const (
+	Overhead     = overhead
+	ShortSearch  = shortSearch
+	CreditDelay  = creditDelay
+	StarvedAfter = starvedAfter
+)
