@@ -44,6 +44,13 @@ func TestEvictionTakesTheNewestOfThePeerThatDepartedFirst(t *testing.T) {
 		tx.Settle()
 		rx.wantEvictions(evictions)
 		rx.wantHeld(6, 6*charge)
+		for i, tag := range []uint64{3, untagged} {
+			var probe xfer.Op
+			probe.Tag, probe.Tagged = tag, tag != untagged
+			if _, held := host.Queue.Peek(&probe); held != (uint64(i) >= evictions) {
+				t.Fatalf("after %d evictions, tag %d is held: %v", evictions, tag, held)
+			}
+		}
 	}
 	for _, tag := range []uint64{1, 2, 4, 9, 9, 9} {
 		rx.expect(tag, pattern(byte(tag), unit))

@@ -70,6 +70,21 @@ func TestWriteLeavesSpareRoomAlone(t *testing.T) {
 	})
 }
 
+// A stream reads straight into the sink, where spare room would swallow the next frame.
+func TestSinkOfAWriteEndsWithItsPayload(t *testing.T) {
+	e := pair(t)
+	iov := e.expose(make([]byte, 3*large), anyAccess)
+	e.begin(xfer.Write, pattern(1, large), part(iov, 0, 2*large), part(iov, 2*large, large))
+	sink, room := &e.Far.Link.Lane.Sink, 0
+	for _, p := range sink.Bufs() {
+		room += len(p)
+	}
+	if want := large - sink.Arrived; room != want {
+		t.Errorf("the sink has room for %d bytes, but %d are to come", room, want)
+	}
+	e.finish(nil)
+}
+
 func TestWriteWithDataIsReportedOnceItsBytesAreInPlace(t *testing.T) {
 	wholeAndInPieces(t, func(t *testing.T, e initiator) {
 		o := e.prepare(xfer.Write, pattern(1, 1000), e.expose(make([]byte, 2000), anyAccess))
