@@ -43,14 +43,6 @@ func newLockingContext(t *testing.T, d *Driver) (ctx context.Context, cancel fun
 	return lockingContext{inner, callBack}, func() { cancelWith(cause) }, cause
 }
 
-// awaitLocking is flag.await, but makes its Context before it takes the lock.
-func awaitLocking(ctx context.Context, d *Driver, f *flag) error {
-	c := NewContext(ctx)
-	d.Lock()
-	defer d.Unlock()
-	return d.Await(c, &f.Signal, true, func() bool { return f.set })
-}
-
 func TestContextIsNeverCalledWithTheLockHeld(t *testing.T) {
 	for _, state := range []string{"ended", "spinning", "asleep", "parked"} {
 		t.Run(state, func(t *testing.T) {
@@ -69,7 +61,7 @@ func TestContextIsNeverCalledWithTheLockHeld(t *testing.T) {
 				go func() { _ = other.await(t.Context(), d) }() // drives until the test ends
 				until(d, func() bool { return d.asleep })
 			}
-			go func() { result <- awaitLocking(ctx, d, &f) }()
+			go func() { result <- f.await(ctx, d) }()
 			until(d, func() bool { return state == "ended" || (f.waiters.Len() == 1 && (d.asleep || state == "spinning")) })
 			cancel()
 			err := <-result
@@ -91,7 +83,7 @@ func TestReusedContextIsLetGoOfWithoutTheLock(t *testing.T) {
 	for _, ctx := range []context.Context{first, first, second, second} {
 		var f flag
 		result := make(chan error)
-		go func() { result <- awaitLocking(ctx, d, &f) }()
+		go func() { result <- f.await(ctx, d) }()
 		<-w.asleep
 		d.Lock()
 		f.raise()

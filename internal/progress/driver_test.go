@@ -65,9 +65,10 @@ func (f *flag) raise() {
 }
 
 func (f *flag) await(ctx context.Context, d *Driver) error {
+	c := NewContext(ctx)
 	d.Lock()
 	defer d.Unlock()
-	return d.Await(NewContext(ctx), &f.Signal, true, func() bool { return f.set })
+	return d.Await(c, &f.Signal, true, func() bool { return f.set })
 }
 
 func TestGoroutineStartedBeforeAWaitRunsBeforeItsFirstPass(t *testing.T) {
