@@ -139,7 +139,7 @@ func (r *roster) Greeting() []byte {
 func (r *roster) Rule(request *wire.Control, from, to netip.AddrPort) (*life.Entry, life.Ruling, []byte) {
 	greeting, err := wire.DecodeGreeting(request.Data)
 	if err != nil {
-		return nil, life.Refuse, nil
+		return nil, life.Reject, nil
 	}
 	theirs, ours := netip.AddrPortFrom(from.Addr(), greeting.Port), netip.AddrPortFrom(to.Addr(), r.Port)
 	if e := r.Find(theirs); greeting.Undialable && (greeting.Port == 0 || (e != nil && e.State == life.Connected && e.PID != greeting.PID)) {
@@ -147,16 +147,16 @@ func (r *roster) Rule(request *wire.Control, from, to netip.AddrPort) (*life.Ent
 	}
 	e, err := r.meet(theirs)
 	if err != nil {
-		return nil, life.Refuse, request.Data
+		return nil, life.Reject, request.Data
 	}
 	ruling := life.Accept
 	switch {
 	case greeting.PID == r.pid && theirs == ours:
 		ruling = life.Loopback
 	case e.State == life.Connected && e.PID == greeting.PID:
-		return nil, life.Refuse, request.Data // it lost a race that is already over
+		return nil, life.Reject, request.Data // it lost a race that is already over
 	case e.State == life.Dialing && theirs.Compare(ours) < 0 && !greeting.Undialable:
-		return nil, life.Refuse, request.Data // the higher address's dial survives
+		return nil, life.Reject, request.Data // the higher address's dial survives
 	default:
 		e.PID, e.Undialable = greeting.PID, greeting.Undialable
 	}

@@ -156,7 +156,7 @@ func TestFullRosterEvictsOnlyIdleSendersThatWereNeverInserted(t *testing.T) {
 	if _, err := r.Insert(address(11)); !errors.Is(err, op.ErrInvalid) {
 		t.Errorf("an insert with nobody to evict gave %v", err)
 	}
-	if _, ruling, _ := r.hear(sender(11)); ruling != life.Refuse {
+	if _, ruling, _ := r.hear(sender(11)); ruling != life.Reject {
 		t.Errorf("the ruling with nobody to evict is %d", ruling)
 	}
 	if !slices.Equal(r.evicted, []*life.Entry{goneFirst, goneLast}) {

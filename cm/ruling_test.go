@@ -24,7 +24,7 @@ func TestHigherAddressWinsCrossedDials(t *testing.T) {
 	toHigh, toLow := low.insert(high.addr), high.insert(low.addr)
 	low.Dialing(toHigh, epoch)
 	high.Dialing(toLow, epoch)
-	high.wantRuling(low, life.Refuse)
+	high.wantRuling(low, life.Reject)
 	e, ruling, answer := low.hear(high)
 	if e != toHigh || ruling != life.Accept {
 		t.Fatalf("the lower address rules %d for %+v", ruling, e)
@@ -33,7 +33,7 @@ func TestHigherAddressWinsCrossedDials(t *testing.T) {
 		t.Fatal(err)
 	}
 	high.Connected(toLow)
-	high.wantRuling(low, life.Refuse) // the losing request may also come late
+	high.wantRuling(low, life.Reject) // the losing request may also come late
 }
 
 func TestLowerAddressWinsIfTheOtherDialCannot(t *testing.T) {
@@ -48,11 +48,11 @@ func TestLowerAddressWinsIfTheOtherDialCannot(t *testing.T) {
 func TestRestartedPeerReplacesItsConnection(t *testing.T) {
 	r, before, after := newTable(t, 2, life.RosterConfig{}), newTable(t, 1, life.RosterConfig{}), newTable(t, 1, life.RosterConfig{})
 	e := r.accept(before)
-	r.wantRuling(before, life.Refuse)
+	r.wantRuling(before, life.Reject)
 	if r.wantRuling(after, life.Accept) != e || e.Addr != before.addr {
 		t.Error("the peer is not known by the address that it listens on")
 	}
-	r.wantRuling(after, life.Refuse)
+	r.wantRuling(after, life.Reject)
 	r.Disconnected(e)
 	r.wantRuling(after, life.Accept)
 }
@@ -107,7 +107,7 @@ func TestBadGreetings(t *testing.T) {
 	r := newTable(t, 1, life.RosterConfig{})
 	for _, data := range [][]byte{nil, []byte("not a greeting"), wire.Greeting{Port: 0}.Encode()} {
 		from := netip.AddrPortFrom(address(2).Addr(), 50000)
-		if _, ruling, _ := r.Rule(&wire.Control{Data: data}, from, r.addr); ruling != life.Refuse || r.Count(life.Idle) != 0 {
+		if _, ruling, _ := r.Rule(&wire.Control{Data: data}, from, r.addr); ruling != life.Reject || r.Count(life.Idle) != 0 {
 			t.Errorf("%x: the ruling is %d, with %d entries", data, ruling, r.Count(life.Idle))
 		}
 	}

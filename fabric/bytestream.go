@@ -41,12 +41,12 @@ func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
 	defer d.driver.Unlock()
 	var ahead [sendAhead]*xfer.Op
 	for {
-		ops, refusal := s.submitSome(ahead[:0], p[sent:])
+		ops, submitErr := s.submitSome(ahead[:0], p[sent:])
 		if d.ended() == nil && d.env.Mux.Gathering() {
 			d.env.Mux.Flush()
 		}
 		n, failure := s.awaitAll(wait, ops)
-		sent, err = sent+n, cmp.Or(failure, refusal)
+		sent, err = sent+n, cmp.Or(failure, submitErr)
 		if err != nil || sent == len(p) {
 			return sent, progress.Cause(err)
 		}

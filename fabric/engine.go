@@ -63,21 +63,21 @@ func (d *Domain) Info() DomainInfo {
 
 func openEngine(config Config) (engine.Engine, DomainInfo, error) {
 	options := engine.Options{BusyPoll: config.BusyPoll}
-	var refusal error
+	var ringErr error
 	switch config.Engine {
 	case AnyEngine, IOUring:
 		e, err := engine.NewURing(options)
 		if err == nil || config.Engine == IOUring {
 			return e, DomainInfo{Engine: IOUring}, err
 		}
-		refusal = err
+		ringErr = err
 	case Epoll:
 	default:
 		return nil, DomainInfo{}, invalid("%v", config.Engine)
 	}
 	e, err := engine.NewEpoll(options)
-	if err != nil && refusal != nil && !errors.Is(err, refusal) {
-		err = fmt.Errorf("%w; and as a fallback, %w", refusal, err)
+	if err != nil && ringErr != nil && !errors.Is(err, ringErr) {
+		err = fmt.Errorf("%w; and as a fallback, %w", ringErr, err)
 	}
-	return e, DomainInfo{Engine: Epoll, Fallback: refusal}, err
+	return e, DomainInfo{Engine: Epoll, Fallback: ringErr}, err
 }

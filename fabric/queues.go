@@ -48,7 +48,7 @@ func (q *Queues) check(d *Domain) error {
 	case q.CQ.foreignTo(d) || q.RecvCQ.foreignTo(d) || (q.RecvQueue != nil && q.RecvQueue.domain != d):
 		return invalid("a queue of another domain")
 	case q.RecvQueue != nil:
-		return q.RecvQueue.base.Rx.Refusal()
+		return q.RecvQueue.base.Rx.Err()
 	}
 	return nil
 }

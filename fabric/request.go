@@ -57,7 +57,7 @@ func (r *Request) Reject(data []byte) error {
 		if err := cmp.Or(r.pending.Err, policy.CheckData(&r.pending.Control, data)); err != nil {
 			return fmt.Errorf("reject %v: %w", r.PeerAddr(), err)
 		}
-		r.pending.Refuse(policy.Nack(&r.pending.Control, wire.Rejected, data))
+		r.pending.Reject(policy.Nack(&r.pending.Control, wire.Rejected, data))
 		d.env.Mux.Flush()
 		return nil
 	})
@@ -116,7 +116,7 @@ func (r *Request) take(policy life.Policy, data []byte) (taken stream.Detached, 
 			return fmt.Errorf("%w: %w", errStockClient, err)
 		}
 		if nack := policy.Screen(control); nack != nil {
-			r.pending.Refuse(nack)
+			r.pending.Reject(nack)
 			d.env.Mux.Flush()
 			return fmt.Errorf("%w: the client has %v", op.ErrNotOffered, r.Caps())
 		}
@@ -130,7 +130,7 @@ func (e *Endpoint) adopt(pending *conn.Request, taken stream.Detached, data []by
 	d := e.domain
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	if err := cmp.Or(e.core.Rx.Refusal(), d.ended()); err != nil {
+	if err := cmp.Or(e.core.Rx.Err(), d.ended()); err != nil {
 		d.env.Mux.Discard(taken)
 		return err
 	}

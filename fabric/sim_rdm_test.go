@@ -33,6 +33,7 @@ type simRank struct {
 	*fabric.RDM // nil while it is down
 	node        *simNode
 	addr        netip.AddrPort
+	dropped     int // letters that it may have discarded, or has been told are lost with a receive
 }
 
 // simLetter is one message.
@@ -52,7 +53,7 @@ type simLetter struct {
 var simJobActions = []func(*simJob){
 	(*simJob).send, (*simJob).send, (*simJob).send, (*simJob).send, (*simJob).recv, (*simJob).recv,
 	(*simJob).pollEveryone, (*simJob).pollEveryone, (*simJob).pollEveryone, (*simJob).pollOne, (*simJob).pollOne,
-	func(j *simJob) { j.tick() }, (*simJob).flush, (*simJob).cancel, (*simJob).trouble,
+	func(j *simJob) { j.tick() }, (*simJob).flush, (*simJob).cancel, (*simJob).trouble, (*simJob).drop,
 }
 
 func TestSimulationOfRDMs(t *testing.T) {
@@ -63,6 +64,9 @@ func TestSimulationOfRDMs(t *testing.T) {
 		defer j.closeIfFailed()
 		for i := range 1 + j.Clients {
 			r := &simRank{node: j.addNode(fmt.Sprint("rank", i)), addr: netip.AddrPortFrom(simAddr.Addr(), simAddr.Port()+uint16(i))}
+			if j.SharedQueue { // so small that it is often full
+				r.node.shared = must(r.node.domain.NewRecvQueue(fabric.RecvQueueConfig{CQ: r.node.recvCQ, MaxHeld: smallestMaxHeld}))
+			}
 			j.ranks = append(j.ranks, r)
 			j.start(r)
 		}
@@ -79,8 +83,12 @@ func TestSimulationOfRDMs(t *testing.T) {
 func (j *simJob) start(r *simRank) {
 	options := j.options()
 	options.ConnectTimeout = time.Second
-	queues := fabric.Queues{CQ: r.node.sendCQ, RecvCQ: r.node.recvCQ, Backlog: j.Backlog}
-	r.RDM = must(r.node.domain.OpenRDM(r.addr.String(), fabric.RDMConfig{Queues: queues, Conn: options, RendezvousFrom: simPick(j.random, 0, 1)}))
+	queues := fabric.Queues{CQ: r.node.sendCQ, RecvCQ: r.node.recvCQ, RecvQueue: r.node.shared, Backlog: j.Backlog}
+	config := fabric.RDMConfig{Queues: queues, Conn: options}
+	if j.Backlog >= 4<<20 && !j.SharedQueue { // with less room, a stock peer's body can be stuck behind its later messages
+		config.RendezvousFrom = 1
+	}
+	r.RDM = must(r.node.domain.OpenRDM(r.addr.String(), config))
 	j.logf("%s starts", r.node.name)
 }
 
@@ -130,13 +138,33 @@ func (j *simJob) cancel() {
 	j.logf("%s cancels %d: %t", r.node.name, id, r.Cancel(id))
 }
 
+// drop gives up on a letter or on a peer. Only some jobs do, since it excuses losses.
+func (j *simJob) drop() {
+	r, other := j.anyRank(), simPick(j.random, j.ranks...)
+	switch peer, known := r.Find(other.addr); {
+	case !j.SharedQueue:
+	case known && !j.oneIn(4):
+		j.logf("%s removes %s: %v", r.node.name, other.node.name, r.Remove(peer))
+		j.judge(j.letters, r, other, op.ErrUnknownPeer)
+	default:
+		tag := j.random.Uint64N(3)
+		j.logf("%s discards tag %d: %v", r.node.name, tag, r.Discard(msg.Recv{Tagged: true, Tag: tag}))
+		r.dropped++
+	}
+	j.require(r.Audit() == nil, "%v", r.Audit())
+}
+
 func (j *simJob) poll(r *simRank) {
 	var done [16]op.Completion
 	for _, cq := range []*fabric.CQ{r.node.sendCQ, r.node.recvCQ} {
 		for _, c := range done[:must(cq.Poll(done[:]))] {
 			j.network.moves++
 			j.logf("%s got %v %d: %v", r.node.name, c.Kind, c.ID, c.Err)
-			j.require(!errors.Is(c.Err, op.ErrProtocol) && !errors.Is(c.Err, op.ErrTruncated), "that is never the outcome")
+			j.require(!errors.Is(c.Err, op.ErrProtocol), "that is never the outcome")
+			if errors.Is(c.Err, op.ErrTruncated) {
+				j.require(j.SharedQueue, "there was room to keep that letter")
+				r.dropped++
+			}
 			if c.Kind == op.Send {
 				l := j.letters[c.ID]
 				j.require(!l.done && l.from == r, "it completed twice, or elsewhere")
@@ -246,7 +274,7 @@ func (j *simJob) stop(r *simRank) {
 				j.require(r.Remove(peer) == nil, "a peer could not be removed")
 			}
 		}
-		if r.Stats().HeldMessages == 0 {
+		if r.Stats().HeldMessages+r.node.domain.Stats().HeldMessages == 0 { // in its own queue, or in a shared one
 			break
 		}
 		if !j.postRecv(r, msg.Recv{Ignore: ^uint64(0)}) { // the CQ is full
@@ -280,7 +308,7 @@ func (j *simJob) finish() {
 		moves := j.network.moves
 		j.pollEveryone()
 		for _, r := range j.ranks {
-			if r.Stats().RecvsPosted == 0 {
+			if r.node.domain.Stats().RecvsPosted == 0 {
 				j.postRecv(r, msg.Recv{Ignore: ^uint64(0)})
 			}
 		}
@@ -304,8 +332,14 @@ func (j *simJob) finish() {
 }
 
 func (j *simJob) checkLetters() {
+	for _, r := range j.ranks {
+		r.dropped += int(r.node.domain.Stats().Evictions)
+	}
 	for id, l := range j.letters[1:] {
-		j.require(l.receive != 0 || l.err != nil || (l.reported && !l.vouched), "#%d was lost in silence", id+1)
+		if l.receive == 0 && l.err == nil && (!l.reported || l.vouched) {
+			l.to.dropped--
+			j.require(l.to.dropped >= 0, "#%d was lost in silence", id+1)
+		}
 		j.require(l.receive == 0 || !errors.Is(l.err, op.ErrNotSent), "#%d arrived although it was reported as not sent", id+1)
 	}
 }

@@ -84,6 +84,28 @@ func TestAnnouncementWaitsForAQueueThatIsFullOfThem(t *testing.T) {
 	})
 }
 
+func TestFullQueueLetsAMatchedBodyThrough(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		const size = 8<<10 - 128
+		c := newCrowd(t, config)
+		for range 8 {
+			p, _ := c.join()
+			p.send(wire.Header{Op: wire.Tag, Tag: 1, Payload: size}, make([]byte, size))
+			p.flush()
+		}
+		p, e := c.join()
+		p.send(wire.Header{Op: wire.Announce, Code: 1, Tag: 2, Count: 1}, nil)
+		p.send(wire.Header{Op: wire.Tag, Tag: 3, Payload: 1}, []byte{3})
+		eventually(t, "it is paused", func() bool { return e.Stats().RecvStalls > 0 })
+		check(t, c.PostRecvMsg(forTag(2, 0, 2, make([]byte, 1))))
+		p.expect(wire.Clear)
+		p.send(wire.Header{Op: wire.Body, Code: 1, Payload: 1}, []byte{2})
+		expect(t, c.cq, op.Recv, 2)
+		c.take(3)
+		check(t, c.Audit())
+	})
+}
+
 func TestAnnouncementsBeyondTheGrantAreRefused(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		p, e := newCrowd(t, config).join()

@@ -35,7 +35,7 @@ type message struct {
 	tagged, hasData bool
 	wantsAck        bool
 	// rescued says that a receive has given it up after its bytes were asked for or had
-	// begun to come. They are held on top of the window and of MaxHeld.
+	// begun to come, or that it was in the way of such bytes. They are held on top of the window and of MaxHeld.
 	rescued bool
 
 	recv   *xfer.Op // the receive that it matched

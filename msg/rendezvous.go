@@ -16,9 +16,10 @@ import (
 // peer. A receive that gives up before its turn leaves its message at the sender.
 
 type rendezvous struct {
-	announced    map[uint32]*message // by index
-	toClear      list.List[message]  // matched, and waiting for their turn
-	clearedBytes int                 // of the bodies that have yet to begin
+	announced map[uint32]*message // by index
+	toClear   list.List[message]  // matched, and waiting for their turn
+	// The bodies that are cleared, and have yet to begin.
+	clearedBodies, clearedBytes int
 }
 
 func (c *channel) maxIndex() uint32 { return max(c.link.Ours.Announcements, wire.MaxStockIndex) }
@@ -67,18 +68,21 @@ func (c *channel) unwantBody(m *message) {
 func (c *channel) clearSome() {
 	q := c.queue
 	for m := c.toClear.Head(); m != nil; m = c.toClear.Head() {
-		if c.clearedBytes > 0 && m.length > q.MaxHeld-q.rescuedBytes-q.clearedBytes {
+		if c.clearedBodies > 0 && m.length > q.MaxHeld-q.rescuedBytes-q.clearedBytes {
 			return
 		}
 		c.toClear.Remove(&m.toClear)
 		c.countCleared(m, 1)
 		m.stage = cleared
-		c.sendClear(m)
+		if c.sendClear(m); c.waiting.Listed() {
+			c.resume()
+		}
 	}
 }
 
 func (c *channel) countCleared(m *message, sign int) {
 	bytes := sign * min(m.length, c.queue.peerLimit()) // a longer one would not be held
+	c.clearedBodies += sign
 	c.clearedBytes += bytes
 	c.queue.clearedBytes += bytes
 }

@@ -83,7 +83,9 @@ func (c *channel) makeRoom(m *message, h *wire.Header) wire.Verdict {
 		c.settle(false)
 		return wire.Proceed
 	case h.Op != wire.Announce && !c.mayHold(m):
-	case m.rescued || q.findRoom(h.Payload+overhead):
+	case m.rescued || q.findRoom(h.Payload+overhead) || c.clearedBodies > 0:
+		// With a body behind it, a pause could stop the very receive that would make room.
+		m.rescued = m.rescued || h.Payload+overhead > q.freeBytes()
 		c.stopWaiting()
 		q.store(m, h.Payload)
 		return wire.Proceed

@@ -143,8 +143,8 @@ func (r *Request) Take() stream.Detached {
 	return r.stream.Detach()
 }
 
-// Refuse sends a Nack and hangs up.
-func (r *Request) Refuse(nack *wire.Control) {
+// Reject sends a Nack and hangs up.
+func (r *Request) Reject(nack *wire.Control) {
 	r.Err = errAnswered
 	r.stream.SendControl(nack)
 	r.stream.CloseWrite()
@@ -153,7 +153,7 @@ func (r *Request) Refuse(nack *wire.Control) {
 
 func (r *Request) expire() {
 	a := r.acceptor
-	r.Refuse(a.Policy.Nack(&r.Control, wire.Expired, nil))
+	r.Reject(a.Policy.Nack(&r.Control, wire.Expired, nil))
 	r.Err = fmt.Errorf("%w: the request was not answered within %v", op.ErrTimedOut, a.limits.RequestTimeout)
 	a.handler.Lapsed(r)
 }
@@ -170,7 +170,7 @@ func (h *handshaker) Handshake(c *wire.Control) {
 		return
 	}
 	if nack := a.Policy.Screen(c); nack != nil {
-		r.Refuse(nack)
+		r.Reject(nack)
 		return
 	}
 	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)

@@ -33,8 +33,8 @@ func (q *Quota) Admits() bool {
 	return q.Pending < q.Depth && q.CQ != nil && q.CQ.reserved < q.CQ.Size && !q.CQ.Closed
 }
 
-// Refuse returns why Admits does not.
-func (q *Quota) Refuse(stats *Stats) error {
+// WhyNot returns why Admits does not.
+func (q *Quota) WhyNot(stats *Stats) error {
 	switch {
 	case q.CQ == nil:
 		return errNoCQ

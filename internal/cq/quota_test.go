@@ -86,7 +86,7 @@ func TestRefuseSaysWhy(t *testing.T) {
 	} {
 		var stats Stats
 		q := Quota{CQ: c.cq, Depth: 1}
-		if err := q.Refuse(&stats); q.Admits() || !errors.Is(err, c.want) || stats.Counts[QueueFull].Count != c.counted {
+		if err := q.WhyNot(&stats); q.Admits() || !errors.Is(err, c.want) || stats.Counts[QueueFull].Count != c.counted {
 			t.Errorf("Admits is %v, with %v counted %d times; want %v", q.Admits(), err, stats.Counts[QueueFull].Count, c.want)
 		}
 	}

@@ -26,8 +26,8 @@ type Base struct {
 	Changed progress.Signal
 
 	state   State
-	refusal error
-	cause   error
+	sendErr error // why it takes no more sends
+	cause   error // why it has ended
 
 	peers peers // nil for a shared queue
 	// only is the one peer whose messages it takes from a shared queue.
@@ -66,8 +66,8 @@ func (b *Base) newLink(peer op.Peer) *xfer.Link {
 func (b *Base) Owns(o *xfer.Op) bool { return o.Stats == b.Stats }
 
 // close is the last step of an endpoint that has ended.
-func (b *Base) close(refusal error) {
-	b.become(Closed, refusal)
+func (b *Base) close(sendErr error) {
+	b.become(Closed, sendErr)
 	if !b.SharesRx() && b.Rx.Feeders == 0 {
 		b.Queue.DropHeld()
 	}

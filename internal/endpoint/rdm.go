@@ -126,8 +126,8 @@ func (r *RDM) checkSource(o *xfer.Op) (gone, err error) {
 	if _, held := r.Queue.Peek(o); held && o.Role == xfer.Recv {
 		return nil, nil
 	}
-	if r.refusal != nil {
-		return r.refusal, nil
+	if r.sendErr != nil {
+		return r.sendErr, nil
 	}
 	return r.peerOf(e).dial(), nil
 }
@@ -190,8 +190,8 @@ func (r *RDM) Close() {
 func (r *RDM) Requested(request *conn.Request) {
 	entry, ruling, greeting := r.Roster.Rule(&request.Control, request.Remote, request.Local)
 	switch ruling {
-	case life.Refuse:
-		request.Refuse(r.Policy.Nack(&request.Control, wire.Rejected, greeting))
+	case life.Reject:
+		request.Reject(r.Policy.Nack(&request.Control, wire.Rejected, greeting))
 	case life.Accept:
 		r.peerOf(entry).accept(request, greeting)
 	case life.Loopback:

@@ -26,12 +26,12 @@ func NewRxQueue(queues xfer.RecvQueues, completions *cq.CQ, depth int, limits xf
 	return q
 }
 
-// Refusal returns why no more endpoints can share the queue, or nil.
-func (q *RxQueue) Refusal() error {
+// Err returns why no more endpoints can share the queue, or nil.
+func (q *RxQueue) Err() error {
 	if q.owner.state != Closed {
 		return nil
 	}
-	return q.owner.refusal
+	return q.owner.sendErr
 }
 
 // fail cancels the receives and the discards that find picks.
@@ -70,7 +70,7 @@ func (b *Base) PostRecvFast(buf []byte, id, tag uint64, tagged bool) bool {
 // wait for a message.
 func (b *Base) direct(o *xfer.Op) (gone, err error) {
 	if b.state == Closed {
-		return nil, b.refusal
+		return nil, b.sendErr
 	}
 	if o.Peer|b.only != op.AnyPeer && b.peers != nil {
 		gone, err = b.peers.checkSource(o)

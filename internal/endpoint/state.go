@@ -40,16 +40,13 @@ func (b *Base) State() State { return b.state }
 // Cause returns why it has ended, or nil.
 func (b *Base) Cause() error { return b.cause }
 
-// Refusal returns why it takes no more sends, or nil.
-func (b *Base) Refusal() error { return b.refusal }
-
 // become moves to a state, in which sends are refused with an error or with none.
-func (b *Base) become(to State, refusal error) {
-	if !slices.Contains(transitions[b.state], to) || (refusal == nil) != (to == Open) {
+func (b *Base) become(to State, sendErr error) {
+	if !slices.Contains(transitions[b.state], to) || (sendErr == nil) != (to == Open) {
 		panic(fmt.Sprintf("endpoint: state %d cannot become %d", b.state, to))
 	}
-	if b.state, b.refusal = to, refusal; to == Failed || to == Ended {
-		b.cause = refusal
+	if b.state, b.sendErr = to, sendErr; to == Failed || to == Ended {
+		b.cause = sendErr
 	}
 	b.Changed.Raise()
 	if to != Open {

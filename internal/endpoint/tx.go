@@ -32,8 +32,8 @@ func (b *Base) newTxQueue(peer op.Peer) TxQueue {
 
 // Tx finds where operations for a peer go, or says why they cannot.
 func (b *Base) Tx(to op.Peer) (*TxQueue, error) {
-	if b.refusal != nil {
-		return nil, b.refusal
+	if b.sendErr != nil {
+		return nil, b.sendErr
 	}
 	if tx := b.peers.txQueue(to); tx != nil {
 		b.lastTx = tx

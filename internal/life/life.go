@@ -66,7 +66,7 @@ type Policy interface {
 	NewMachine(h Host, window int, announcements uint32) Machine
 	// Screen returns the Nack for a request that cannot be served, or nil.
 	Screen(request *wire.Control) *wire.Control
-	// Nack returns the refusal of a request.
+	// Nack returns the rejection of a request.
 	Nack(request *wire.Control, reason wire.Reason, data []byte) *wire.Control
 	// Agree returns the features that accepting a request would give.
 	Agree(request *wire.Control) wire.Features

@@ -66,7 +66,7 @@ type Ruling uint8
 
 // The rulings.
 const (
-	Refuse   Ruling = iota
+	Reject   Ruling = iota
 	Accept          // in place of any connection or attempt that the entry has
 	Loopback        // it is our own request: keep both ends
 )

@@ -51,7 +51,7 @@ func (o *Op) Admit(quota *cq.Quota, stats *cq.Stats) error {
 	case quota.Admits():
 		quota.Reserve()
 	default:
-		return quota.Refuse(stats)
+		return quota.WhyNot(stats)
 	}
 	o.Quota, o.Stats = quota, stats
 	return nil
