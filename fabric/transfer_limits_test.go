@@ -38,6 +38,16 @@ func (c *crowd) join() (*rawPeer, *fabric.Endpoint) {
 	return p, e
 }
 
+// fill has new peers take all of the queue's room, with messages of one tag.
+func (c *crowd) fill(tag uint64) {
+	const size = 8<<10 - 128
+	for range 8 {
+		p, _ := c.join()
+		p.send(wire.Header{Op: wire.Tag, Tag: tag, Payload: size}, make([]byte, size))
+		p.flush()
+	}
+}
+
 // abandon has a receive give up a message of p's half way.
 func (c *crowd) abandon(p *rawPeer, tag uint64, size int) {
 	check(c.t, c.PostRecvMsg(forTag(tag, 0, tag, make([]byte, size))))
@@ -64,13 +74,8 @@ func rawAnnouncements(count uint32) (frames []byte) {
 
 func TestAnnouncementWaitsForAQueueThatIsFullOfThem(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
-		const size = 8<<10 - 128
 		c := newCrowd(t, config)
-		for range 8 {
-			p, _ := c.join()
-			p.send(wire.Header{Op: wire.Tag, Tag: 1, Payload: size}, make([]byte, size))
-			p.flush()
-		}
+		c.fill(1)
 		first, firstEnd := c.join()
 		first.write(rawAnnouncements(leastAnnouncements))
 		first.flush()
@@ -86,13 +91,8 @@ func TestAnnouncementWaitsForAQueueThatIsFullOfThem(t *testing.T) {
 
 func TestFullQueueLetsAMatchedBodyThrough(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
-		const size = 8<<10 - 128
 		c := newCrowd(t, config)
-		for range 8 {
-			p, _ := c.join()
-			p.send(wire.Header{Op: wire.Tag, Tag: 1, Payload: size}, make([]byte, size))
-			p.flush()
-		}
+		c.fill(1)
 		p, e := c.join()
 		p.send(wire.Header{Op: wire.Announce, Code: 1, Tag: 2, Count: 1}, nil)
 		p.send(wire.Header{Op: wire.Tag, Tag: 3, Payload: 1}, []byte{3})

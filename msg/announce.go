@@ -121,7 +121,7 @@ func (c *channel) sendBody(lane *xfer.Lane, o *xfer.Op) {
 	if c.update(a); lane.Emit(&h, o) {
 		c.credit -= cost
 	} else {
-		c.sendWithdraw(a)
+		c.sendAbout(wire.Withdraw, a.index)
 	}
 }
 
@@ -129,12 +129,6 @@ func (c *channel) Withdraw(o, copied *xfer.Op) {
 	a := c.announcements[o.Index-1]
 	if a.op = copied; copied == nil {
 		c.update(a)
-		c.sendWithdraw(a)
+		c.sendAbout(wire.Withdraw, a.index)
 	}
-}
-
-func (c *channel) sendWithdraw(a *announcement) {
-	h := wire.Header{Op: wire.Withdraw}
-	h.SetIndex(a.index)
-	c.link.QueueControl(&h)
 }

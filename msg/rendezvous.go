@@ -74,7 +74,7 @@ func (c *channel) clearSome() {
 		c.toClear.Remove(&m.toClear)
 		c.countCleared(m, 1)
 		m.stage = cleared
-		if c.sendClear(m); c.waiting.Listed() {
+		if c.sendAbout(wire.Clear, m.index); c.waiting.Listed() {
 			c.resume()
 		}
 	}
@@ -87,9 +87,10 @@ func (c *channel) countCleared(m *message, sign int) {
 	c.queue.clearedBytes += bytes
 }
 
-func (c *channel) sendClear(m *message) {
-	h := wire.Header{Op: wire.Clear}
-	h.SetIndex(m.index)
+// sendAbout sends a Clear or a Withdraw for a rendezvous.
+func (c *channel) sendAbout(frame wire.Op, index uint32) {
+	h := wire.Header{Op: frame}
+	h.SetIndex(index)
 	c.link.QueueControl(&h)
 }
 
@@ -100,7 +101,7 @@ func (c *channel) endRendezvous(m *message) {
 	if c.unwantBody(m); m.stage == cleared {
 		c.countCleared(m, -1)
 	} else {
-		c.sendClear(m)
+		c.sendAbout(wire.Clear, m.index)
 	}
 	m.stage = parked
 	c.clearSome()

@@ -10,8 +10,7 @@ import (
 // ErrClosed ends what Close finds pending, and refuses what comes after.
 var ErrClosed = fmt.Errorf("%w: endpoint %w", op.ErrCanceled, op.ErrClosed)
 
-// State is where an endpoint is in its life. Their order matters: sends are taken up
-// to Open, and receives wait up to Draining.
+// State is where an endpoint is in its life.
 type State uint8
 
 // The states. An RDM and a shared queue begin as Open.
