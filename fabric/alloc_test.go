@@ -57,7 +57,8 @@ func TestNoAllocationPerOperation(t *testing.T) {
 
 func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 	checkLeaks(t)
-	const count = 200
+	// The runtime's threads and the pools grow by an amount that varies, mostly at first.
+	const warmUp, count = 50, 400
 	ctx, client, server := bounded(t), openDomain(t, fabric.Config{}), openDomain(t, fabric.Config{})
 	ln := must(server.Listen("127.0.0.1:0", fabric.ListenConfig{}))
 	liveBytes := func() int {
@@ -67,8 +68,7 @@ func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int(stats.HeapAlloc)
 	}
-	before := liveBytes()
-	for range count {
+	connect := func() {
 		var accepted *fabric.Endpoint
 		done := background(func() (err error) {
 			accepted, err = ln.Accept(ctx, fabric.EndpointConfig{})
@@ -78,6 +78,13 @@ func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 		check(t, done())
 		check(t, dialed.Send(ctx, []byte("used once")))
 		must(accepted.Recv(ctx, make([]byte, 9)))
+	}
+	for range warmUp {
+		connect()
+	}
+	before := liveBytes()
+	for range count {
+		connect()
 	}
 	each := (liveBytes() - before) / (2 * count)
 	if t.Logf("%d bytes for each end", each); each <= 0 || each >= 4096 {

@@ -35,7 +35,7 @@ func (q *queue) PostFast(buf []byte, id, tag uint64, tagged bool, owner *cq.Stat
 // promote moves the oldest fast receive to the posted ones.
 func (q *queue) promote(s *side) {
 	r, o := s.fastRecvs.Head(), q.pool.Get(xfer.Recv)
-	o.ID, o.Len, o.Tag, o.Tagged, o.Quota, o.Seq = r.id, len(r.buf), r.tag, s == &q.tagged, q.quota, r.seq
+	o.ID, o.Len, o.Tag, o.Tagged, o.Quota, o.Seq = r.id, len(r.buf), r.tag, s == q.tagged, q.quota, r.seq
 	o.Bufs.Add(r.buf)
 	o.Stats = r.owner
 	q.recvs.Add(o)
@@ -50,8 +50,9 @@ func (q *queue) promoteAll(s *side) {
 }
 
 func (q *queue) Promote() {
-	q.promoteAll(&q.untagged)
-	q.promoteAll(&q.tagged)
+	for s := range q.sides {
+		q.promoteAll(s)
+	}
 }
 
 // RecvFast spares a message that has arrived whole its record, if a receive waits that it
@@ -60,7 +61,7 @@ func (c *channel) RecvFast(_ *xfer.Lane, h *wire.Header, payload []byte) bool {
 	q := c.queue
 	s, tag := &q.untagged, uint64(0)
 	if h.Op == wire.Tag {
-		s, tag = &q.tagged, h.Tag
+		s, tag = q.side(true), h.Tag
 	}
 	if (h.Op == wire.Tag && !c.takesTags()) || (h.WantsAck() && !c.link.MayReply()) {
 		return false

@@ -23,8 +23,9 @@ type queue struct {
 	quota           *cq.Quota
 	recvs, discards xfer.Pending
 
-	untagged, tagged side
-	posts, arrivals  uint64
+	untagged        side
+	tagged          *side // nil until it is used, which most connections never do
+	posts, arrivals uint64
 	// matched are the messages that have a receive but not yet all their bytes.
 	matched messageTable
 	room
@@ -44,10 +45,20 @@ func (d *domain) New(quota *cq.Quota, limits xfer.RecvLimits) xfer.RecvQueue {
 }
 
 func (q *queue) side(tagged bool) *side {
-	if tagged {
-		return &q.tagged
+	if !tagged {
+		return &q.untagged
 	}
-	return &q.untagged
+	if q.tagged == nil {
+		q.tagged = new(side)
+	}
+	return q.tagged
+}
+
+// sides yields the sides that are in use.
+func (q *queue) sides(yield func(*side) bool) {
+	if yield(&q.untagged) && q.tagged != nil {
+		yield(q.tagged)
+	}
 }
 
 func (q *queue) Post(recv *xfer.Op) {
@@ -243,7 +254,7 @@ func (q *queue) Peek(recv *xfer.Op) (c op.Completion, found bool) {
 }
 
 func (q *queue) DropHeld() {
-	for _, s := range [...]*side{&q.untagged, &q.tagged} {
+	for s := range q.sides {
 		for s.held.Len() > 0 {
 			q.drop(s.held.Head())
 		}

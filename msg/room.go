@@ -104,7 +104,7 @@ func (c *channel) mayHold(m *message) bool {
 	}
 	inLimit := m.length <= q.peerLimit()-used-overhead
 	switch {
-	case c.lane.HungUp && m.length > c.lane.Unread: // it will never be whole
+	case c.lane.HungUp && m.length > int(c.lane.Unread): // it will never be whole
 		return false
 	case m.rescued:
 		return m.length <= q.peerLimit()
@@ -180,7 +180,7 @@ func (q *queue) evict() {
 }
 
 func (q *queue) newestFrom(peer op.Peer) (newest *message) {
-	for _, s := range [...]*side{&q.untagged, &q.tagged} {
+	for s := range q.sides {
 		held := s.held.Group(byPeer, messageKey{from: peer})
 		if m := held.Tail(); m != nil && (newest == nil || m.arrival > newest.arrival) {
 			newest = m
@@ -305,7 +305,7 @@ func (q *queue) Depart(peer op.Peer) {
 
 // countWithin brings a departed peer's rescued messages within MaxHeld.
 func (q *queue) countWithin(peer op.Peer) {
-	for _, s := range [...]*side{&q.untagged, &q.tagged} {
+	for s := range q.sides {
 		held := s.held.Group(byPeer, messageKey{from: peer})
 		for m := range held.All {
 			q.account(m, -1)
@@ -317,12 +317,15 @@ func (q *queue) countWithin(peer op.Peer) {
 }
 
 func (q *queue) Held() (messages, bytes int) {
-	return q.untagged.held.Len() + q.tagged.held.Len(), q.heldBytes
+	for s := range q.sides {
+		messages += s.held.Len()
+	}
+	return messages, q.heldBytes
 }
 
 func (q *queue) Audit() error {
 	var held, left, announcements int
-	for _, table := range [...]*messageTable{&q.untagged.held, &q.tagged.held, &q.matched} {
+	for _, table := range [...]*messageTable{&q.untagged.held, &q.side(true).held, &q.matched} {
 		for m := range table.All {
 			if held += m.charge; m.from.link == nil {
 				left += m.charge

@@ -11,7 +11,7 @@ type framer Conn
 func (c *framer) Sent(position uint64)        { c.Link.Lane.Sent(position) }
 func (c *framer) SendFaulted(position uint64) { c.Link.Lane.SendFaulted(position) }
 func (c *framer) Released()                   { c.Link.Lane.Released() }
-func (c *framer) HungUp(unread int)           { c.Link.Lane.HungUp, c.Link.Lane.Unread = true, unread }
+func (c *framer) HungUp(unread int)           { c.Link.Lane.HungUp, c.Link.Lane.Unread = true, int32(unread) }
 
 func (c *framer) Pump() bool {
 	more := c.Link.Pump()

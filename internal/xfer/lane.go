@@ -49,7 +49,7 @@ type Lane struct {
 
 	// HungUp is set once the peer can send no more than the Unread bytes.
 	HungUp bool
-	Unread int
+	Unread int32
 
 	link       *Link
 	writing    Queue // our own operations, which complete in this order
