@@ -56,11 +56,10 @@ type Conn struct {
 	PeerData      []byte
 	PeerDone      bool // its Goodbye has come, and so has all that it sent
 
-	setup     *Setup
-	owner     Owner
-	stream    *stream.Stream
-	receiving xfer.Protocol // that took the present frame, if either did
-	timer     progress.Timer
+	setup  *Setup
+	owner  Owner
+	stream *stream.Stream
+	timer  progress.Timer
 }
 
 // New returns a connection for Dial or Accept, whose handshake opens the link.

@@ -5,7 +5,8 @@ import (
 	"github.com/ringfab/ringfab/internal/xfer"
 )
 
-// framer is a Conn as its stream sees it once frames flow. It hands each to its protocol.
+// framer is a Conn as its stream sees it once frames flow. It hands each to the link,
+// or to the state machine.
 type framer Conn
 
 func (c *framer) Sent(position uint64)        { c.Link.Lane.Sent(position) }
@@ -22,49 +23,12 @@ func (c *framer) Pump() bool {
 	return c.Link.Pump()
 }
 
-func (c *framer) RecvFast(h *wire.Header, payload []byte) bool {
-	link := c.Link
-	switch {
-	case h.Op == wire.Msg || h.Op == wire.Tag:
-		return link.Messages().RecvFast(&link.Lane, h, payload)
-	case h.Op == wire.Ack && link.Lane.Unacked() != nil:
-		link.Lane.Acked(nil)
-		return true
-	case h.Op == wire.Write || h.Op == wire.ReadRequest || h.Op == wire.ReadResponse:
-		return link.Memory().RecvFast(&link.Lane, h, payload)
-	}
-	return false
-}
-
-func (c *framer) BeginFrame(h *wire.Header) (wire.Verdict, error) {
-	lane := &c.Link.Lane
-	if h.Op.Extension() && !c.Link.Extended() {
-		return wire.Pause, wire.Violation("frame op %d from a peer without the extensions", h.Op)
-	}
-	switch c.receiving = nil; h.Op {
-	case wire.Msg, wire.Tag, wire.Announce, wire.Clear, wire.Body, wire.Credit, wire.Withdraw:
-		c.receiving = c.Link.Messages()
-	case wire.Write, wire.ReadRequest, wire.ReadResponse, wire.Atomic, wire.Answer, wire.Refuse:
-		c.receiving = c.Link.Memory()
-	case wire.Ack:
-		return lane.Expect(lane.Unacked(), "an ack")
-	case wire.Goodbye, wire.Farewell, wire.Confirm:
-		return wire.Proceed, nil
-	default:
-		return wire.Pause, wire.Violation("frame op %d, which no protocol takes", h.Op)
-	}
-	verdict, err := c.receiving.BeginFrame(lane, h)
-	lane.Tried(verdict)
-	return verdict, err
-}
+func (c *framer) RecvFast(h *wire.Header, payload []byte) bool    { return c.Link.RecvFast(h, payload) }
+func (c *framer) BeginFrame(h *wire.Header) (wire.Verdict, error) { return c.Link.BeginFrame(h) }
 
 func (c *framer) EndFrame(h *wire.Header) error {
-	switch {
-	case c.receiving != nil:
-		return c.receiving.EndFrame(&c.Link.Lane, h)
-	case h.Op == wire.Ack:
-		c.Link.Lane.Acked(nil)
-		return nil
+	if !h.Op.Notice() {
+		return c.Link.EndFrame(h)
 	}
 	c.PeerDone = c.PeerDone || h.Op == wire.Goodbye
 	return c.Machine.Notified(h.Op)

@@ -5,11 +5,9 @@ import (
 	"slices"
 
 	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/internal/xfer"
 )
 
-// This file splits bytes into frames as package stream does, and hands them out as
-// package conn does. Neither can be used without a socket.
+// This file splits bytes into frames as package stream does, which cannot be used without a socket.
 
 type phase uint8
 
@@ -63,13 +61,10 @@ func (e *End) takeHeader() bool {
 	if e.check(err); n == 0 {
 		return false
 	}
-	if h.Op.Extension() && !e.Link.Extended() {
-		e.check(wire.Violation("an extension from a stock peer"))
-	}
 	noted := *h
 	noted.IOVs = nil
 	e.got[h.Op] = append(e.got[h.Op], noted)
-	if end := n + h.Payload; end <= len(e.unread) && e.recvFast(e.unread[n:end]) {
+	if end := n + h.Payload; end <= len(e.unread) && e.Link.RecvFast(h, e.unread[n:end]) {
 		e.unread = e.unread[end:]
 	} else {
 		e.unread, e.phase = e.unread[n:], awaitingVerdict
@@ -77,31 +72,8 @@ func (e *End) takeHeader() bool {
 	return true
 }
 
-func (e *End) recvFast(payload []byte) bool {
-	switch e.header.Op {
-	case wire.Msg, wire.Tag, wire.Write, wire.ReadRequest, wire.ReadResponse:
-		return e.protocol().RecvFast(&e.Link.Lane, &e.header, payload)
-	}
-	return false
-}
-
-func (e *End) protocol() xfer.Protocol {
-	switch e.header.Op {
-	case wire.Write, wire.ReadRequest, wire.ReadResponse, wire.Atomic, wire.Answer, wire.Refuse:
-		return e.Link.Memory()
-	}
-	return e.Link.Messages()
-}
-
 func (e *End) begin() bool {
-	var verdict wire.Verdict
-	var err error
-	if lane := &e.Link.Lane; e.header.Op == wire.Ack {
-		verdict, err = lane.Expect(lane.Unacked(), "an ack")
-	} else {
-		verdict, err = e.protocol().BeginFrame(lane, &e.header)
-		lane.Tried(verdict)
-	}
+	verdict, err := e.Link.BeginFrame(&e.header)
 	e.check(err)
 	e.Out.resumed = verdict == wire.Yield // a stream ignores any Resume before its pause
 	if verdict == wire.Proceed {
@@ -119,11 +91,8 @@ func (e *End) takePayload() bool {
 	if lane.Sink.Arrived < e.header.Payload {
 		return false
 	}
-	if e.phase = awaitingHeader; e.header.Op == wire.Ack {
-		lane.Acked(nil)
-	} else {
-		e.check(e.protocol().EndFrame(lane, &e.header))
-	}
+	e.phase = awaitingHeader
+	e.check(e.Link.EndFrame(&e.header))
 	lane.Sink.Reset()
 	return true
 }

@@ -50,6 +50,9 @@ const (
 // Extension reports whether only ringfab ends may send o.
 func (o Op) Extension() bool { return o >= Atomic && o <= Farewell }
 
+// Notice reports whether o is about the connection's own life, and not about a transfer.
+func (o Op) Notice() bool { return o == Goodbye || o == Farewell || o == Confirm }
+
 // Flags modify a frame.
 type Flags uint16
 

@@ -220,6 +220,3 @@ func (l *Lane) Fetched(err error) {
 // Admit reports whether a CQ, which may be nil, has room for an entry that the
 // arriving frame will cause. If not, the lane resumes once it has.
 func (l *Lane) Admit(to *cq.CQ) bool { return to == nil || to.Admit(&l.producer, l.HungUp) }
-
-// Tried follows each verdict on a frame.
-func (l *Lane) Tried(verdict wire.Verdict) { l.producer.Tried(verdict == wire.Pause) }

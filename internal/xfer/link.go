@@ -92,9 +92,8 @@ func (l *Link) Open(terms Terms, out Writer, queue RecvQueue, memory Memory) {
 // Drain says that no more operations will be posted.
 func (l *Link) Drain() { l.become(Draining) }
 
-// Messages and Memory return the protocols, from Open until the end.
+// Messages returns the protocol for messages, from Open until the end.
 func (l *Link) Messages() Messenger { return l.messages }
-func (l *Link) Memory() Protocol    { return l.memory }
 
 // Extended reports whether the peer is a ringfab end.
 func (l *Link) Extended() bool { return l.Features&wire.FeatureExtended != 0 }
