@@ -92,14 +92,7 @@ func (c *channel) Start(lane *xfer.Lane, o *xfer.Op) bool {
 }
 
 func headerOf(o *xfer.Op, frame wire.Op) wire.Header {
-	h := wire.Header{Op: frame, Payload: o.Len, Tag: o.Tag, Data: o.Data}
-	if o.HasData {
-		h.Flags |= wire.FlagData
-	}
-	if o.WantsAck {
-		h.Flags |= wire.FlagAck
-	}
-	return h
+	return wire.Header{Op: frame, Flags: o.Flags(), Payload: o.Len, Tag: o.Tag, Data: o.Data}
 }
 
 // mayHearBack reports whether the peer could owe an ack, a Clear or credit, once we have spent cost more.

@@ -40,13 +40,7 @@ func (c *channel) Start(lane *xfer.Lane, o *xfer.Op) bool {
 }
 
 func (c *channel) startWrite(lane *xfer.Lane, o *xfer.Op) {
-	h := wire.Header{Op: wire.Write, IOVs: o.Ranges(), Payload: o.Len, Data: o.Data}
-	if o.HasData {
-		h.Flags |= wire.FlagData
-	}
-	if o.WantsAck {
-		h.Flags |= wire.FlagAck
-	}
+	h := wire.Header{Op: wire.Write, Flags: o.Flags(), IOVs: o.Ranges(), Payload: o.Len, Data: o.Data}
 	if lane.Emit(&h, o) && !h.WantsAck() {
 		c.unacked++
 	}

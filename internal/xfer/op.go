@@ -170,6 +170,17 @@ func (o *Op) AddRange(iov wire.IOV) {
 	o.rangeCount++
 }
 
+// Flags returns those of the frame that carries a send or a write.
+func (o *Op) Flags() (flags wire.Flags) {
+	if o.HasData {
+		flags |= wire.FlagData
+	}
+	if o.WantsAck {
+		flags |= wire.FlagAck
+	}
+	return flags
+}
+
 // Describe fills a blank completion with what every path must report alike.
 func Describe(c *op.Completion, kind op.Kind, id uint64, peer op.Peer, length int, tag uint64) {
 	c.Kind, c.ID, c.Peer, c.Len, c.Tag = kind, id, peer, length, tag
