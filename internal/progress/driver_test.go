@@ -168,3 +168,24 @@ func TestSetSpinIsForEachWait(t *testing.T) {
 		}
 	}
 }
+
+// A nudge may come after the wait that it was for has ended.
+func TestLateNudgeDoesNotDriveAManualDomain(t *testing.T) {
+	d, _ := startManual(t, time.Hour)
+	attended := make(chan bool)
+	d.Lock()
+	go func() {
+		d.Lock()
+		seen := d.Attended()
+		d.Unlock()
+		attended <- seen
+	}()
+	for d.blocked.Load() == 0 {
+		runtime.Gosched()
+	}
+	d.step()
+	d.Unlock()
+	if <-attended {
+		t.Error("a caller was told that someone is about to make a pass")
+	}
+}
