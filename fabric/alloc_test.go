@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -56,7 +57,7 @@ func TestNoAllocationPerOperation(t *testing.T) {
 }
 
 func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	// The runtime's threads and the pools grow by an amount that varies, mostly at first.
 	const warmUp, count = 50, 400
 	ctx, client, server := bounded(t), openDomain(t, fabric.Config{}), openDomain(t, fabric.Config{})

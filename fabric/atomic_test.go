@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -20,7 +21,7 @@ func bytesOf(words []uint64) []byte {
 }
 
 func TestAtomicOperations(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{})
 	const minusTwo = 1<<64 - 2
 	for _, tc := range []struct {
@@ -60,7 +61,7 @@ func TestAtomicOperations(t *testing.T) {
 }
 
 func TestAtomicsAgainstOtherDomainsAndTheTarget(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	const each = 300
 	ctx, word := bounded(t), make([]uint64, 1)
 	var adders []func() error

@@ -117,7 +117,7 @@ func TestUnreachable(t *testing.T) {
 }
 
 func TestAnswersToAStockClient(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
 	ln := must(server.domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{AwaitConfirm: true}}))
 	client.config.Conn = asStock
@@ -205,7 +205,7 @@ func TestListenerSurvivesARestartAsAFile(t *testing.T) {
 }
 
 func TestAcceptPassesOverAClientThatCannotTakeItsData(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	ctx, d := bounded(t), openDomain(t, fabric.Config{})
 	ln := must(d.Listen("127.0.0.1:0", fabric.ListenConfig{}))
 	accepted := background(func() error { return errOf(ln.Accept(ctx, fabric.EndpointConfig{Data: make([]byte, cm.MaxData)})) })

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 )
 
@@ -71,7 +72,7 @@ func TestOrdinaryUserWithATinyMemlockLimit(t *testing.T) {
 		return
 	}
 	becomeOrdinaryUser(t, 64<<10)
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{Engine: fabric.IOUring})
 	if exerciseDomains(t, client, server) {
 		t.Error("a region larger than the limit claims to be pinned")
@@ -89,7 +90,7 @@ func TestDomainsBeyondTheMemlockLimitFallBack(t *testing.T) {
 		return
 	}
 	becomeOrdinaryUser(t, 64<<10)
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	for range 20 {
 		d := openDomain(t, fabric.Config{})
 		if info := d.Info(); info.Engine != fabric.IOUring && !strings.Contains(info.Fallback.Error(), "ulimit -l") {
@@ -129,7 +130,7 @@ func TestSeccompFilterBringsTheFallback(t *testing.T) {
 				return
 			}
 			refuseSyscalls(t, row.errno, row.refused...)
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 
 			d, err := fabric.Open(fabric.Config{Engine: fabric.IOUring})
 			if err == nil {
@@ -162,7 +163,7 @@ func TestSeccompFilterOnRegistrationAloneCostsOnlyPinning(t *testing.T) {
 		return
 	}
 	refuseSyscalls(t, syscall.EPERM, "io_uring_register")
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{})
 	if exerciseDomains(t, client, server) {
 		t.Error("a region claims to be pinned")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -55,16 +56,16 @@ func TestClientDiesInEachPhaseOfTheHandshake(t *testing.T) {
 		e := newEnd(t, config)
 		othersGoOn := newBystander(t, e.domain)
 		ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{EQ: e.eq, Conn: cm.Options{AwaitConfirm: true}}))
-		idle := len(descriptors(t))
+		idle := len(testenv.Descriptors(t))
 		awaitDropped := func(t *testing.T) {
-			eventually(t, "the client's socket is closed", func() bool { return len(descriptors(t)) == idle })
+			eventually(t, "the client's socket is closed", func() bool { return len(testenv.Descriptors(t)) == idle })
 		}
 		for death, die := range rawDeaths {
 			for _, cut := range handshakeCuts {
 				t.Run(fmt.Sprint(death, " at byte ", cut), func(t *testing.T) {
 					p := rawDial(t, ln.Addr())
 					p.write(rawHandshake(wire.Request)[:cut])
-					eventually(t, "the client is accepted", func() bool { return len(descriptors(t)) == idle+2 })
+					eventually(t, "the client is accepted", func() bool { return len(testenv.Descriptors(t)) == idle+2 })
 					die(p)
 					awaitDropped(t)
 					expectNoEvent(t, e.eq)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -52,7 +53,7 @@ func TestListenerIgnoresJunk(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		e := newEnd(t, config)
 		ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{EQ: e.eq, Conn: noHandshakeTimeout}))
-		idle := len(descriptors(t))
+		idle := len(testenv.Descriptors(t))
 		for _, healthCheck := range rawDeaths {
 			healthCheck(rawDial(t, ln.Addr()))
 		}
@@ -72,7 +73,7 @@ func TestListenerIgnoresJunk(t *testing.T) {
 		for _, p := range lingering {
 			p.hangUp()
 		}
-		eventually(t, "every stranger's socket is closed", func() bool { return len(descriptors(t)) == idle })
+		eventually(t, "every stranger's socket is closed", func() bool { return len(testenv.Descriptors(t)) == idle })
 		expectNoEvent(t, e.eq)
 	})
 }
@@ -81,9 +82,9 @@ func TestRequestMayArriveAByteAtATime(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		e := newEnd(t, config)
 		ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{EQ: e.eq}))
-		idle := len(descriptors(t))
+		idle := len(testenv.Descriptors(t))
 		p := rawDial(t, ln.Addr())
-		eventually(t, "the client is accepted", func() bool { return len(descriptors(t)) == idle+2 })
+		eventually(t, "the client is accepted", func() bool { return len(testenv.Descriptors(t)) == idle+2 })
 		for _, b := range rawHandshake(wire.Request) {
 			expectNoEvent(t, e.eq)
 			p.write([]byte{b})
@@ -100,7 +101,7 @@ func TestPendingHandshakesAreCapped(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		e := newEnd(t, config)
 		ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{EQ: e.eq, Conn: noHandshakeTimeout, MaxHandshakes: limit}))
-		idle := len(descriptors(t))
+		idle := len(testenv.Descriptors(t))
 		var silent []*rawPeer
 		for range strangers {
 			silent = append(silent, rawDial(t, ln.Addr()))
@@ -109,7 +110,7 @@ func TestPendingHandshakesAreCapped(t *testing.T) {
 			oldest.expectHangUp()
 		}
 		admitRealClient(t, e, ln.Addr())
-		if held := len(descriptors(t)) - idle - strangers; held > limit {
+		if held := len(testenv.Descriptors(t)) - idle - strangers; held > limit {
 			t.Errorf("the listener holds %d sockets, want at most %d", held, limit)
 		}
 	})
@@ -120,7 +121,7 @@ func TestUnansweredRequestsWaitInTheKernel(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		e := newEnd(t, config)
 		ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{MaxRequests: limit}))
-		idle := len(descriptors(t))
+		idle := len(testenv.Descriptors(t))
 		var waiting []*rawPeer
 		var requests []*fabric.Request
 		for i := range clients {
@@ -134,7 +135,7 @@ func TestUnansweredRequestsWaitInTheKernel(t *testing.T) {
 			e.domain.Progress()
 		}
 		// One accept was already armed when the limit was reached.
-		if held := len(descriptors(t)) - idle - clients; held > limit+1 {
+		if held := len(testenv.Descriptors(t)) - idle - clients; held > limit+1 {
 			t.Errorf("the listener holds %d sockets, want at most %d", held, limit+1)
 		}
 		for i := range clients {
@@ -246,7 +247,7 @@ func TestThousandsOfSimultaneousConnects(t *testing.T) {
 }
 
 func TestListenerSharedTooWidelyIsRefusedAtOnce(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	config := fabric.Config{Engine: fabric.Epoll} // both engines watch sockets in the same way
 	file := must(must(openDomain(t, config).Listen("127.0.0.1:0", fabric.ListenConfig{})).File())
 	defer file.Close()

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
@@ -187,7 +188,7 @@ var rawDeaths = map[string]func(*rawPeer){"FIN": (*rawPeer).hangUp, "RST": (*raw
 // socketTo finds this process's descriptor that is connected to an IPv4 address.
 func socketTo(t testing.TB, peer string) int {
 	t.Helper()
-	for _, description := range descriptors(t) {
+	for _, description := range testenv.Descriptors(t) {
 		number, _, _ := strings.Cut(description, " ")
 		fd := must(strconv.Atoi(number))
 		name, _ := unix.Getpeername(fd)

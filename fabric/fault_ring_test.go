@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -19,7 +20,7 @@ import (
 func replaceRing(t *testing.T) {
 	other := must(os.Open(os.DevNull))
 	defer other.Close()
-	for _, d := range descriptors(t) {
+	for _, d := range testenv.Descriptors(t) {
 		if number, isRing := strings.CutSuffix(d, " anon_inode:[io_uring]"); isRing {
 			check(t, unix.Dup3(int(other.Fd()), must(strconv.Atoi(number)), unix.O_CLOEXEC))
 			return
@@ -38,7 +39,7 @@ func TestFailedRingEndsItsDomain(t *testing.T) {
 			if !inOwnProcess(t) {
 				return
 			}
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 			ctx, e := bounded(t), newEnd(t, fabric.Config{Engine: fabric.IOUring})
 			d := e.domain
 			stallWrite(t, e, connectRaw(t, e, rawExtended), make([]byte, stallSize))

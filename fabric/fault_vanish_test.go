@@ -66,7 +66,7 @@ func TestVanishedHostIsNoticed(t *testing.T) {
 	if !testenv.InNamespace(t) {
 		return
 	}
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	type connection struct {
 		*end
 		name  string

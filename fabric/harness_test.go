@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"runtime"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -16,6 +13,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 )
@@ -32,39 +30,12 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// descriptors lists the sockets, rings and event descriptors that are open.
-func descriptors(t testing.TB) []string {
-	t.Helper()
-	entries := must(os.ReadDir("/proc/self/fd"))
-	var open []string
-	for _, entry := range entries {
-		target, _ := os.Readlink("/proc/self/fd/" + entry.Name())
-		if strings.HasPrefix(target, "socket:") || strings.HasPrefix(target, "anon_inode:") {
-			open = append(open, entry.Name()+" "+target)
-		}
-	}
-	return open
-}
-
-// checkLeaks fails the test if it leaves a goroutine or a descriptor behind.
-func checkLeaks(t testing.TB) {
-	t.Helper()
-	time.Sleep(time.Nanosecond) // the runtime opens its poller for the first timer
-	goroutines, before := goleak.IgnoreCurrent(), descriptors(t)
-	t.Cleanup(func() {
-		goleak.VerifyNone(t, goroutines)
-		if left := slices.DeleteFunc(descriptors(t), func(d string) bool { return slices.Contains(before, d) }); len(left) > 0 {
-			t.Errorf("descriptors left open: %q", left)
-		}
-	})
-}
-
 // eachEngine runs a test on both engines, and checks it for leaks.
 func eachEngine(t *testing.T, test func(t *testing.T, config fabric.Config)) {
 	t.Helper()
 	for _, engine := range []fabric.Engine{fabric.IOUring, fabric.Epoll} {
 		t.Run(engine.String(), func(t *testing.T) {
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 			test(t, fabric.Config{Engine: engine})
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -15,7 +16,7 @@ import (
 func errOf[T any](_ T, err error) error { return err }
 
 func TestBadArgumentsAreRefused(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	e, other := newPair(t, fabric.Config{})
 	ctx, d, one, five := bounded(t), e.domain, [][]byte{{1}}, make([][]byte, 5)
 	dial := func(q fabric.Queues) error {

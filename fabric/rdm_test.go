@@ -156,7 +156,7 @@ func TestRDMFlushReportsWhatABrokenConnectionMayHaveLost(t *testing.T) {
 	if !testenv.InNamespace(t) {
 		return
 	}
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	const addr = "127.0.0.1:7000"
 	ctx, client := bounded(t), newNode(t, fabric.Config{}, "127.0.0.1:0", fabric.RDMConfig{})
 	to, server := must(client.Insert(netip.MustParseAddrPort(addr))), newNode(t, fabric.Config{}, addr, fabric.RDMConfig{})

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
@@ -100,7 +101,7 @@ func TestRefusalSparesTheConnection(t *testing.T) {
 }
 
 func TestFlushReportsARefusalWithoutACQ(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, _ := newPair(t, fabric.Config{}, func(c *fabric.EndpointConfig) { c.CQ = nil })
 	ctx := bounded(t)
 	check(t, client.WriteMsg(ctx, rma.Write{Bufs: [][]byte{{1}}, Remotes: []mr.Remote{{Len: 1}}, Level: op.Local}))
@@ -117,7 +118,7 @@ func TestRefusalDropsAStockPeer(t *testing.T) {
 }
 
 func TestChosenKeys(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{})
 	memory, options := []byte("abc"), mr.Options{UseKey: true}
 	region := must(server.domain.RegisterWith(memory, mr.RemoteRead, options))
@@ -164,7 +165,7 @@ func TestFileMappings(t *testing.T) {
 }
 
 func TestZeroCopySendsStopOnceTheKernelCopies(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{Engine: fabric.IOUring, BusyPoll: 20_000})
 	const size = 256 << 10
 	ctx, buffer := bounded(t), must(mr.Alloc(size))
@@ -188,7 +189,7 @@ func TestZeroCopySendsStopOnceTheKernelCopies(t *testing.T) {
 }
 
 func TestBeyondFourGiB(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{})
 	const chunk, size = 8 << 20, 4<<30 + 8<<20
 	// Each side maps one chunk again and again, so that little memory is needed.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -33,7 +34,7 @@ func (m *meteredEngine) Run(transfers []engine.Transfer) []engine.Event {
 }
 
 func newMeteredEnd(t *testing.T, config fabric.Config) (*end, *meteredEngine) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	meter := &meteredEngine{Engine: must(engine.NewURing(engine.Options{}))}
 	e := &end{domain: fabric.OpenOn(config, meter)}
 	t.Cleanup(func() { check(t, e.domain.Close()) })

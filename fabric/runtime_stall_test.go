@@ -155,7 +155,7 @@ func TestSlowPageHoldsUpNeitherTheCollectorNorOtherDomains(t *testing.T) {
 }
 
 func TestPinningSlowMemoryHoldsUpNoConnection(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	d := openDomain(t, fabric.Config{Engine: fabric.IOUring})
 	othersGoOn := newBystander(t, d)
 	for _, firstPageIsIn := range []bool{false, true} {
@@ -212,7 +212,7 @@ func TestZeroCopySendDelaysOnlyWhoeverEndsIt(t *testing.T) {
 			if !testenv.InNamespace(t) {
 				return
 			}
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 			e := jamZeroCopySend(t)
 			othersGoOn := newBystander(t, e.domain)
 			var c [1]op.Completion
@@ -237,7 +237,7 @@ func TestZeroCopySendComesBackFromARingThatHasLostItsDescriptor(t *testing.T) {
 	if !testenv.InNamespace(t) {
 		return
 	}
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	e := jamZeroCopySend(t)
 	for range 1000 { // while it is polled, nothing watches the ring
 		e.domain.Progress()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -68,7 +69,7 @@ func TestSimultaneousShutdownLosesNothing(t *testing.T) {
 }
 
 func TestShutdownBeforeTheHandshake(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client := newEnd(t, fabric.Config{})
 	ln := must(client.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))
 	e := must(client.domain.PostDial(ln.Addr(), client.config))
@@ -79,7 +80,7 @@ func TestShutdownBeforeTheHandshake(t *testing.T) {
 }
 
 func TestShutdownTimesOut(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, _ := newPair(t, fabric.Config{}, func(c *fabric.EndpointConfig) { c.Conn.ShutdownTimeout = time.Millisecond })
 	check(t, client.PostSend(make([]byte, 5<<20), 1)) // nobody receives it
 	wantErr(t, client.Shutdown(bounded(t)), op.ErrTimedOut)
@@ -111,7 +112,7 @@ func TestCloseAborts(t *testing.T) {
 }
 
 func TestCloseEndsEveryWaitOnAFullCQ(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
 	client.config.CQ = must(client.domain.NewCQ(fabric.CQConfig{Size: 1}))
 	connectEnds(t, client, server)

@@ -268,7 +268,7 @@ func (w *simWorld) progress() {
 func (w *simWorld) tick() {
 	delay := time.Duration(w.random.Int64N(int64(simPatience)))
 	w.logf("%v pass", delay)
-	w.clock.advance(delay)
+	w.clock.Advance(delay)
 }
 
 // outwait lets every shutdown that is under way time out.
@@ -277,7 +277,7 @@ func (w *simWorld) outwait() {
 	for _, e := range w.ends {
 		e.mayBreak = e.mayBreak || e.shuttingDown
 	}
-	w.clock.advance(simShutdownTimeout)
+	w.clock.Advance(simShutdownTimeout)
 }
 
 func (w *simWorld) pollOne() {

@@ -26,5 +26,5 @@ func (w *simWorld) checkRecords() {
 		w.require(out == 0, "%d records of the %s never came back", out, n.name)
 		w.require(n.sendCQ.Reserved()+n.recvCQ.Reserved() == 0, "the %s has CQ slots taken", n.name)
 	}
-	w.require(len(w.clock.timers) == 0, "%d timers are left", len(w.clock.timers))
+	w.require(w.clock.Pending() == 0, "%d timers are left", w.clock.Pending())
 }

@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -44,7 +45,7 @@ func simSend(from *simEnd, p []byte, id uint64, tagged bool) error {
 // TestSimulationIsFair keeps one direction of a connection full with one kind of
 // transfer. Another must get through in the passes that it takes to move what was ahead of it.
 func TestSimulationIsFair(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	kinds := rapid.SampledFrom(slices.Sorted(maps.Keys(simTransfers)))
 	rapid.Check(t, func(t *rapid.T) {
 		flood, probe := simTransfers[kinds.Draw(t, "flood")], simTransfers[kinds.Draw(t, "probe")]

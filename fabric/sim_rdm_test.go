@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
 )
@@ -57,7 +58,7 @@ var simJobActions = []func(*simJob){
 }
 
 func TestSimulationOfRDMs(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
 		j := &simJob{simWorld: newSimWorld(t, script.setup), letters: []*simLetter{{done: true, reported: true}}, buffers: [][]byte{nil}}
@@ -204,7 +205,7 @@ func (j *simJob) pollEveryone() {
 func (j *simJob) wait(r *simRank, rounds int, call func(context.Context) error) (err error) {
 	j.block(r.node, func(ctx context.Context) { err = call(ctx) }, func() bool {
 		j.pollEveryone()
-		j.clock.advance(time.Millisecond)
+		j.clock.Advance(time.Millisecond)
 		rounds--
 		return rounds > 0
 	})
@@ -249,7 +250,7 @@ func (j *simJob) trouble() {
 		_ = j.shutDown(r, simPick(j.random, 5, 200)) // the model has judged it
 	case 3:
 		j.logf("two seconds pass")
-		j.clock.advance(2 * time.Second)
+		j.clock.Advance(2 * time.Second)
 	}
 }
 
@@ -314,7 +315,7 @@ func (j *simJob) finish() {
 		}
 		if j.network.moves == moves {
 			quiet += 10
-			j.clock.advance(10 * time.Millisecond)
+			j.clock.Advance(10 * time.Millisecond)
 		} else {
 			quiet = 0
 		}

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/ringfab/ringfab/internal/testenv"
 )
 
 // simAction is something that a program, or the network, may do next.
@@ -112,7 +114,7 @@ func (s simScript) run(t rapid.TB) []string {
 // long run, add -rapid.checks=5000 -timeout=0. A failure prints the
 // -rapid.seed that replays it.
 func TestSimulation(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	for _, tc := range []struct {
 		name    string
 		scripts *rapid.Generator[simScript]
@@ -127,7 +129,7 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestSimulationReplaysExactly(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	for seed := range 12 {
 		script := simScripts(seed%3 == 0, simEveryTrouble).Example(seed)
 		if first, second := script.run(t), script.run(t); !slices.Equal(first, second) {
@@ -138,7 +140,7 @@ func TestSimulationReplaysExactly(t *testing.T) {
 
 // With every post in a form that only the general path takes, a script tells the same story.
 func TestSimulationAgreesOnBothPaths(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.Bool().Draw(t, "stock"), simOneTrouble).Draw(t, "script")
 		fast := script.run(t)

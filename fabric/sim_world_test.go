@@ -13,6 +13,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testlink"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -46,7 +47,7 @@ type simWorld struct {
 	t       rapid.TB
 	random  *rand.Rand
 	network *simNetwork
-	clock   simClock
+	clock   testlink.Clock
 	nodes   []*simNode // the server is first
 	ends    []*simEnd
 
@@ -235,7 +236,7 @@ func (w *simWorld) drain() {
 		}
 		if quiet++; w.network.moves != moves {
 			quiet = 0
-		} else if quiet == simQuietRounds && w.clock.advance(simPatience) {
+		} else if quiet == simQuietRounds && w.clock.Advance(simPatience) {
 			quiet = 0
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
@@ -35,7 +36,7 @@ func TestTagsMatchInPostingOrder(t *testing.T) {
 }
 
 func TestTenThousandTags(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	const count = 10_000
 	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
 	server.config.CQ = must(server.domain.NewCQ(fabric.CQConfig{Size: count}))
@@ -87,7 +88,7 @@ func TestLargeUnexpectedTagsAreTakenInAnyOrder(t *testing.T) {
 }
 
 func TestWhatAStockPeerCannotTakeIsRefusedLocally(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	client, server := newPair(t, fabric.Config{}, stock)
 	remote := must(server.Register(bytesOf(make([]uint64, 1)), anyAccess)).Remote()
 	wantErr(t, client.PostSendMsg(tagged(1, nil)), op.ErrUnsupported)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -181,7 +182,7 @@ func TestNoneOfTheProgramsCodeRunsUnderTheLock(t *testing.T) {
 	}
 	for name, call := range calls {
 		t.Run(name, func(t *testing.T) {
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 			e := newEnd(t, fabric.Config{})
 			connectRaw(t, e, rawExtended)
 			cause := nosyError{e.domain}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -172,7 +173,7 @@ func TestDiscardedRepliesLeaveNoBacklog(t *testing.T) {
 }
 
 func TestDiscardsThatNothingMatchesAreBounded(t *testing.T) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	const limit = 1 << 16
 	client, _ := newPair(t, fabric.Config{})
 	for id := range uint64(limit + 100) {

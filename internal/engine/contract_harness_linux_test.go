@@ -6,15 +6,12 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/testenv"
 )
 
 // patience only turns a hang into a failure. No test depends on being fast.
@@ -37,34 +34,10 @@ func eachEngine(t *testing.T, test func(t *testing.T, r *rig)) {
 	t.Helper()
 	for _, e := range engines {
 		t.Run(e.name, func(t *testing.T) {
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 			test(t, newRig(t, e.open))
 		})
 	}
-}
-
-// descriptors lists the sockets, rings and event descriptors that are open.
-func descriptors(t *testing.T) (open []string) {
-	entries, err := os.ReadDir("/proc/self/fd")
-	check(t, err)
-	for _, entry := range entries {
-		target, _ := os.Readlink("/proc/self/fd/" + entry.Name())
-		if strings.HasPrefix(target, "socket:") || strings.HasPrefix(target, "anon_inode:") {
-			open = append(open, entry.Name()+" "+target)
-		}
-	}
-	return open
-}
-
-func checkLeaks(t *testing.T) {
-	time.Sleep(time.Nanosecond) // the runtime opens its poller for the first timer
-	goroutines, before := goleak.IgnoreCurrent(), descriptors(t)
-	t.Cleanup(func() {
-		goleak.VerifyNone(t, goroutines)
-		if left := slices.DeleteFunc(descriptors(t), func(d string) bool { return slices.Contains(before, d) }); len(left) > 0 {
-			t.Errorf("descriptors left open: %q", left)
-		}
-	})
 }
 
 func check(t *testing.T, err error) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -248,7 +249,7 @@ func TestDetachedSocketMovesToAnotherEngine(t *testing.T) {
 func TestDiscardAfterClose(t *testing.T) {
 	for _, each := range engines {
 		t.Run(each.name, func(t *testing.T) {
-			checkLeaks(t)
+			testenv.CheckLeaks(t)
 			e, err := each.open(engine.Options{})
 			check(t, err)
 			fd, p := (&rig{Engine: e, t: t}).accept()

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -237,7 +238,7 @@ func TestOnlyPinnedMemoryCanBeLent(t *testing.T) {
 // withZeroCopy runs a test on the engine that can lend, with more pinned memory
 // than a peer takes without reading.
 func withZeroCopy(t *testing.T, test func(r *rig, pinned []byte)) {
-	checkLeaks(t)
+	testenv.CheckLeaks(t)
 	r, pinned := newRig(t, engine.NewURing), pattern(1<<20)
 	if r.pin(pinned); !r.CanLend(pinned) {
 		t.Skip("this kernel does not pin memory for zero-copy sends")

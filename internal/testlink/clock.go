@@ -5,33 +5,49 @@ import (
 	"time"
 )
 
-// Clock is a progress.Clock that moves only when told to.
+// Clock is a progress.Clock, and a domain's source of time, that moves only when told to.
 type Clock struct {
-	now   time.Time
-	calls []*call
+	elapsed time.Duration
+	calls   []*call // by when they are due
 }
 
 type call struct {
-	at time.Time
-	f  func()
+	due time.Duration
+	f   func()
 }
 
-func (c *Clock) Now() time.Time { return c.now }
+func (c *Clock) Now() time.Time { return time.Unix(1e9, 0).Add(c.elapsed) }
+
+// Pending counts the calls that are still to come.
+func (c *Clock) Pending() int { return len(c.calls) }
 
 func (c *Clock) After(delay time.Duration, f func()) (cancel func()) {
-	added := &call{c.now.Add(delay), f}
-	c.calls = append(c.calls, added)
-	slices.SortStableFunc(c.calls, func(a, b *call) int { return a.at.Compare(b.at) })
-	return func() { c.calls = slices.DeleteFunc(c.calls, func(o *call) bool { return o == added }) }
+	stop := c.AfterFunc(delay, f)
+	return func() { stop() }
 }
 
-// Advance makes the calls that fall due, in order.
-func (c *Clock) Advance(by time.Duration) {
-	end := c.now.Add(by)
-	for len(c.calls) > 0 && !c.calls[0].at.After(end) {
+func (c *Clock) AfterFunc(delay time.Duration, f func()) (stop func() bool) {
+	added := &call{c.elapsed + delay, f}
+	place := len(c.calls)
+	for place > 0 && c.calls[place-1].due > added.due {
+		place--
+	}
+	c.calls = slices.Insert(c.calls, place, added)
+	return func() bool {
+		before := len(c.calls)
+		c.calls = slices.DeleteFunc(c.calls, func(other *call) bool { return other == added })
+		return len(c.calls) < before
+	}
+}
+
+// Advance makes the calls that fall due, in order, and reports whether there were any.
+func (c *Clock) Advance(by time.Duration) (called bool) {
+	end := c.elapsed + by
+	for ; len(c.calls) > 0 && c.calls[0].due <= end; called = true {
 		next := c.calls[0]
-		c.now, c.calls = next.at, c.calls[1:]
+		c.calls, c.elapsed = c.calls[1:], max(c.elapsed, next.due)
 		next.f()
 	}
-	c.now = end
+	c.elapsed = end
+	return called
 }
