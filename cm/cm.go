@@ -80,6 +80,13 @@ type Options struct {
 	// keepalive. A peer that is merely slow or stopped does not time out.
 	PeerTimeout time.Duration
 
+	// Heartbeat, if positive, is how long the peer's process may be silent before the
+	// connection ends with [op.ErrTimedOut]: at least 100 ms. The peer is asked for
+	// heartbeats, so this notices one that is frozen while its host still answers. A peer with
+	// ManualProgress must make progress that often. libfabric and release 9e01acb
+	// send no heartbeats, and are not held to it.
+	Heartbeat time.Duration
+
 	// SendBuffer and RecvBuffer fix the socket's buffer sizes, in bytes. By
 	// default the kernel tunes them.
 	SendBuffer, RecvBuffer int

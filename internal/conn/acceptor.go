@@ -1,10 +1,8 @@
 package conn
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"syscall"
 	"time"
@@ -13,8 +11,6 @@ import (
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/progress"
-	"github.com/ringfab/ringfab/internal/stream"
-	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -24,8 +20,6 @@ const (
 	// nackLinger is how long a refused client gets to read its Nack and hang up.
 	nackLinger = 5 * time.Second
 )
-
-var errAnswered = fmt.Errorf("%w: the request has been answered", op.ErrInvalid)
 
 // AcceptHandler hears what comes to an Acceptor.
 type AcceptHandler interface {
@@ -82,7 +76,7 @@ func (a *Acceptor) Handle(e engine.Event) {
 		a.backoff = 0
 		r := &Request{acceptor: a}
 		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
-		r.waitOn(&a.handshakes, a.Policy.ConnectTimeout(), func() { r.stream.Abort(op.ErrTimedOut) })
+		a.move(r, silent)
 	case errors.Is(e.Err, syscall.EAGAIN), errors.Is(e.Err, syscall.EINTR), errors.Is(e.Err, op.ErrReset):
 	case !a.pause.Running():
 		a.backoff = min(max(2*a.backoff, firstBackoff), longestBackoff)
@@ -107,87 +101,46 @@ func (a *Acceptor) Close() {
 	}
 }
 
-// Request is a client's connection until the server answers it.
-type Request struct {
-	Control       wire.Control
-	Local, Remote netip.AddrPort
-	// Err is why it can no longer be answered.
-	Err error
+// requestStage is how far a client has got with its listener.
+type requestStage uint8
 
-	acceptor *Acceptor
-	stream   *stream.Stream
-	list     *list.List[Request]
-	node     list.Node[Request]
-	timer    progress.Timer
+const (
+	silent     requestStage = iota // we wait for it to speak
+	unanswered                     // it waits for us
+	refused                        // it may read its Nack and hang up
+	gone                           // it was taken, or has ended
+)
+
+// waiting is a Request's place at its acceptor.
+type waiting struct {
+	stage requestStage
+	list  *list.List[Request]
+	node  list.Node[Request]
+	timer progress.Timer
 }
 
-// waitOn moves r to a list, or to none, for a limited time.
-func (r *Request) waitOn(l *list.List[Request], timeout time.Duration, expire func()) {
+// move lets r wait at another stage, for a limited time.
+func (a *Acceptor) move(r *Request, to requestStage) {
 	if r.list != nil {
 		r.list.Remove(&r.node)
 	}
 	r.timer.Stop()
-	if r.list = l; l != nil {
-		l.Push(&r.node, r)
+	timeout, expire := time.Duration(0), func() { r.stream.Abort(op.ErrTimedOut) }
+	switch r.stage = to; to {
+	case silent:
+		r.list, timeout = &a.handshakes, a.Policy.ConnectTimeout()
+	case unanswered:
+		r.list, timeout, expire = &a.unanswered, a.limits.RequestTimeout, r.expire
+	case refused:
+		r.list, timeout = &a.handshakes, nackLinger
+	case gone:
+		r.list = nil
+	}
+	if r.list != nil {
+		r.list.Push(&r.node, r)
 	}
 	if timeout > 0 {
-		r.timer.Set(r.acceptor.env.Clock, timeout, expire)
+		r.timer.Set(a.env.Clock, timeout, expire)
 	}
-	r.acceptor.arm()
-}
-
-// Take returns the connection, for Conn.Accept on any domain.
-func (r *Request) Take() stream.Detached {
-	r.Err = errAnswered
-	r.waitOn(nil, 0, nil)
-	return r.stream.Detach()
-}
-
-// Reject sends a Nack and hangs up.
-func (r *Request) Reject(nack *wire.Control) {
-	r.Err = errAnswered
-	r.stream.SendControl(nack)
-	r.stream.CloseWrite()
-	r.waitOn(&r.acceptor.handshakes, nackLinger, func() { r.stream.Abort(op.ErrRejected) })
-}
-
-func (r *Request) expire() {
-	a := r.acceptor
-	r.Reject(a.Policy.Nack(&r.Control, wire.Expired, nil))
-	r.Err = fmt.Errorf("%w: the request was not answered within %v", op.ErrTimedOut, a.limits.RequestTimeout)
-	a.handler.Lapsed(r)
-}
-
-// handshaker is a Request as its stream sees it.
-type handshaker Request
-
-func (*handshaker) Connected() {}
-
-func (h *handshaker) Handshake(c *wire.Control) {
-	r, a := (*Request)(h), h.acceptor
-	if c.Type != wire.Request {
-		r.stream.Abort(op.ErrProtocol)
-		return
-	}
-	if nack := a.Policy.Screen(c); nack != nil {
-		r.Reject(nack)
-		return
-	}
-	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)
-	r.Local, r.Remote = r.stream.Addrs()
-	r.waitOn(&a.unanswered, a.limits.RequestTimeout, r.expire)
-	a.handler.Requested(r)
-}
-
-func (h *handshaker) Ended(end stream.End) {
-	r, a := (*Request)(h), h.acceptor
-	wasUnanswered := r.list == &a.unanswered
-	r.waitOn(nil, 0, nil)
-	if !wasUnanswered {
-		return
-	}
-	if r.Err = end.Cause; errors.Is(end.Cause, io.EOF) {
-		r.Err = fmt.Errorf("%w: the client has gone", op.ErrReset)
-	}
-	a.handler.Lapsed(r)
+	a.arm()
 }

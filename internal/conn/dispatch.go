@@ -14,6 +14,13 @@ func (c *framer) SendFaulted(position uint64) { c.Link.Lane.SendFaulted(position
 func (c *framer) Released()                   { c.Link.Lane.Released() }
 func (c *framer) HungUp(unread int)           { c.Link.Lane.HungUp, c.Link.Lane.Unread = true, int32(unread) }
 
+func (c *framer) Probe() {
+	// A write of nothing is the one frame that libfabric and every release take without a trace.
+	if c.stream.Backlog() == 0 && c.stream.Open() {
+		c.Link.QueueControl(&wire.Header{Op: wire.Write})
+	}
+}
+
 func (c *framer) Pump() bool {
 	more := c.Link.Pump()
 	if c.Link.State() != xfer.Draining {

@@ -159,6 +159,10 @@ type Health struct {
 	Unacked    int           // bytes that wait for the peer's host
 	Err        error         // why it failed, if no transfer has said so yet
 	Unanswered time.Duration // how long retries have gone without an answer
+
+	SinceData   time.Duration // since the peer's last byte arrived
+	RTT         time.Duration
+	Retransmits int // segments, ever
 }
 
 // Feature is something optional that the system has or lacks.

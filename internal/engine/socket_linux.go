@@ -195,6 +195,8 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	if err != nil {
 		return h
 	}
+	h.SinceData = time.Duration(info.Last_data_recv) * time.Millisecond
+	h.RTT, h.Retransmits = time.Duration(info.Rtt)*time.Microsecond, int(info.Total_retrans)
 	if info.State == unix.BPF_TCP_CLOSE {
 		h.Err = takeError(s)
 	}

@@ -164,6 +164,7 @@ func (f *fakeFramer) Sent(position uint64) { f.sentUpTo = position }
 func (f *fakeFramer) SendFaulted(uint64)   {}
 func (f *fakeFramer) Released()            {}
 func (f *fakeFramer) HungUp(int)           {}
+func (f *fakeFramer) Probe()               {}
 func (f *fakeFramer) Ended(end End)        { f.ends = append(f.ends, end) }
 
 // rig is a mux among fakes.

@@ -60,6 +60,12 @@ func (s *Stream) wantRead() {
 	}
 }
 
+// ExpectControl has the stream report one more Handshake.
+func (s *Stream) ExpectControl() { s.phase = awaitingControl }
+
+// Paused reports whether a frame waits for room, with all that is behind it.
+func (s *Stream) Paused() bool { return s.paused }
+
 // Resume has the mux offer a paused frame again in its next pass.
 func (s *Stream) Resume() {
 	if s.paused {

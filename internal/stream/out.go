@@ -147,13 +147,16 @@ func (s *Stream) ZeroCopyPending(from, to uint64) bool {
 	return slices.ContainsFunc(s.zeroCopySends, func(start uint64) bool { return start >= from && start < to })
 }
 
-// Undelivered counts the bytes that have not reached the peer's host.
-func (s *Stream) Undelivered() int {
+// Backlog counts the bytes that are queued, and not yet with the kernel.
+func (s *Stream) Backlog() int {
 	if s.state == ended {
 		return 0
 	}
-	return int(s.queued-s.sent) + s.mux.engine.Health(s.socket).Unacked
+	return int(s.queued - s.sent)
 }
+
+// Undelivered counts the bytes that have not reached the peer's host.
+func (s *Stream) Undelivered() int { return s.Backlog() + s.Health().Unacked }
 
 // Wake has the mux pump and write the stream in its next pass.
 func (s *Stream) Wake() {
@@ -162,6 +165,9 @@ func (s *Stream) Wake() {
 		s.mux.dirty = append(s.mux.dirty, s)
 	}
 }
+
+// Open reports whether more may be sent: neither CloseWrite nor the connection's end has come.
+func (s *Stream) Open() bool { return s.state == open }
 
 // CloseWrite sends FIN once everything is sent.
 func (s *Stream) CloseWrite() {

@@ -67,6 +67,8 @@ type Framer interface {
 	Released()
 	// HungUp says that only so many more bytes will arrive, and none can leave.
 	HungUp(unread int)
+	// Probe queues a frame that has no effect, so that the peer's host must answer.
+	Probe()
 }
 
 // Stream is one connection.
@@ -124,6 +126,14 @@ func (m *Mux) newStream(socket *engine.Socket, t engine.Tuning, h Handler) *Stre
 func (s *Stream) Start(f Framer, sink *mem.Sink, swap bool) {
 	s.framer, s.sink, s.swap, s.phase = f, sink, swap, awaitingHeader
 	s.wantRead()
+}
+
+// Health returns TCP's view of the connection, which is zero once it has ended.
+func (s *Stream) Health() engine.Health {
+	if s.state == ended {
+		return engine.Health{}
+	}
+	return s.mux.engine.Health(s.socket)
 }
 
 // Addrs returns both ends' addresses.
