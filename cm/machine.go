@@ -20,7 +20,7 @@ const (
 	requesting       // the client waits for the answer
 	confirming       // the server waits for the client's Confirm
 	open             // the only state in which the connection counts as made
-	draining         // no new operations; those accepted are finishing
+	settling         // no new operations; those accepted are finishing
 	parting          // our Goodbye is out; we serve the peer until its Goodbye and Farewell
 	closing          // our FIN is out; we wait for the peer's
 	closed
@@ -31,9 +31,9 @@ var transitions = [closed + 1][]state{
 	unborn:     {dialing, confirming, open},
 	dialing:    {requesting},
 	requesting: {open},
-	confirming: {open, draining},
-	open:       {draining},
-	draining:   {parting, closing}, // a stock peer knows no Goodbye
+	confirming: {open, settling},
+	open:       {settling},
+	settling:   {parting, closing}, // a stock peer knows no Goodbye
 	parting:    {closing},
 }
 
@@ -189,17 +189,17 @@ func (m *machine) Shutdown() {
 	case unborn, dialing, requesting:
 		m.host.Abort(op.ErrShutdown)
 	case confirming, open:
-		m.become(draining)
+		m.become(settling)
 		m.err = op.ErrShutdown
-		m.host.Draining()
+		m.host.ShuttingDown()
 		m.host.SetTimer(m.options.ShutdownTimeout)
 		m.Progressed()
-	case draining, parting, closing, closed:
+	case settling, parting, closing, closed:
 	}
 }
 
 func (m *machine) Progressed() {
-	settled := m.state == draining && m.host.Settled()
+	settled := m.state == settling && m.host.Settled()
 	if settled && m.extended {
 		m.become(parting)
 		m.host.Notify(wire.Goodbye)

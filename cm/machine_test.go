@@ -18,7 +18,7 @@ import (
 type recorder struct {
 	life.Machine
 	did               []string
-	pending, draining bool
+	pending, settling bool
 	cause             error
 }
 
@@ -29,7 +29,7 @@ func (r *recorder) Established()                { r.note("up") }
 func (r *recorder) Settled() bool               { return !r.pending }
 func (r *recorder) CloseWrite()                 { r.note("FIN") }
 func (r *recorder) SetTimer(time.Duration)      {}
-func (r *recorder) Draining()                   { r.draining = true }
+func (r *recorder) ShuttingDown()               { r.settling = true }
 
 func (r *recorder) Abort(cause error) {
 	r.cause = cause

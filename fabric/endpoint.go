@@ -96,7 +96,7 @@ func (o *endpointObserver) Ended() {
 func (e *Endpoint) awaitHandshake(ctx progress.Context) error {
 	connected := func() bool {
 		state := e.core.State()
-		return state == endpoint.Open || state == endpoint.Draining || state == endpoint.Ended
+		return state == endpoint.Open || state == endpoint.ShuttingDown || state == endpoint.Ended
 	}
 	err := e.domain.await(ctx, &e.core.Changed, func() bool { return connected() || e.core.Cause() != nil })
 	if connected() {
@@ -219,7 +219,7 @@ func (e *Endpoint) fail(cause error) { e.core.Conn.Abort(cause) }
 
 func (e *Endpoint) gauge(s *Stats) {
 	e.gaugeQueues(s)
-	if state := e.core.State(); state == endpoint.Open || state == endpoint.Draining {
+	if state := e.core.State(); state == endpoint.Open || state == endpoint.ShuttingDown {
 		s.Connections++
 	}
 }

@@ -40,8 +40,8 @@ type Setup struct {
 // Owner hears of the turns in a connection's life.
 type Owner interface {
 	Established(c *Conn)
-	// Draining says that either side has begun a shutdown.
-	Draining(c *Conn)
+	// ShuttingDown says that either side has begun a shutdown.
+	ShuttingDown(c *Conn)
 	// Ended comes last. If the handshake had opened the link, its operations have finished
 	// or are stranded. If not, it is as it was, and another connection may open it.
 	Ended(c *Conn, cause error)
@@ -121,9 +121,9 @@ func (c *host) Start(peer *wire.Control) {
 	c.stream.Start((*framer)(c), &c.Link.Lane.Sink, terms.Swap)
 }
 
-func (c *host) Draining() {
-	c.Link.Drain()
-	c.owner.Draining((*Conn)(c))
+func (c *host) ShuttingDown() {
+	c.Link.Shutdown()
+	c.owner.ShuttingDown((*Conn)(c))
 }
 
 func (c *host) SetTimer(delay time.Duration) {

@@ -23,7 +23,7 @@ func (c *framer) Probe() {
 
 func (c *framer) Pump() bool {
 	more := c.Link.Pump()
-	if c.Link.State() != xfer.Draining {
+	if c.Link.State() != xfer.ShuttingDown {
 		return more
 	}
 	c.Machine.Progressed()

@@ -69,10 +69,10 @@ func (e *Connected) Established(*conn.Conn) {
 	e.observer.Established()
 }
 
-// Draining implements conn.Owner.
-func (e *Connected) Draining(*conn.Conn) {
+// ShuttingDown implements conn.Owner.
+func (e *Connected) ShuttingDown(*conn.Conn) {
 	if e.state == Open {
-		e.become(Draining, op.ErrShutdown)
+		e.become(ShuttingDown, op.ErrShutdown)
 	} else {
 		e.become(Abandoning, op.ErrShutdown)
 	}
@@ -83,7 +83,7 @@ func (e *Connected) Ended(c *conn.Conn, cause error) {
 	if c.Link.State() == xfer.Connecting {
 		c.Link.Fail(cause)
 	}
-	if e.state == Open || e.state == Draining {
+	if e.state == Open || e.state == ShuttingDown {
 		e.become(Ended, cause)
 	} else {
 		e.become(Failed, cause)

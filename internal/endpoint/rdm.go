@@ -138,7 +138,7 @@ func (r *RDM) Shutdown() {
 	if r.state != Open {
 		return
 	}
-	r.become(Draining, op.ErrShutdown)
+	r.become(ShuttingDown, op.ErrShutdown)
 	for p := range r.usedPeers {
 		p.shutdown()
 	}

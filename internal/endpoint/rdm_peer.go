@@ -201,8 +201,8 @@ func (p *rdmPeer) Established(c *conn.Conn) {
 	}
 }
 
-// Draining implements conn.Owner.
-func (*rdmPeer) Draining(*conn.Conn) {}
+// ShuttingDown implements conn.Owner.
+func (*rdmPeer) ShuttingDown(*conn.Conn) {}
 
 // Ended implements conn.Owner.
 func (p *rdmPeer) Ended(c *conn.Conn, cause error) {

@@ -17,20 +17,20 @@ type State uint8
 const (
 	Connecting State = iota // posts wait for the handshake
 	Open
-	Abandoning // it is shutting down before the client has confirmed
-	Draining   // it is shutting down, and finishes what it has accepted
-	Failed     // it has ended, and was never connected
-	Ended      // the messages that came before can still be received
+	Abandoning   // it is shutting down before the client has confirmed
+	ShuttingDown // it is shutting down, and finishes what it has accepted
+	Failed       // it has ended, and was never connected
+	Ended        // the messages that came before can still be received
 	Closed
 )
 
 var transitions = [Closed + 1][]State{
-	Connecting: {Open, Abandoning, Failed},
-	Open:       {Draining, Ended},
-	Abandoning: {Failed},
-	Draining:   {Ended},
-	Failed:     {Closed},
-	Ended:      {Closed},
+	Connecting:   {Open, Abandoning, Failed},
+	Open:         {ShuttingDown, Ended},
+	Abandoning:   {Failed},
+	ShuttingDown: {Ended},
+	Failed:       {Closed},
+	Ended:        {Closed},
 }
 
 // State returns where the endpoint is in its life.

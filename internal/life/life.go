@@ -21,8 +21,8 @@ type Host interface {
 	Notify(frame wire.Op)
 	// Established says that the program may count the connection as made.
 	Established()
-	// Draining says that it may post no more, since either side has begun a shutdown.
-	Draining()
+	// ShuttingDown says that it may post no more, since either side has begun a shutdown.
+	ShuttingDown()
 	// Settled reports whether all of the program's operations are done.
 	Settled() bool
 	CloseWrite()

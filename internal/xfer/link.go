@@ -41,7 +41,7 @@ type LinkState uint8
 const (
 	Connecting LinkState = iota // it has no lane yet, and posts wait
 	Open
-	Draining // either side has begun a shutdown, so it takes no more posts
+	ShuttingDown // either side has begun a shutdown, so it takes no more posts
 	Ended
 )
 
@@ -89,8 +89,8 @@ func (l *Link) Open(terms Terms, out Writer, queue RecvQueue, memory Memory) {
 	l.Wake()
 }
 
-// Drain says that no more operations will be posted.
-func (l *Link) Drain() { l.become(Draining) }
+// Shutdown says that no more operations will be posted.
+func (l *Link) Shutdown() { l.become(ShuttingDown) }
 
 // Messages returns the protocol for messages, from Open until the end.
 func (l *Link) Messages() Messenger { return l.messages }
@@ -107,7 +107,7 @@ func (l *Link) Finish(o *Op, err error) {
 		l.copied -= int32(o.Len)
 	}
 	if o.link != nil {
-		if l.unfinished--; l.unfinished == 0 && l.state == Draining {
+		if l.unfinished--; l.unfinished == 0 && l.state == ShuttingDown {
 			l.Lane.Out.Wake() // the shutdown goes on from the next Pump
 		}
 	}

@@ -19,7 +19,7 @@ func TestMisusePanics(t *testing.T) {
 		"finish in a queue":    func(r *rig) { r.Finish(r.announce("a"), nil) },
 		"put in a queue":       func(r *rig) { r.Pool.Put(r.announce("a")) },
 		"clear, not announced": func(r *rig) { r.Clear(r.post("a", Read, small)) },
-		"post while draining":  func(r *rig) { r.Drain(); r.post("a", Send, small) },
+		"post in a shutdown":   func(r *rig) { r.Shutdown(); r.post("a", Send, small) },
 		"second open":          func(r *rig) { r.open(ringfab) },
 		"second fail":          func(r *rig) { r.Fail(errCause); r.Fail(errCause) },
 	} {
