@@ -12,6 +12,9 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
+// otherProtocol is a likely reason for a handshake that gets no answer.
+const otherProtocol = "of another protocol, such as libfabric's sockets provider"
+
 type state uint8
 
 const (
@@ -55,7 +58,21 @@ type machine struct {
 	peerIsDone   bool // its Goodbye has come
 	heard        bool // its Farewell has come, and so has every reply that it owed us
 	longData     bool
+	introduce    bool // we ask for an Introduction, which has not come
+
+	upkeep     bool
+	drain      drainState
+	peerDrains bool
 }
+
+// drainState is how far we have got with asking the peer to send no more.
+type drainState uint8
+
+const (
+	undrained drainState = iota
+	draining
+	drained
+)
 
 func (p *policy) NewMachine(h life.Host, window int, announcements uint32) life.Machine {
 	return &machine{policy: p, host: h, window: uint32(window), announcements: announcements}
@@ -68,20 +85,40 @@ func (m *machine) become(to state) {
 	m.state = to
 }
 
-func (m *machine) Dial(data []byte) {
+func (m *machine) Dial(data []byte, introduce bool) {
 	m.become(dialing)
 	m.data, m.longData = bytes.Clone(data), len(data) > MaxStockData
+	m.introduce = introduce && m.offered != 0
 	m.host.SetTimer(m.options.ConnectTimeout)
 }
 
 func (m *machine) Connected() {
 	m.become(requesting)
-	m.host.SendControl(&wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Data: m.data})
+	m.request(m.data)
 	m.data = nil
 }
 
+func (m *machine) request(data []byte) {
+	request := wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Data: data}
+	if m.introduce {
+		request.Features |= wire.FeatureIntroduce
+	}
+	m.host.SendControl(&request)
+}
+
 func (m *machine) Answered(answer *wire.Control) {
-	if err := m.judge(answer); err != nil {
+	if answer.Type == wire.Introduction && m.introduce {
+		m.introduce = false
+		if data := m.host.Introduced(answer.Data); data != nil {
+			m.request(data)
+		}
+		return
+	}
+	err := m.judge(answer)
+	if err == nil {
+		err = m.host.Answered(answer.Data)
+	}
+	if err != nil {
 		m.host.Abort(err)
 		return
 	}
@@ -97,12 +134,14 @@ func (m *machine) Answered(answer *wire.Control) {
 // judge returns why an answer ends the attempt, if it does.
 func (m *machine) judge(answer *wire.Control) error {
 	switch missing := m.missing(answer.Features); {
-	case m.state != requesting || answer.Type == wire.Request:
-		return fmt.Errorf("%w: the server sent a request", op.ErrProtocol)
+	case m.state != requesting || answer.Type == wire.Request || answer.Type == wire.Introduction:
+		return fmt.Errorf("%w: the server sent a handshake message of type %d", op.ErrProtocol, answer.Type)
 	case answer.Type == wire.Nack && answer.Reason == wire.NotOffered:
-		return fmt.Errorf("%w: the server cannot serve a client that has %v", op.ErrNotOffered, Caps(m.offered))
+		return fmt.Errorf("%w: the server cannot serve a client that has %v", op.ErrNotOffered, Caps(m.offered)&allCaps)
 	case answer.Type == wire.Nack && answer.Reason == wire.Expired:
 		return fmt.Errorf("%w: the server's program did not answer the request", op.ErrTimedOut)
+	case answer.Type == wire.Nack && answer.Reason == wire.Closing:
+		return fmt.Errorf("%w: the server is draining or shutting down", op.ErrRejected)
 	case answer.Type == wire.Nack:
 		return &RejectedError{Data: bytes.Clone(answer.Data)}
 	case missing != 0:
@@ -138,6 +177,7 @@ func (m *machine) start(terms *wire.Control) {
 	if m.extended = terms.Features != 0; !m.extended {
 		terms.Window, terms.Announcements = 0, 0
 	}
+	m.upkeep = terms.Features&wire.FeatureUpkeep != 0
 	m.host.Start(terms)
 }
 
@@ -170,6 +210,12 @@ func (m *machine) Notified(frame wire.Op) error {
 		if m.wantsConfirm = false; m.state == confirming {
 			m.establish()
 		}
+	case frame == wire.Drain && !m.peerDrains:
+		m.peerDrains = true
+		m.host.StopSends()
+	case frame == wire.Drained && m.drain == draining:
+		m.drain = drained
+		m.host.Drained()
 	case frame == wire.Goodbye && !m.peerIsDone:
 		m.peerIsDone = true
 		m.host.Notify(wire.Farewell)
@@ -183,6 +229,16 @@ func (m *machine) Notified(frame wire.Op) error {
 	}
 	return nil
 }
+
+func (m *machine) Drain() bool {
+	if m.upkeep && m.state == open && m.drain == undrained { // a shutdown stops the peer's sends by itself
+		m.drain = draining
+		m.host.Notify(wire.Drain)
+	}
+	return m.upkeep
+}
+
+func (m *machine) Parted() bool { return m.state == closing && m.extended }
 
 func (m *machine) Shutdown() {
 	switch m.state {
@@ -211,9 +267,13 @@ func (m *machine) Progressed() {
 }
 
 func (m *machine) Expired() {
-	if m.state < open {
+	switch {
+	case m.state == requesting:
+		m.host.Abort(fmt.Errorf("%w: no handshake within %v: the server's host took the connection, so its program is stopped, busy or %s",
+			op.ErrTimedOut, m.options.ConnectTimeout, otherProtocol))
+	case m.state < open:
 		m.host.Abort(fmt.Errorf("%w: no handshake within %v", op.ErrTimedOut, m.options.ConnectTimeout))
-	} else {
+	default:
 		m.host.Abort(fmt.Errorf("%w: no shutdown within %v", op.ErrTimedOut, m.options.ShutdownTimeout))
 	}
 }
@@ -223,7 +283,12 @@ func (m *machine) Ended(cause error, cutShort bool) error {
 	switch {
 	case m.state == requesting && m.longData && (hungUp || errors.Is(cause, op.ErrReset)):
 		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
-	case m.state == closing && m.extended && (hungUp || errors.Is(cause, op.ErrReset)):
+	case m.state == requesting && (hungUp || errors.Is(cause, op.ErrReset)):
+		if hungUp {
+			cause = op.ErrReset
+		}
+		cause = fmt.Errorf("%w: the server hung up during the handshake: it has closed, or is %s", cause, otherProtocol)
+	case m.Parted() && (hungUp || errors.Is(cause, op.ErrReset)):
 		cause = op.ErrShutdown // both sides have all that matters
 	case !hungUp:
 	case m.state < open:

@@ -25,6 +25,10 @@ type recorder struct {
 func (r *recorder) note(what string)            { r.did = append(r.did, what) }
 func (r *recorder) SendControl(c *wire.Control) { r.note(fmt.Sprint("control", c.Type)) }
 func (r *recorder) Start(*wire.Control)         {}
+func (r *recorder) Introduced([]byte) []byte    { return []byte("claim") }
+func (r *recorder) Answered([]byte) error       { return nil }
+func (r *recorder) StopSends()                  { r.note("stop") }
+func (r *recorder) Drained()                    { r.note("drained") }
 func (r *recorder) Established()                { r.note("up") }
 func (r *recorder) Settled() bool               { return !r.pending }
 func (r *recorder) CloseWrite()                 { r.note("FIN") }
@@ -37,7 +41,7 @@ func (r *recorder) Abort(cause error) {
 }
 
 func (r *recorder) Notify(frame wire.Op) {
-	r.note(map[wire.Op]string{wire.Confirm: "confirm", wire.Goodbye: "goodbye", wire.Farewell: "farewell"}[frame])
+	r.note(map[wire.Op]string{wire.Confirm: "confirm", wire.Goodbye: "goodbye", wire.Farewell: "farewell", wire.Drain: "drain"}[frame])
 }
 
 func (r *recorder) happen(what string) {
@@ -50,19 +54,25 @@ func (r *recorder) happen(what string) {
 		}
 	}
 	map[string]func(){
-		"dial":         func() { r.Dial(nil); r.Connected() },
-		"answer":       func() { r.Answered(ours(wire.Response, 0)) },
-		"answer+ask":   func() { r.Answered(ours(wire.Response, wire.FeatureConfirm)) },
-		"accept":       func() { r.Accept(ours(wire.Request, 0), nil) },
-		"accept-stock": func() { r.Accept(&wire.Control{}, nil) },
-		"post":         func() { r.pending = true },
-		"settle":       func() { r.pending = false; r.Progressed() },
-		"shutdown":     r.Shutdown,
-		"confirm":      func() { notified(wire.Confirm) },
-		"goodbye":      func() { notified(wire.Goodbye) },
-		"farewell":     func() { notified(wire.Farewell) },
-		"expire":       r.Expired,
-		"EOF":          func() { r.cause = r.Ended(io.EOF, false) },
+		"dial":          func() { r.Dial(nil, false); r.Connected() },
+		"dial+who":      func() { r.Dial(nil, true); r.Connected() },
+		"introduction":  func() { r.Machine.Answered(ours(wire.Introduction, 0)) },
+		"accept+upkeep": func() { r.Accept(ours(wire.Request, wire.FeatureUpkeep), nil) },
+		"ask-drain":     func() { r.Drain() },
+		"drain":         func() { notified(wire.Drain) },
+		"drained":       func() { notified(wire.Drained) },
+		"answer":        func() { r.Machine.Answered(ours(wire.Response, 0)) },
+		"answer+ask":    func() { r.Machine.Answered(ours(wire.Response, wire.FeatureConfirm)) },
+		"accept":        func() { r.Accept(ours(wire.Request, 0), nil) },
+		"accept-stock":  func() { r.Accept(&wire.Control{}, nil) },
+		"post":          func() { r.pending = true },
+		"settle":        func() { r.pending = false; r.Progressed() },
+		"shutdown":      r.Shutdown,
+		"confirm":       func() { notified(wire.Confirm) },
+		"goodbye":       func() { notified(wire.Goodbye) },
+		"farewell":      func() { notified(wire.Farewell) },
+		"expire":        r.Expired,
+		"EOF":           func() { r.cause = r.Ended(io.EOF, false) },
 	}[what]()
 }
 
@@ -84,6 +94,15 @@ func TestMachine(t *testing.T) {
 		{name: "a Confirm that nobody asked for", events: "accept confirm", want: "control1 up", cause: op.ErrProtocol},
 		{name: "a second Goodbye", events: "accept post goodbye goodbye", want: "control1 up farewell", cause: op.ErrProtocol},
 		{name: "an early shutdown abandons", events: "dial shutdown", want: "control0", cause: op.ErrShutdown},
+		{name: "an introduction gets a second request", events: "dial+who introduction answer", want: "control0 control0 up"},
+		{name: "a server need not give one", events: "dial+who answer", want: "control0 up"},
+		{name: "an introduction that nobody asked for", events: "dial introduction", want: "control0", cause: op.ErrProtocol},
+		{name: "a second introduction", events: "dial+who introduction introduction", want: "control0 control0", cause: op.ErrProtocol},
+		{name: "our drain", events: "accept+upkeep ask-drain ask-drain drained", want: "control1 up drain drained"},
+		{name: "an older peer is not asked", events: "accept ask-drain", want: "control1 up"},
+		{name: "nor one that shuts down", events: "accept+upkeep post shutdown ask-drain", want: "control1 up"},
+		{name: "their drain comes once", events: "accept+upkeep drain drain", want: "control1 up stop", cause: op.ErrProtocol},
+		{name: "a Drained that nobody asked for", events: "accept+upkeep drained", want: "control1 up", cause: op.ErrProtocol},
 		{name: "a required capability", options: cm.Options{Require: cm.Tagged}, events: "dial answer", want: "control0", cause: op.ErrNotOffered},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -106,6 +125,7 @@ func TestMachine(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	for _, options := range []cm.Options{
 		{Require: cm.Tagged, Withhold: cm.Extended}, {Require: 1 << 20}, {PeerTimeout: time.Second}, {SendBuffer: -1}, {SYNRetries: 128},
+		{Heartbeat: time.Millisecond},
 	} {
 		if _, err := cm.NewPolicy(options); !errors.Is(err, op.ErrInvalid) {
 			t.Errorf("%+v gives %v", options, err)

@@ -34,6 +34,8 @@ func NewPolicy(o Options) (life.Policy, error) {
 		problem = fmt.Sprintf("Require has %v, which this end does not offer", o.Require&^offered)
 	case o.PeerTimeout > 0 && o.PeerTimeout < minPeerTimeout:
 		problem = fmt.Sprintf("PeerTimeout %v is under %v", o.PeerTimeout, minPeerTimeout)
+	case o.Heartbeat > 0 && o.Heartbeat < life.MinHeartbeat:
+		problem = fmt.Sprintf("Heartbeat %v is under %v", o.Heartbeat, life.MinHeartbeat)
 	case min(o.SendBuffer, o.RecvBuffer) < 0 || max(o.SendBuffer, o.RecvBuffer) > math.MaxInt32:
 		problem = fmt.Sprintf("socket buffers of %d and %d bytes", o.SendBuffer, o.RecvBuffer)
 	case o.SYNRetries < 0 || o.SYNRetries > maxSYNRetries:
@@ -42,13 +44,18 @@ func NewPolicy(o Options) (life.Policy, error) {
 		o.ConnectTimeout = cmp.Or(o.ConnectTimeout, defaultTimeout)
 		o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, defaultTimeout)
 		o.PeerTimeout = cmp.Or(o.PeerTimeout, defaultTimeout)
-		return &policy{options: o, offered: wire.Features(offered)}, nil
+		p := &policy{options: o, offered: wire.Features(offered)}
+		if offered != 0 {
+			p.offered |= wire.FeatureUpkeep
+		}
+		return p, nil
 	}
 	return nil, fmt.Errorf("%w: %s", op.ErrInvalid, problem)
 }
 
 func (p *policy) ConnectTimeout() time.Duration { return max(p.options.ConnectTimeout, 0) }
 func (p *policy) PeerTimeout() time.Duration    { return max(p.options.PeerTimeout, 0) }
+func (p *policy) Heartbeat() time.Duration      { return max(p.options.Heartbeat, 0) }
 
 func (p *policy) Agree(request *wire.Control) wire.Features { return request.Features & p.offered }
 

@@ -9,119 +9,17 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/life"
-	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
 
-var epoch = time.Unix(1e9, 0)
-
-// address returns one that is only ever compared. A higher host gives a higher one.
-func address(host byte) netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, host}), 7000)
-}
-
-// table is the roster of the endpoint at addr.
-type table struct {
-	life.Roster
-	t       *testing.T
-	addr    netip.AddrPort
-	evicted []*life.Entry
-}
-
-func newTable(t *testing.T, host byte, config life.RosterConfig) *table {
-	r := &table{t: t, addr: address(host)}
-	if config.MaxPeers == 0 {
-		config.MaxPeers = 10
-	}
-	config.Port, config.Evict = r.addr.Port(), func(e *life.Entry) {
-		r.evicted = append(r.evicted, e)
-		r.Remove(e)
-	}
-	r.Roster = cm.NewRoster(config)
-	return r
-}
-
-func (r *table) insert(addr netip.AddrPort) *life.Entry {
-	r.t.Helper()
-	e, err := r.Insert(addr)
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	return e
-}
-
-// hear rules on a request, which comes from another port than its sender listens on.
-func (r *table) hear(from *table) (*life.Entry, life.Ruling, []byte) {
-	return r.Rule(&wire.Control{Data: from.Greeting()}, netip.AddrPortFrom(from.addr.Addr(), 50000), r.addr)
-}
-
-// accept connects a sender.
-func (r *table) accept(from *table) *life.Entry {
-	r.t.Helper()
-	e, ruling, _ := r.hear(from)
-	if ruling != life.Accept {
-		r.t.Fatalf("the ruling on %v is %d", from.addr, ruling)
-	}
-	r.Connected(e)
-	return e
-}
-
-func (r *table) move(e *life.Entry, to life.State) (allowed bool) {
-	defer func() { allowed = recover() == nil }()
-	switch to {
-	case life.Idle:
-		r.Disconnected(e)
-	case life.Dialing:
-		r.Dialing(e, epoch)
-	case life.Pausing:
-		e.Pause = time.Millisecond // or the attempts would be given up
-		_, _ = r.Failed(e, op.ErrNoListener, epoch)
-	case life.Connected:
-		r.Connected(e)
-	}
-	return true
-}
-
-func TestRosterTransitions(t *testing.T) {
-	const idle, dialing, pausing, connected = life.Idle, life.Dialing, life.Pausing, life.Connected
-	for from, c := range map[life.State]struct{ path, next []life.State }{
-		idle:      {nil, []life.State{idle, dialing, connected}},
-		dialing:   {[]life.State{dialing}, []life.State{idle, pausing, connected}},
-		pausing:   {[]life.State{dialing, pausing}, []life.State{idle, dialing, connected}},
-		connected: {[]life.State{connected}, []life.State{idle}},
-	} {
-		for to := range connected + 1 {
-			r := newTable(t, 1, life.RosterConfig{})
-			e, want := r.insert(address(2)), from
-			for _, step := range c.path {
-				r.move(e, step)
-			}
-			allowed := slices.Contains(c.next, to)
-			if allowed {
-				want = to
-			}
-			if got := r.move(e, to); got != allowed || e.State != want {
-				t.Errorf("from %d to %d: allowed is %v, and the state %d", from, to, got, e.State)
-			}
-			var counts, wantCounts [connected + 1]int
-			for s := range connected + 1 {
-				counts[s] = r.Count(s)
-			}
-			if wantCounts[want] = 1; counts != wantCounts {
-				t.Errorf("from %d to %d: the counts are %v", from, to, counts)
-			}
-		}
-	}
-}
-
 func TestRosterNames(t *testing.T) {
-	r := newTable(t, 1, life.RosterConfig{})
+	r := plainNode(t, 1)
 	e := r.insert(address(2))
-	if r.insert(netip.MustParseAddrPort("[::ffff:192.0.2.2]:7000")) != e || r.Lookup(e.Peer) != e || r.Find(address(2)) != e {
+	if r.insert(netip.MustParseAddrPort("[::ffff:192.0.2.2]:7000")) != e || r.Lookup(e.Peer()) != e || r.Find(address(2)) != e {
 		t.Error("one peer's names lead to different entries")
 	}
-	r.Remove(e)
-	if next := r.insert(address(3)); next.Peer == e.Peer || r.Lookup(e.Peer) != nil || r.Find(address(2)) != nil {
+	e.Remove(op.ErrCanceled)
+	if next := r.insert(address(3)); next.Peer() == e.Peer() || r.Lookup(e.Peer()) != nil || r.Find(address(2)) != nil {
 		t.Error("a removed peer's name still leads to an entry")
 	}
 	for _, bad := range []netip.AddrPort{{}, netip.AddrPortFrom(address(4).Addr(), 0), netip.AddrPortFrom(netip.IPv4Unspecified(), 1)} {
@@ -129,88 +27,120 @@ func TestRosterNames(t *testing.T) {
 			t.Errorf("inserting %v gave %v", bad, err)
 		}
 	}
-	if r.Count(life.Idle) != 1 {
-		t.Errorf("%d idle peers, want 1", r.Count(life.Idle))
+	if all := slices.Collect(r.All); len(all) != 1 {
+		t.Errorf("%d peers, want 1", len(all))
 	}
 }
 
 func TestFullRosterEvictsOnlyIdleSendersThatWereNeverInserted(t *testing.T) {
-	r := newTable(t, 1, life.RosterConfig{MaxPeers: 7})
-	sender := func(host byte) *table { return newTable(t, host, life.RosterConfig{}) }
+	r := newNode(t, 1, life.RosterConfig{MaxPeers: 7})
+	from := func(host byte) *call { return plainNode(t, host).connect(r) }
 	inserted := r.insert(address(2))
-	r.Disconnected(r.accept(sender(2)))
-	adopted, connected, dialed := r.accept(sender(3)), r.accept(sender(4)), r.accept(sender(5))
-	r.Disconnected(adopted)
-	r.insert(adopted.Addr)
-	r.Disconnected(dialed)
-	r.Dialing(dialed, epoch)
-	goneLast, goneFirst := r.accept(sender(6)), r.accept(sender(7))
-	r.Disconnected(goneFirst)
-	r.Disconnected(goneLast)
-	if r.insert(address(8)); len(r.evicted) > 0 {
+	from(2).drop()
+	adopted, connected, dialed := from(3).drop().far.entry, from(4).far.entry, from(5).drop().far.entry
+	r.insert(adopted.Addr())
+	if err := dialed.Connect(); err != nil {
+		t.Fatal(err)
+	}
+	goneLast, goneFirst := from(6), from(7).drop()
+	goneLast.drop()
+	if r.insert(address(8)); len(r.removed) > 0 {
 		t.Fatal("a peer was evicted while there was room")
 	}
 
 	r.insert(address(9))
-	r.accept(sender(10))
-	if _, err := r.Insert(address(11)); !errors.Is(err, op.ErrInvalid) {
-		t.Errorf("an insert with nobody to evict gave %v", err)
+	from(10)
+	_, err := r.Insert(address(11))
+	wantErr(t, err, op.ErrInvalid)
+	wantErr(t, plainNode(t, 11).dial(r.addr, r).finish().want(refused).refusal, op.ErrInvalid)
+	if !slices.Equal(r.removed, []life.Entry{goneFirst.far.entry, goneLast.far.entry}) {
+		t.Errorf("evicted %+v, want the two that had gone, in that order", r.removed)
 	}
-	if _, ruling, _ := r.hear(sender(11)); ruling != life.Reject {
-		t.Errorf("the ruling with nobody to evict is %d", ruling)
+	for _, e := range []life.Entry{inserted, adopted, connected, dialed} {
+		if r.Lookup(e.Peer()) != e {
+			t.Errorf("%v has lost its place", e.Addr())
+		}
 	}
-	if !slices.Equal(r.evicted, []*life.Entry{goneFirst, goneLast}) {
-		t.Errorf("evicted %+v, want the two that had gone, in that order", r.evicted)
-	}
-	for _, e := range []*life.Entry{inserted, adopted, connected, dialed} {
-		if r.Lookup(e.Peer) != e {
-			t.Errorf("%v has lost its place", e.Addr)
+}
+
+// wantPauses fails attempts, and checks how many milliseconds pass before each next one.
+func (n *node) wantPauses(cause error, pauses ...time.Duration) {
+	n.t.Helper()
+	for _, pause := range pauses {
+		n.last.near.Abort(cause)
+		if dials := n.dials; n.clock.Advance(pause*time.Millisecond-1) || !n.clock.Advance(1) || n.dials != dials+1 {
+			n.t.Fatalf("the pause is not %d ms", pause)
 		}
 	}
 }
 
 func TestPausesDoubleUpToALimit(t *testing.T) {
-	r := newTable(t, 1, life.RosterConfig{})
-	e, now := r.insert(address(2)), epoch
+	r := plainNode(t, 1)
 	for range 2 { // each run of attempts begins anew
-		for _, want := range []int{1, 2, 4, 8, 16, 32, 64, 128, 250, 250} {
-			r.Dialing(e, now)
-			now = now.Add(time.Hour) // there is no deadline
-			if pause, err := r.Failed(e, op.ErrNoListener, now); err != nil || pause != time.Duration(want)*time.Millisecond {
-				t.Fatalf("got %v and %v, want %d ms", pause, err, want)
-			}
+		r.dial(address(2), nil)
+		r.wantPauses(op.ErrNoListener, 1, 2, 4, 8, 16, 32, 64, 128, 250, 250)
+		r.last.near.Abort(op.ErrNoListener)
+		r.unwanted = true
+		if r.clock.Advance(time.Second); !r.Idle() {
+			t.Fatal("the attempts go on though nothing waits")
 		}
-		r.Disconnected(e)
+		r.unwanted = false
 	}
 }
 
-func TestAttemptsEndAtTheDeadline(t *testing.T) {
-	r := newTable(t, 1, life.RosterConfig{ConnectTimeout: 10 * time.Millisecond})
-	e, now := r.insert(address(2)), epoch
-	for _, cause := range []error{op.ErrNoListener, op.ErrTimedOut} {
-		for _, want := range []int{1, 2, 4, 3} {
-			r.Dialing(e, now)
-			pause, err := r.Failed(e, cause, now)
-			if err != nil || pause != time.Duration(want)*time.Millisecond {
-				t.Fatalf("got %v and %v, want %d ms", pause, err, want)
-			}
-			now = now.Add(pause)
-		}
-		r.Dialing(e, now)
-		if _, err := r.Failed(e, cause, now); !errors.Is(err, op.ErrTimedOut) || !errors.Is(err, cause) {
-			t.Errorf("at the deadline, %v gave %v", cause, err)
-		}
-		r.Disconnected(e)
+func TestAttemptsEndAtTheDeadlineWithTheirRealCause(t *testing.T) {
+	r := newNode(t, 1, life.RosterConfig{ConnectTimeout: 10 * time.Millisecond})
+	for _, cause := range []error{op.ErrNoListener, op.ErrUnreachable, op.ErrTimedOut} {
+		e := r.dial(address(2), nil).near.entry
+		r.wantPauses(cause, 1, 2, 4, 3)
+		r.last.near.Abort(op.ErrTimedOut)
+		wantErr(t, r.failed[e], op.ErrTimedOut, cause)
 	}
 }
 
 func TestHopelessAttemptsAreNotRepeated(t *testing.T) {
-	for _, cause := range []error{op.ErrProtocol, op.ErrNotOffered, op.ErrInvalid} {
-		r := newTable(t, 1, life.RosterConfig{})
-		e := r.insert(address(2))
-		r.Dialing(e, epoch)
-		if _, err := r.Failed(e, cause, epoch); !errors.Is(err, cause) || errors.Is(err, op.ErrTimedOut) {
+	rxm := &cm.RejectedError{Data: []byte{1, 1}}
+	for cause, want := range map[error]error{op.ErrProtocol: op.ErrProtocol, op.ErrNotOffered: op.ErrNotOffered, op.ErrInvalid: op.ErrInvalid, rxm: op.ErrProtocol} {
+		r := plainNode(t, 1)
+		c := r.dial(address(2), nil)
+		c.near.Abort(cause)
+		if err := r.failed[c.near.entry]; !errors.Is(err, want) || errors.Is(err, op.ErrTimedOut) || !r.Idle() {
 			t.Errorf("%v gave %v", cause, err)
 		}
+	}
+}
+
+func TestShutdownTakesNoNewcomers(t *testing.T) {
+	r, old := plainNode(t, 1), plainNode(t, 2)
+	c := old.connect(r)
+	if r.Shutdown(); !c.far.shutDown {
+		t.Fatal("the connection goes on")
+	}
+	c.drop()
+	old.dial(r.addr, r).finish().want(closing)
+	plainNode(t, 3).dial(r.addr, r).finish().want(closing)
+	if !r.Idle() {
+		t.Error("the shutdown is not over")
+	}
+}
+
+func TestShutdownFinishesTheAttemptsThatMatter(t *testing.T) {
+	r, far := plainNode(t, 1), plainNode(t, 2)
+	unheard, requesting, doomed := r.dial(address(3), nil), r.dial(far.addr, far).ask().hear(), r.dial(address(4), plainNode(t, 4)).ask().hear()
+	r.Shutdown()
+	wantErr(t, unheard.near.cause, op.ErrShutdown)
+	if requesting.ask().hear(); !requesting.near.shutDown {
+		t.Error("a connection that the peer has accepted does not end in order")
+	}
+	doomed.near.Abort(op.ErrReset)
+	if err := r.failed[doomed.near.entry]; !life.Orderly(err) {
+		t.Errorf("an attempt that nothing waited for fails with %v", err)
+	}
+
+	r, far = plainNode(t, 1), plainNode(t, 2)
+	r.dial(far.addr, far)
+	r.sendsWait = true
+	if r.Shutdown(); !far.connect(r).far.shutDown {
+		t.Error("the connection for the sends that wait does not end")
 	}
 }

@@ -1,7 +1,6 @@
 package cm_test
 
 import (
-	"errors"
 	"net/netip"
 	"testing"
 
@@ -10,75 +9,187 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-func (r *table) wantRuling(from *table, want life.Ruling) *life.Entry {
-	r.t.Helper()
-	e, got, _ := r.hear(from)
-	if got != want {
-		r.t.Fatalf("%v rules %d on %v, want %d", r.addr, got, from.addr, want)
+var nat = address(200).Addr()
+
+func eachDialect(t *testing.T, test func(t *testing.T, server *node)) {
+	for name, stock := range map[string]bool{"introduced": false, "stock": true} {
+		t.Run(name, func(t *testing.T) {
+			server := plainNode(t, 9)
+			server.stock = stock
+			test(t, server)
+		})
 	}
-	return e
 }
 
-func TestHigherAddressWinsCrossedDials(t *testing.T) {
-	low, high := newTable(t, 1, life.RosterConfig{}), newTable(t, 2, life.RosterConfig{})
-	toHigh, toLow := low.insert(high.addr), high.insert(low.addr)
-	low.Dialing(toHigh, epoch)
-	high.Dialing(toLow, epoch)
-	high.wantRuling(low, life.Reject)
-	e, ruling, answer := low.hear(high)
-	if e != toHigh || ruling != life.Accept {
-		t.Fatalf("the lower address rules %d for %+v", ruling, e)
+// Two ends dial each other, and the messages of the two handshakes come in every order.
+func TestCrossedDialsLeaveOneConnectionAndBreakNone(t *testing.T) {
+	for _, stock := range []bool{false, true} {
+		for order := range 1 << 8 {
+			a, b := plainNode(t, 1), plainNode(t, 2)
+			a.stock = stock
+			calls, asked := [2]*call{a.dial(b.addr, b), b.dial(a.addr, a)}, [2]bool{}
+			for step := range 16 {
+				i := (order>>step | step>>3&step) & 1 // and then both to their ends
+				c := calls[i]
+				switch {
+				case c.near.cause != nil || (c.answer == accepted && !asked[i]):
+				case asked[i]:
+					c.hear()
+				default:
+					c.ask()
+				}
+				asked[i] = !asked[i] && c.answer != none && (c.answer != accepted || c.near.entry.State() != life.Connected)
+			}
+			wantState(t, life.Connected, calls[0].near.entry, calls[1].near.entry)
+			if (calls[0].answer == accepted) == (calls[1].answer == accepted) || len(a.lost)+len(b.lost) > 0 {
+				t.Fatalf("stock %v, order %08b: the answers are %q and %q", stock, order, calls[0].answer, calls[1].answer)
+			}
+		}
 	}
-	if err := high.Answered(toLow, answer); err != nil {
+}
+
+func TestLowerStockAddressWinsIfTheOtherDialCannot(t *testing.T) {
+	high := plainNode(t, 2)
+	high.stock = true
+	high.dial(address(1), nil)
+	plainNode(t, 1).dial(high.addr, high).finish().want(crossed)
+	newNode(t, 1, life.RosterConfig{Undialable: true}).connect(high)
+
+	high.dial(address(0), nil).near.Abort(op.ErrNoListener)
+	plainNode(t, 0).connect(high)
+}
+
+func TestRedialReplacesAConnectionThatOnlyItsSideHasLost(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *node) {
+		client := plainNode(t, 1)
+		old := client.connect(server)
+		old.near.Abort(op.ErrReset)
+		old.far.unanswered = true
+		again := client.dial(server.addr, server).finish()
+		if server.stock {
+			again.await()
+		}
+		if wantErr(t, old.far.cause, op.ErrReset); again.want(accepted).far.entry != old.far.entry {
+			t.Error("the client has become another peer")
+		}
+	})
+}
+
+func TestRedialThatOvertakesTheLastFINLeavesAnOrderlyEnd(t *testing.T) {
+	client, server := plainNode(t, 1), plainNode(t, 2)
+	old := client.connect(server)
+	old.near.Abort(op.ErrShutdown)
+	old.far.parted = true
+	if client.connect(server); !life.Orderly(old.far.cause) {
+		t.Errorf("the old connection ended with %v", old.far.cause)
+	}
+}
+
+func TestRestartedPeerKeepsItsName(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *node) {
+		first := plainNode(t, 1).connect(server).drop()
+		second := plainNode(t, 1).connect(server)
+		third := plainNode(t, 1).dial(server.addr, server).finish()
+		if !second.far.probed {
+			t.Fatal("the old connection is not probed")
+		}
+		second.far.Abort(op.ErrReset)
+		if e := first.far.entry; second.far.entry != e || third.await().want(accepted).far.entry != e || e.Addr() != address(1) {
+			t.Error("the peer is not known by the address that it listens on")
+		}
+	})
+}
+
+func TestNewcomerNeverEvictsAConnection(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *node) {
+		for host, unanswered := range []bool{false, true} {
+			old := plainNode(t, byte(host)).connect(server)
+			old.far.unanswered = unanswered
+			twin := plainNode(t, byte(host)).dial(server.addr, server).finish().await().want(accepted)
+			if twin.far.entry == old.far.entry || old.far.cause != nil || twin.far.entry.Addr() != twin.from {
+				t.Errorf("the twin is %v, and the first has ended with %v", twin.far.entry.Addr(), old.far.cause)
+			}
+			wantErr(t, twin.drop().far.entry.Connect(), op.ErrUnreachable)
+		}
+	})
+}
+
+func TestClientsBehindANATNeverInherit(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *node) {
+		seen := map[life.Entry]bool{}
+		for host := range byte(4) {
+			client := newNode(t, host, life.RosterConfig{Undialable: server.stock || host == 2})
+			client.seenAs = nat
+			c := client.connect(server).drop()
+			if seen[c.far.entry] || client.connect(server).drop().far.entry != c.far.entry {
+				t.Fatalf("client %d has another's name, or does not keep its own", host)
+			}
+			seen[c.far.entry] = true
+		}
+	})
+}
+
+func TestInsertedAddressPassesOnlyToTheDialable(t *testing.T) {
+	server := plainNode(t, 9)
+	forwarded := server.insert(netip.AddrPortFrom(nat, 7000))
+	for host, undialable := range []bool{false, false, true} {
+		client := newNode(t, byte(host), life.RosterConfig{Undialable: undialable})
+		client.seenAs = nat
+		if inherits := client.connect(server).drop().far.entry == forwarded; inherits == undialable {
+			t.Errorf("client %d inherits: %v", host, inherits)
+		}
+	}
+}
+
+func TestAnswerIsNotDialledToAnotherBehindTheNAT(t *testing.T) {
+	server, client := plainNode(t, 9), plainNode(t, 1)
+	client.seenAs = nat
+	e := client.connect(server).drop().far.entry
+	if err := e.Connect(); err != nil {
 		t.Fatal(err)
 	}
-	high.Connected(toLow)
-	high.wantRuling(low, life.Reject) // the losing request may also come late
+	server.last.server = plainNode(t, 2)
+	server.last.finish().want(introduced)
+	wantErr(t, server.failed[e], op.ErrUnreachable)
 }
 
-func TestLowerAddressWinsIfTheOtherDialCannot(t *testing.T) {
-	high := newTable(t, 2, life.RosterConfig{})
-	e := high.insert(address(1))
-	high.Dialing(e, epoch)
-	high.wantRuling(newTable(t, 1, life.RosterConfig{Undialable: true}), life.Accept)
-	high.move(e, life.Pausing)
-	high.wantRuling(newTable(t, 1, life.RosterConfig{}), life.Accept)
-}
-
-func TestRestartedPeerReplacesItsConnection(t *testing.T) {
-	r, before, after := newTable(t, 2, life.RosterConfig{}), newTable(t, 1, life.RosterConfig{}), newTable(t, 1, life.RosterConfig{})
-	e := r.accept(before)
-	r.wantRuling(before, life.Reject)
-	if r.wantRuling(after, life.Accept) != e || e.Addr != before.addr {
-		t.Error("the peer is not known by the address that it listens on")
+func TestLibfabricTwinsStayApart(t *testing.T) {
+	for _, undialable := range []bool{false, true} {
+		server := plainNode(t, 9)
+		server.stock = true
+		var twins [2]*call
+		for i := range twins {
+			twins[i] = plainNode(t, 1).dial(server.addr, server)
+			twins[i].data = wire.Greeting{Undialable: undialable, Port: 7000, PID: 1}.Encode() // as in containers
+			if twins[i].finish().answer == none {
+				twins[i].await()
+			}
+		}
+		if twins[0].far.entry == twins[1].want(accepted).far.entry || twins[0].far.cause != nil {
+			t.Errorf("undialable %v: they are one peer", undialable)
+		}
 	}
-	r.wantRuling(after, life.Reject)
-	r.Disconnected(e)
-	r.wantRuling(after, life.Accept)
 }
 
-func TestClientsBehindOneAddressStayApart(t *testing.T) {
-	r, client := newTable(t, 2, life.RosterConfig{}), life.RosterConfig{Undialable: true}
-	first, second := r.accept(newTable(t, 1, client)), r.accept(newTable(t, 1, client))
-	if first == second || !first.Undialable || !second.Undialable {
-		t.Errorf("got %+v and %+v", first, second)
+func TestContestEndsWithItsRequest(t *testing.T) {
+	server := plainNode(t, 9)
+	plainNode(t, 1).connect(server)
+	if server.Lapsed(plainNode(t, 1).dial(server.addr, server).finish().want(none)); server.clock.Pending() > 0 {
+		t.Error("its timer runs on")
 	}
 }
 
 func TestOwnRequestIsALoopback(t *testing.T) {
-	r := newTable(t, 1, life.RosterConfig{})
-	e := r.insert(r.addr)
-	if r.Dialing(e, epoch); r.wantRuling(r, life.Loopback) != e {
-		t.Error("the loopback has an entry of its own")
-	}
-	r.wantRuling(&table{Roster: r.Roster, addr: address(2)}, life.Accept) // another host with the same PID
+	eachDialect(t, func(t *testing.T, r *node) {
+		wantState(t, life.Connected, r.dial(r.addr, r).finish().want(looped).near.entry)
+	})
 }
 
 func TestRendezvousAgreement(t *testing.T) {
 	if wire.BigEndianHost() {
 		t.Skip("a big-endian host never agrees")
 	}
-	for _, c := range []struct {
+	for _, tc := range []struct {
 		asked, answered uint8
 		swap            bool
 	}{
@@ -86,32 +197,34 @@ func TestRendezvousAgreement(t *testing.T) {
 		{wire.RDMRendezvous, wire.RDMRendezvous, true},
 		{wire.RDMPlain, wire.RDMPlain, false},
 	} {
-		server, client := newTable(t, 1, life.RosterConfig{}), newTable(t, 2, life.RosterConfig{})
-		greeting, err := wire.DecodeGreeting(client.Greeting())
-		if err != nil || greeting.Version != wire.RDMRendezvous {
-			t.Fatalf("our greeting is %+v, %v", greeting, err)
+		server := plainNode(t, 1)
+		c := plainNode(t, 2).dial(server.addr, server)
+		if c.data[0] != wire.RDMRendezvous {
+			t.Fatalf("our greeting is %x", c.data)
 		}
-		greeting.Version = c.asked
-		theirs, _, answer := server.Rule(&wire.Control{Data: greeting.Encode(), Swap: c.swap}, client.addr, server.addr)
-		ours, agreed := client.insert(server.addr), c.answered == wire.RDMAgreed
-		if err := client.Answered(ours, answer); err != nil || answer[0] != c.answered {
-			t.Errorf("%+v: the answer is %x, %v", c, answer, err)
-		}
-		if theirs.Rendezvous != agreed || ours.Rendezvous != agreed {
-			t.Errorf("%+v: the server has %v and the client %v", c, theirs.Rendezvous, ours.Rendezvous)
+		c.data[0] = tc.asked
+		server.Requested(c, life.Hello{Data: c.data, Swap: tc.swap, From: c.from, To: server.addr})
+		agreed := tc.answered == wire.RDMAgreed
+		if c.hear(); c.data[0] != tc.answered || c.far.entry.Rendezvous() != agreed || c.near.entry.Rendezvous() != agreed {
+			t.Errorf("%+v: the answer is %x, the server has %v and the client %v", tc, c.data, c.far.entry.Rendezvous(), c.near.entry.Rendezvous())
 		}
 	}
 }
 
 func TestBadGreetings(t *testing.T) {
-	r := newTable(t, 1, life.RosterConfig{})
-	for _, data := range [][]byte{nil, []byte("not a greeting"), wire.Greeting{Port: 0}.Encode()} {
-		from := netip.AddrPortFrom(address(2).Addr(), 50000)
-		if _, ruling, _ := r.Rule(&wire.Control{Data: data}, from, r.addr); ruling != life.Reject || r.Count(life.Idle) != 0 {
-			t.Errorf("%x: the ruling is %d, with %d entries", data, ruling, r.Count(life.Idle))
+	eachDialect(t, func(t *testing.T, server *node) {
+		for _, data := range [][]byte{nil, []byte("not a greeting"), wire.Greeting{Port: 0}.Encode(), make([]byte, 48)} {
+			c := plainNode(t, 1).dial(server.addr, server)
+			c.data, c.second = data, !server.stock
+			if c.ask().want(refused); c.refusal == nil || server.Find(address(1)) != nil {
+				t.Errorf("%x: the refusal has no cause, or has left an entry", data)
+			}
 		}
-	}
-	if err := r.Answered(r.insert(address(2)), nil); !errors.Is(err, op.ErrProtocol) {
-		t.Errorf("an empty answer gave %v", err)
-	}
+	})
+	r := plainNode(t, 1)
+	_, err := r.dial(address(2), nil).near.entry.Answered(nil)
+	wantErr(t, err, op.ErrProtocol)
+	e := r.dial(address(3), nil).near.entry
+	e.Introduced(make([]byte, 24))
+	wantErr(t, r.failed[e], op.ErrProtocol)
 }

@@ -114,6 +114,7 @@ func TestCountersAndStats(t *testing.T) {
 			t.Errorf("the target counts %d and %d failed", good, bad)
 		}
 		want := fabric.Stats{Sends: 1, Writes: 1, Reads: 1, Errors: 1, BytesSent: 13, BytesReceived: 100, Connections: 1}
+		want.ErrorsBy.Access, want.Dialed, want.CQSlots = 1, 1, client.Stats().CQSlots
 		if got := client.Stats(); got != want {
 			t.Errorf("the initiator's figures are %+v", got)
 		}
@@ -121,6 +122,7 @@ func TestCountersAndStats(t *testing.T) {
 		want = fabric.Stats{
 			RemoteWrites: 1, RemoteReads: 1, Errors: 1, BytesSent: 100, BytesReceived: 10,
 			HeldMessages: 1, HeldBytes: 131, Connections: 1, Syscalls: got.Syscalls,
+			ErrorsBy: fabric.Causes{Access: 1}, Accepted: 1, Regions: 1, RegionBytes: 100, CQSlots: want.CQSlots,
 		}
 		if got != want || got.Syscalls == 0 {
 			t.Errorf("the target's figures are %+v", got)

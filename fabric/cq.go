@@ -41,7 +41,14 @@ func (d *Domain) NewCQ(config CQConfig) (*CQ, error) {
 		return nil, invalid("a CQ of size %d", config.Size)
 	}
 	q := &CQ{domain: d, queue: &cq.CQ{Size: cmp.Or(config.Size, defaultCQSize)}}
-	return join(d, q)
+	err := d.locked(func() error {
+		d.members[q], d.cqs[q.queue] = struct{}{}, struct{}{}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return q, nil
 }
 
 // Poll moves completions to out, oldest first, and returns how many. It never
@@ -108,9 +115,8 @@ func (q *CQ) Close() error {
 
 func (q *CQ) close() {
 	delete(q.domain.members, q)
+	delete(q.domain.cqs, q.queue)
 	q.queue.Close()
 }
 
 func (q *CQ) fail(error) { q.queue.Arrival.Raise() }
-
-func (*CQ) gauge(*Stats) {}

@@ -47,8 +47,8 @@ type Config struct {
 	// long before a goroutine sleeps. Only traffic cuts that short, so keep it to microseconds.
 	BusyPoll time.Duration
 
-	// Logger hears of connections that begin and end, on a goroutine of its own.
-	// Transfers are never logged.
+	// Logger hears of connections that begin and end, and at a limited rate of clients that
+	// are refused, on a goroutine of its own. Transfers are never logged.
 	Logger *slog.Logger
 }
 
@@ -64,7 +64,8 @@ type Domain struct {
 
 	queues  xfer.RecvQueues
 	regions xfer.Regions
-	counts  cq.Counts // of those that are no longer members
+	totals  cq.Totals
+	cqs     map[*cq.CQ]struct{} // that are open
 	members map[member]struct{}
 	closed  bool
 	failure error // why the engine can do no more
@@ -75,8 +76,6 @@ type member interface {
 	close()
 	// fail ends its work, because the domain has failed.
 	fail(cause error)
-	// gauge adds what the member holds now.
-	gauge(s *Stats)
 }
 
 // endpointMember is a member that has operations.
@@ -95,7 +94,7 @@ func Open(config Config) (*Domain, error) {
 }
 
 func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSource) *Domain {
-	d := &Domain{manual: config.ManualProgress, info: info, regions: mr.NewTable(), members: map[member]struct{}{}}
+	d := &Domain{manual: config.ManualProgress, info: info, regions: mr.NewTable(), members: map[member]struct{}{}, cqs: map[*cq.CQ]struct{}{}}
 	clock := clock{source, d}
 	mux := stream.NewMux(e, &d.pool.Bytes, stream.Options{
 		Spinning:     config.Spin >= 0,
@@ -103,8 +102,8 @@ func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSourc
 		Clock:        clock,
 		Failed:       func(cause error) { clock.After(0, func() { d.fail(cause) }) }, // not in the middle of a call
 	})
-	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), Clock: clock}
-	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger)
+	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger, clock)
+	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), Clock: clock, Log: d.log}
 	if info.Fallback != nil {
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/op"
 )
@@ -72,7 +73,6 @@ type endpointObserver Endpoint
 
 func (o *endpointObserver) Established() {
 	e, c := (*Endpoint)(o), o.core.Conn
-	e.domain.log.Established(c)
 	if e.posted {
 		e.eq.add(Event{Kind: EventConnected, Endpoint: e, Data: bytes.Clone(c.PeerData)})
 	}
@@ -81,7 +81,6 @@ func (o *endpointObserver) Established() {
 func (o *endpointObserver) Ended() {
 	e, c, cause := (*Endpoint)(o), o.core.Conn, o.core.Cause()
 	e.resign(e)
-	e.domain.log.Ended(c, cause)
 	if e.cancelCtx != nil {
 		e.cancelCtx(cause)
 	}
@@ -129,7 +128,7 @@ func (e *Endpoint) PeerData() []byte {
 
 // Caps returns the capabilities that both ends have, once they are connected.
 func (e *Endpoint) Caps() cm.Caps {
-	return inspect(e, func(c *conn.Conn) cm.Caps { return cm.Caps(c.Link.Features) })
+	return inspect(e, func(c *conn.Conn) cm.Caps { return cm.Caps(c.Link.Features & life.CapFeatures) })
 }
 
 // Peer returns the value by which completions name this endpoint's peer.
@@ -154,6 +153,31 @@ func (e *Endpoint) Confirm() error {
 	return e.domain.locked(func() error {
 		defer e.domain.env.Mux.Flush()
 		return e.core.Conn.Machine.Confirm()
+	})
+}
+
+// Drain tells the peer to send no more, and waits until its last message has come. Keep
+// receiving meanwhile. Receives then take the messages that are held, and end with
+// [op.ErrDraining]. So a server's loop stops by itself, with every request in hand: answer
+// them, and then call Shutdown.
+//
+// The peer's later sends fail at once with [op.ErrDraining], and are safe to repeat elsewhere.
+// Our own sends, and RMA in both directions, go on. If ctx ends first, the drain goes on
+// too. libfabric and release 9e01acb cannot be told, which gives [op.ErrUnsupported].
+func (e *Endpoint) Drain(ctx context.Context) error {
+	d, wait := e.domain, progress.NewContext(ctx)
+	return d.locked(func() error {
+		err := d.await(wait, &e.core.Changed, func() bool { return e.core.State() != endpoint.Connecting })
+		if err == nil {
+			err = e.core.Drain()
+		}
+		if err == nil {
+			err = d.await(wait, &e.core.Changed, e.core.IsDrained)
+		}
+		if cause := e.core.Cause(); err == nil && !life.Orderly(cause) {
+			return cause
+		}
+		return err
 	})
 }
 
@@ -216,10 +240,3 @@ func (e *Endpoint) close() {
 }
 
 func (e *Endpoint) fail(cause error) { e.core.Conn.Abort(cause) }
-
-func (e *Endpoint) gauge(s *Stats) {
-	e.gaugeQueues(s)
-	if state := e.core.State(); state == endpoint.Open || state == endpoint.ShuttingDown {
-		s.Connections++
-	}
-}

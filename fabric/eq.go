@@ -28,11 +28,16 @@ const (
 	EventShutdown
 	// EventListenError says why a Listener cannot accept just now. It goes on trying.
 	EventListenError
+	// EventPeerConnected says that an RDM has a connection to a Peer, made by either side.
+	EventPeerConnected
+	// EventPeerLost says that it has ended. Err is as for EventShutdown.
+	EventPeerLost
 )
 
 var eventNames = [...]string{
 	EventRequest: "request", EventConnected: "connected", EventFailed: "failed",
 	EventShutdown: "shutdown", EventListenError: "listen error",
+	EventPeerConnected: "peer connected", EventPeerLost: "peer lost",
 }
 
 func (k EventKind) String() string {
@@ -50,12 +55,15 @@ type Event struct {
 	Endpoint *Endpoint
 	Listener *Listener
 	Request  *Request
+	RDM      *RDM
+	Peer     op.Peer
 	Data     []byte // private data; the caller's to keep
 	Err      error
 }
 
 // EQ is an event queue. It needs no size: an endpoint has at most two events,
-// and a listener's are bounded by its configuration.
+// and a listener's are bounded by its configuration. An RDM has at most two for
+// each peer, since a new one replaces an unread one of its kind.
 type EQ struct {
 	domain  *Domain
 	events  list.Table[any, queuedEvent]
@@ -72,14 +80,30 @@ func entryOf(e *queuedEvent) *list.Entry[any, queuedEvent] { return &e.entry }
 
 // The ways to find the events that are to be retracted.
 var (
-	byListener = &list.Index[any, queuedEvent]{Slot: 0, Entry: entryOf, Key: func(e *queuedEvent) any { return e.Listener }}
+	byListener = &list.Index[any, queuedEvent]{Slot: 0, Entry: entryOf, Key: (*queuedEvent).source}
 	bySubject  = &list.Index[any, queuedEvent]{Slot: 1, Entry: entryOf, Key: (*queuedEvent).subject}
 )
 
-// subject returns what the event is about: an endpoint, a pending request, or for an
-// error a listener.
+// source returns the RDM or the listener that the event comes from, if any.
+func (e *queuedEvent) source() any {
+	if e.RDM != nil {
+		return e.RDM
+	}
+	return e.Listener
+}
+
+// peerTurn is the subject of an RDM's event.
+type peerTurn struct {
+	peer op.Peer
+	kind EventKind
+}
+
+// subject returns what the event is about: a peer, an endpoint, a pending request, or
+// for an error a listener.
 func (e *queuedEvent) subject() any {
 	switch {
+	case e.RDM != nil:
+		return peerTurn{e.Peer, e.Kind}
 	case e.Endpoint != nil:
 		return e.Endpoint
 	case e.Request != nil:
@@ -88,7 +112,7 @@ func (e *queuedEvent) subject() any {
 	return e.Listener
 }
 
-// NewEQ returns an event queue, for any number of the domain's endpoints and listeners.
+// NewEQ returns an event queue, for any number of the domain's endpoints, listeners and RDMs.
 func (d *Domain) NewEQ() (*EQ, error) { return join(d, &EQ{domain: d}) }
 
 // Poll moves events to out, oldest first, and returns how many. It never blocks.
@@ -173,5 +197,3 @@ func (eq *EQ) close() {
 }
 
 func (eq *EQ) fail(error) { eq.arrival.Raise() }
-
-func (*EQ) gauge(*Stats) {}

@@ -175,6 +175,7 @@ func TestReconnectingEarnsAPeerNoMoreOfASharedQueue(t *testing.T) {
 			if held := d.Stats().HeldBytes; held > maxHeld/4 {
 				t.Fatalf("after %d restarts, one peer holds %d of the queue's %d bytes", restarts, held, maxHeld)
 			}
+			check(t, p.conn.Close())
 		}
 	})
 }

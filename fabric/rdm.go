@@ -10,7 +10,6 @@ import (
 	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
-	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -25,6 +24,8 @@ type RDMConfig struct {
 	_ struct{}
 
 	Queues
+	// EQ, if set, hears of peers that connect and are lost.
+	EQ *EQ
 	// Conn governs each connection. Attempts to reach a peer are repeated until
 	// its ConnectTimeout. Confirmation does not apply.
 	Conn cm.Options
@@ -49,12 +50,12 @@ type RDM struct {
 	receiver
 	out  sender
 	core endpoint.RDM
+	eq   *EQ
 }
 
-// OpenRDM returns a connectionless endpoint that listens on "host:port". Peers
-// know it by the address that they see it connect from, with its listening port.
-// So on a host with several addresses, name the one that peers insert: with a
-// wildcard they may take it for two endpoints, and fail to reach one.
+// OpenRDM returns a connectionless endpoint that listens on "host:port". Peers may
+// reach it under several addresses. But libfabric and release 9e01acb know it only by
+// the one that they see it connect from: for them, name that instead of a wildcard.
 func (d *Domain) OpenRDM(addr string, config RDMConfig) (*RDM, error) {
 	addrs, err := listenAddrs(addr)
 	if err != nil {
@@ -70,6 +71,9 @@ func (d *Domain) OpenRDM(addr string, config RDMConfig) (*RDM, error) {
 func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	if config.MaxPeers < 0 || config.MaxPeers > life.MaxPeers {
 		return invalid("a MaxPeers of %d, at most %d allowed", config.MaxPeers, life.MaxPeers)
+	}
+	if config.EQ != nil && config.EQ.domain != d {
+		return invalid("an EQ of another domain")
 	}
 	if config.RendezvousFrom < 0 {
 		return invalid("a RendezvousFrom of %d", config.RendezvousFrom)
@@ -89,9 +93,9 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	}
 	r.core.Init(checked, endpoint.RDMConfig{
 		Socket: socket, Limits: defaultListenLimits, MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers),
-		Undialable: config.Undialable, RendezvousFrom: config.RendezvousFrom, Log: d.log,
+		Undialable: config.Undialable, RendezvousFrom: config.RendezvousFrom, Regions: d.regions, Observer: (*peerObserver)(r),
 	})
-	r.receiver, r.out = receiver{d, &r.core.Base}, sender{d, &r.core.Base}
+	r.receiver, r.out, r.eq = receiver{d, &r.core.Base}, sender{d, &r.core.Base}, config.EQ
 	r.enlist(r)
 	return nil
 }
@@ -100,64 +104,34 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 // wildcard, that is what peers insert.
 func (r *RDM) Addr() netip.AddrPort { return r.core.Addr() }
 
-// Insert adds an address to the table, or finds it there. It does not connect.
-func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) {
-	r.domain.driver.Lock()
-	defer r.domain.driver.Unlock()
-	if r.core.State() == endpoint.Closed {
-		return op.AnyPeer, endpoint.ErrClosed
-	}
-	e, err := r.core.Roster.Insert(addr)
-	if err != nil {
-		return op.AnyPeer, err
-	}
-	return e.Peer, nil
-}
-
-// Remove aborts the connection to a peer, cancels the operations that name it,
-// and takes it out of the table. Its held messages can still be received from any peer,
-// until another peer needs their room.
-func (r *RDM) Remove(peer op.Peer) error {
+// Drain tells every peer to send no more, refuses newcomers, and waits until the last
+// message has come. It is [Endpoint.Drain] for all peers: once they have obeyed or gone,
+// receives take the messages that are held, and then end with [op.ErrDraining].
+//
+// If some peers cannot be told, it waits for the others and returns [op.ErrUnsupported].
+// Receives then go on until those have gone.
+func (r *RDM) Drain(ctx context.Context) error {
+	wait := progress.NewContext(ctx)
 	return r.domain.locked(func() error {
-		r.domain.env.Mux.Flush()
-		e := r.core.Roster.Lookup(peer)
-		if e == nil {
-			return op.ErrUnknownPeer
+		r.core.Drain()
+		if err := r.domain.await(wait, &r.core.Changed, r.core.IsDrained); err != nil {
+			return err
 		}
-		r.core.Remove(e)
-		r.domain.awaitStranded(func(o *xfer.Op) bool { return o.Peer == peer })
-		return nil
+		if cause := r.core.Cause(); cause != nil && !life.Orderly(cause) {
+			return cause
+		}
+		return r.core.DrainOutcome()
 	})
 }
 
-// Lookup returns a peer's address. That names a sender who was never inserted.
-func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
-	r.domain.driver.Lock()
-	defer r.domain.driver.Unlock()
-	if e := r.core.Roster.Lookup(peer); e != nil {
-		return e.Addr, true
-	}
-	return netip.AddrPort{}, false
-}
-
-// Find returns the peer that has an address.
-func (r *RDM) Find(addr netip.AddrPort) (op.Peer, bool) {
-	r.domain.driver.Lock()
-	defer r.domain.driver.Unlock()
-	if e := r.core.Roster.Find(addr); e != nil {
-		return e.Peer, true
-	}
-	return op.AnyPeer, false
-}
-
-// Shutdown refuses further sends, and ends every connection in order once its
+// Shutdown refuses further sends and newcomers, and ends every connection in order once its
 // operations are done. It returns the first failure, or a loss that no Flush has
 // reported. If ctx ends first, it aborts. Messages that arrived before can be received until Close.
 func (r *RDM) Shutdown(ctx context.Context) error {
 	wait := progress.NewContext(ctx)
 	return r.domain.locked(func() error {
 		r.core.Shutdown()
-		err := r.domain.driver.Await(wait, &r.core.Changed, true, r.core.Idle)
+		err := r.domain.driver.Await(wait, &r.core.Changed, true, r.core.Roster.Idle)
 		if r.core.State() == endpoint.Closed {
 			return endpoint.ErrClosed
 		}
@@ -172,7 +146,7 @@ func (r *RDM) stop(cause error) {
 	r.resign(r)
 }
 
-// Close is [Endpoint.Close] for every connection, and frees the port.
+// Close is [Endpoint.Close] for every connection. It frees the port, and removes the unread events.
 func (r *RDM) Close() error {
 	r.domain.closeMember(r)
 	return nil
@@ -181,11 +155,7 @@ func (r *RDM) Close() error {
 func (r *RDM) close() {
 	r.stop(endpoint.ErrClosed)
 	r.core.Close()
+	r.eq.retract(byListener, r)
 }
 
 func (r *RDM) fail(cause error) { r.stop(cause) }
-
-func (r *RDM) gauge(s *Stats) {
-	r.gaugeQueues(s)
-	s.Connections += r.core.Roster.Count(life.Connected)
-}

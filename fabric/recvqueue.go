@@ -46,7 +46,7 @@ func (d *Domain) NewRecvQueue(config RecvQueueConfig) (*RecvQueue, error) {
 		return nil, invalid("a MaxHeld of %d bytes, want at least %d", config.MaxHeld, least)
 	}
 	limits := xfer.RecvLimits{MaxHeld: q.maxHeld, MaxStock: q.maxHeld / xfer.PeersToFill}
-	q.core.Init(endpoint.Config{Setup: conn.Setup{Env: &d.env}, Rx: d.newRxQueue(config.CQ.inner(), config.Depth, limits), Stats: new(cq.Stats)})
+	q.core.Init(endpoint.Config{Setup: conn.Setup{Env: &d.env}, Rx: d.newRxQueue(config.CQ.inner(), config.Depth, limits), Stats: cq.NewStats(&d.totals)})
 	q.receiver = receiver{d, &q.core.Base}
 	return join(d, q)
 }
@@ -73,10 +73,7 @@ func (q *RecvQueue) Close() error {
 
 func (q *RecvQueue) close() {
 	delete(q.domain.members, q)
-	q.core.Stats.Retire(&q.domain.counts)
 	q.core.Close()
 }
 
 func (q *RecvQueue) fail(cause error) { q.core.Stop(cause) }
-
-func (q *RecvQueue) gauge(s *Stats) { q.gaugeQueues(s) }

@@ -28,7 +28,7 @@ func newPolicy(options cm.Options) (life.Policy, engine.Tuning, error) {
 // configure needs the domain's lock.
 func (d *Domain) configure(q Queues, options cm.Options) (endpoint.Config, error) {
 	policy, tuning, err := newPolicy(options)
-	stats := new(cq.Stats)
+	stats := cq.NewStats(&d.totals)
 	if err = cmp.Or(err, q.check(d), q.Counters.bind(d, stats)); err != nil {
 		return endpoint.Config{}, err
 	}
@@ -48,7 +48,7 @@ func (d *Domain) configure(q Queues, options cm.Options) (endpoint.Config, error
 }
 
 func (d *Domain) newRxQueue(completions *cq.CQ, depth int, limits xfer.RecvLimits) *endpoint.RxQueue {
-	return endpoint.NewRxQueue(d.queues, completions, cmp.Or(depth, defaultRecvDepth), limits)
+	return endpoint.NewRxQueue(d.queues, cq.Quota{CQ: completions, Depth: cmp.Or(depth, defaultRecvDepth), Total: &d.totals.Recvs}, limits)
 }
 
 // enlist makes the endpoint m one of its domain's members, until resign.
@@ -61,6 +61,5 @@ func (r *receiver) resign(m member) {
 	if _, enlisted := r.domain.members[m]; enlisted {
 		delete(r.domain.members, m)
 		r.base.Rx.Feeders--
-		r.base.Stats.Retire(&r.domain.counts)
 	}
 }

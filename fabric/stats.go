@@ -12,8 +12,9 @@ type Stats struct {
 	// Operations that have succeeded: our own, then those that peers began.
 	Sends, Recvs, Writes, Reads, Atomics     uint64
 	RemoteWrites, RemoteReads, RemoteAtomics uint64
-	// Errors counts the operations that have failed, ours and theirs.
-	Errors uint64
+	// Errors counts the operations that have failed, ours and theirs, and ErrorsBy sorts them.
+	Errors   uint64
+	ErrorsBy Causes
 	// The payload of the operations that have succeeded.
 	BytesSent, BytesReceived uint64
 	// ZeroCopySends counts the buffers queued to leave without a copy.
@@ -26,6 +27,16 @@ type Stats struct {
 	// that were dropped to make room for another peer's.
 	Evictions uint64
 
+	// Connections that were made, by who began them, and those of them that have ended.
+	Dialed, Accepted uint64
+	Ended            Causes
+	// Failed counts the dials and accepts that made no connection. An RDM's attempts
+	// to reach a peer count once, when they are given up.
+	Failed Causes
+	// Refused counts the clients that were turned away before the program saw them, or that
+	// it did not answer. Only a domain has it. [Config.Logger] hears why.
+	Refused uint64
+
 	// Syscalls counts the calls that moved data or waited. Only a domain has them.
 	Syscalls uint64
 
@@ -35,9 +46,43 @@ type Stats struct {
 	Connections               int
 	// ReadAheadBytes is what paused connections have read but not used. Only a domain has it.
 	ReadAheadBytes int
+	// Regions that are open, and their bytes. Only a domain has them.
+	Regions, RegionBytes int
+	// CQSlots is the size of the open CQs, and CQUsed what pending posts and unread entries
+	// take of it. FullestCQ is that share, from 0 to about 1, for the one where it is highest.
+	CQSlots, CQUsed int
+	FullestCQ       float64
 }
 
-func newStats(t *cq.Counts) Stats {
+// Causes counts errors by the sentinel of package op that they match.
+type Causes struct {
+	_ struct{}
+
+	Shutdown    uint64 // an orderly end, or a drain
+	Canceled    uint64 // by Cancel, Close, Remove or a context
+	Truncated   uint64
+	Access      uint64
+	Rejected    uint64 // ErrNotOffered too
+	Unreachable uint64 // ErrNoListener too
+	TimedOut    uint64
+	Reset       uint64
+	Protocol    uint64
+	Other       uint64
+}
+
+func newCauses(c cq.Causes) Causes {
+	return Causes{
+		Shutdown: c[cq.Shutdown], Canceled: c[cq.Canceled], Truncated: c[cq.Truncated], Access: c[cq.Access],
+		Rejected: c[cq.Rejected], Unreachable: c[cq.Unreachable], TimedOut: c[cq.TimedOut], Reset: c[cq.Reset],
+		Protocol: c[cq.Protocol], Other: c[cq.Other],
+	}
+}
+
+func newStats(t *cq.Counts, faults cq.Faults) Stats {
+	connections := t[cq.Dialed].Count + t[cq.Accepted].Count
+	for _, ended := range faults.Ends {
+		connections -= ended
+	}
 	return Stats{
 		Sends: t[op.Send].Count, Recvs: t[op.Recv].Count,
 		Writes: t[op.Write].Count, Reads: t[op.Read].Count, Atomics: t[op.Atomic].Count,
@@ -47,49 +92,52 @@ func newStats(t *cq.Counts) Stats {
 		BytesReceived: t[op.Recv].Bytes + t[op.Read].Bytes + t[op.RemoteWrite].Bytes,
 		ZeroCopySends: t[cq.ZeroCopy].Count, Evictions: t[cq.Eviction].Count,
 		QueueFull: t[cq.QueueFull].Count, CreditStalls: t[cq.CreditStall].Count, RecvStalls: t[cq.RecvStall].Count,
+		Dialed: t[cq.Dialed].Count, Accepted: t[cq.Accepted].Count, Connections: int(connections),
+		ErrorsBy: newCauses(faults.Operations), Ended: newCauses(faults.Ends), Failed: newCauses(faults.Attempts),
 	}
 }
 
-// Stats covers all of the domain's endpoints, closed ones included.
+func (s *Stats) addCQ(q *cq.CQ) {
+	if q != nil && !q.Closed {
+		s.CQSlots += q.Size
+		s.CQUsed += q.Used()
+		s.FullestCQ = max(s.FullestCQ, float64(q.Used())/float64(q.Size))
+	}
+}
+
+// Stats covers all of the domain's endpoints, closed ones included. Its cost grows
+// only with the number of CQs.
 func (d *Domain) Stats() Stats {
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	total := d.counts
-	for m := range d.members {
-		if e, isEndpoint := m.(endpointMember); isEndpoint {
-			total.Add(&e.endpoint().Stats.Counts)
-		}
-	}
-	s := newStats(&total)
-	s.Syscalls, s.ReadAheadBytes = d.env.Engine.Syscalls(), d.env.Mux.ReadAhead()
-	for m := range d.members {
-		m.gauge(&s)
+	s := newStats(&d.totals.Counts, d.totals.Faults)
+	s.Refused, s.Syscalls, s.ReadAheadBytes = d.log.refusals, d.env.Engine.Syscalls(), d.env.Mux.ReadAhead()
+	s.SendsPending, s.RecvsPosted = d.totals.Sends, d.totals.Recvs
+	s.HeldMessages, s.HeldBytes = d.queues.Held()
+	s.Regions, s.RegionBytes = d.regions.Size()
+	for q := range d.cqs {
+		s.addCQ(q)
 	}
 	return s
 }
 
-// gaugeQueues adds the operations and the messages that an endpoint holds.
-func (r *receiver) gaugeQueues(s *Stats) {
-	b := r.base
-	s.SendsPending += b.SendsPending()
-	if !b.SharesRx() {
-		messages, bytes := b.Queue.Held()
-		s.RecvsPosted += b.Rx.Quota.Pending
-		s.HeldMessages += messages
-		s.HeldBytes += bytes
-	}
-}
-
-func (r *receiver) stats(m member) Stats {
+func (r *receiver) stats() Stats {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
-	s := newStats(&r.base.Stats.Counts)
-	m.gauge(&s)
+	b := r.base
+	s := newStats(&b.Stats.Counts, b.Stats.Faults())
+	if s.SendsPending = b.SendsPending(); !b.SharesRx() {
+		s.RecvsPosted = b.Rx.Quota.Pending
+		s.HeldMessages, s.HeldBytes = b.Queue.Held()
+	}
+	if s.addCQ(b.SendCQ); b.RecvCQ != b.SendCQ {
+		s.addCQ(b.RecvCQ)
+	}
 	return s
 }
 
-// Stats returns the endpoint's own figures.
-func (e *Endpoint) Stats() Stats { return e.stats(e) }
+// Stats returns the endpoint's own figures, with those of its CQs.
+func (e *Endpoint) Stats() Stats { return e.stats() }
 
-// Stats returns the endpoint's own figures, over all of its peers.
-func (r *RDM) Stats() Stats { return r.stats(r) }
+// Stats returns the endpoint's own figures over all of its peers, with those of its CQs.
+func (r *RDM) Stats() Stats { return r.stats() }

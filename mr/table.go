@@ -22,15 +22,17 @@ type grant struct {
 }
 
 type table struct {
-	grants map[uint64]grant
-	keys   *rand.ChaCha8
+	grants    map[uint64]grant
+	bytes     int
+	primaries map[op.Peer]op.Peer // by alias
+	keys      *rand.ChaCha8
 }
 
 // NewTable is for package fabric. Programs register memory with its Domain.
 func NewTable() xfer.Regions {
 	var seed [32]byte
 	_, _ = cryptorand.Read(seed[:]) // it never fails
-	return &table{grants: map[uint64]grant{}, keys: rand.NewChaCha8(seed)}
+	return &table{grants: map[uint64]grant{}, primaries: map[op.Peer]op.Peer{}, keys: rand.NewChaCha8(seed)}
 }
 
 func (t *table) Add(p []byte, rights uint8, to op.Peer, chosen *uint64, virtual bool) (wire.IOV, error) {
@@ -48,6 +50,7 @@ func (t *table) Add(p []byte, rights uint8, to op.Peer, chosen *uint64, virtual 
 		}
 		if _, taken := t.grants[key]; !taken {
 			t.grants[key] = g
+			t.bytes += len(p)
 			return wire.IOV{Addr: g.base, Len: uint64(len(p)), Key: key}, nil
 		}
 		if chosen != nil {
@@ -56,13 +59,24 @@ func (t *table) Add(p []byte, rights uint8, to op.Peer, chosen *uint64, virtual 
 	}
 }
 
-func (t *table) Remove(key uint64) { delete(t.grants, key) }
+func (t *table) Remove(key uint64) {
+	t.bytes -= len(t.grants[key].bytes)
+	delete(t.grants, key)
+}
+
+func (t *table) Alias(alias, of op.Peer) {
+	if t.primaries[alias] = of; of == op.AnyPeer {
+		delete(t.primaries, alias)
+	}
+}
+
+func (t *table) Size() (regions, bytes int) { return len(t.grants), t.bytes }
 
 func (t *table) Resolve(iov wire.IOV, rights uint8, from op.Peer) ([]byte, wire.Status) {
 	g, found := t.grants[iov.Key]
 	offset, size := iov.Addr-g.base, uint64(len(g.bytes)) // an address below base wraps out of bounds
 	switch {
-	case !found || (g.to != op.AnyPeer && g.to != from):
+	case !found || (g.to != op.AnyPeer && g.to != from && t.primaries[g.to] != from):
 		return nil, wire.BadKey
 	case g.rights&Access(rights) == 0:
 		return nil, wire.Denied

@@ -65,7 +65,7 @@ func (q *queue) rescue(m *message, cause error) error {
 	if !kept {
 		return lostWith(cause, m)
 	}
-	q.side(m.tagged).held.InsertInOrder(&m.entry, m, arrivalOf)
+	q.holdAgain(m)
 	if recv := q.find(m); recv != nil {
 		q.claim(m, recv)
 	} else if m.stage == parked {

@@ -35,6 +35,7 @@ func (q *queue) carve(m *message, multi *xfer.Op) *xfer.Op {
 	multi.Parts++
 	part := q.pool.Get(xfer.Part)
 	part.ID, part.Buf, part.Len = multi.ID, multi.Buf[start:multi.Placed:multi.Placed], multi.Placed-start
+	part.Named = multi.Named
 	part.Bufs.Add(part.Buf)
 	if len(multi.Buf)-multi.Placed < int(multi.MinFree) {
 		q.retire(multi)

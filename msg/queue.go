@@ -1,6 +1,9 @@
 package msg
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -35,7 +38,11 @@ type queue struct {
 type domain struct {
 	pool   *xfer.Pool
 	spares mem.Spares[message]
+
+	allHeld, allHeldBytes int
 }
+
+func (d *domain) Held() (messages, bytes int) { return d.allHeld, d.allHeldBytes }
 
 // NewQueues is for package fabric. Programs make receive queues with its Domain.
 func NewQueues(pool *xfer.Pool) xfer.RecvQueues { return &domain{pool: pool} }
@@ -102,6 +109,27 @@ func (q *queue) repost(recv *xfer.Op) {
 		q.claim(m, recv)
 	} else {
 		s.posted.restore(recv)
+	}
+}
+
+func (q *queue) Redirect(named, to op.Peer) {
+	recvs := append(q.discards.AllNaming(named), q.recvs.AllNaming(named)...)
+	slices.SortFunc(recvs, func(a, b *xfer.Op) int { return cmp.Compare(a.Seq, b.Seq) })
+	for _, recv := range recvs {
+		if recv.Named = named; recv.Stage() != xfer.Posted {
+			recv.Peer = to // in case its message never comes whole
+			continue
+		}
+		s := q.side(recv.Tagged)
+		s.posted.remove(recv)
+		recv.Peer = to
+		recv.Become(xfer.Matched)
+		if recv.Role == xfer.MultiRecv {
+			s.posted.restore(recv)
+			q.fillMulti(recv)
+		} else {
+			q.repost(recv)
+		}
 	}
 }
 
@@ -219,8 +247,21 @@ func (q *queue) unbind(m *message) *xfer.Op {
 }
 
 // hold lists the newest message among the unmatched ones.
-func (q *queue) hold(m *message)   { q.side(m.tagged).held.Push(&m.entry, m) }
-func (q *queue) unhold(m *message) { q.side(m.tagged).held.Remove(&m.entry) }
+func (q *queue) hold(m *message) {
+	q.side(m.tagged).held.Push(&m.entry, m)
+	q.allHeld++
+}
+
+// holdAgain puts an older one back in its place.
+func (q *queue) holdAgain(m *message) {
+	q.side(m.tagged).held.InsertInOrder(&m.entry, m, arrivalOf)
+	q.allHeld++
+}
+
+func (q *queue) unhold(m *message) {
+	q.side(m.tagged).held.Remove(&m.entry)
+	q.allHeld--
+}
 
 // drop forgets a message that will never be whole, or that nobody will receive.
 func (q *queue) drop(m *message) {
@@ -248,7 +289,7 @@ func (q *queue) Peek(recv *xfer.Op) (c op.Completion, found bool) {
 	if m == nil {
 		return c, false
 	}
-	xfer.Describe(&c, op.Recv, 0, m.from.peer, m.length, m.tag)
+	xfer.Describe(&c, op.Recv, 0, cmp.Or(recv.Named, m.from.peer), m.length, m.tag)
 	c.Data, c.HasData = m.data, m.hasData
 	return c, true
 }

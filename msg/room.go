@@ -206,6 +206,7 @@ func (q *queue) charge(m *message, bytes int) {
 func (q *queue) account(m *message, sign int) {
 	c := m.from
 	q.heldBytes += sign * m.charge
+	q.allHeldBytes += sign * m.charge
 	c.heldBytes += sign * m.charge
 	if m.tagged {
 		c.heldTags += sign

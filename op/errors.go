@@ -18,6 +18,10 @@ var (
 	ErrClosed = errors.New("closed")
 	// ErrUnknownPeer reports a [Peer] that is not in the address table.
 	ErrUnknownPeer = errors.New("unknown peer")
+	// ErrDraining refuses a send to a peer that has asked for no more messages, and
+	// ends that peer's receives once it has had the last. The connection lives on
+	// until one side shuts it down. It matches [ErrShutdown].
+	ErrDraining = fmt.Errorf("draining: %w", ErrShutdown)
 )
 
 // Why one operation failed. Its connection lives on, unless Close was the cause,

@@ -24,6 +24,16 @@ type Env struct {
 	Pool   *xfer.Pool
 	Memory xfer.Memory
 	Clock  progress.Clock
+	Log    Log
+	stamper
+}
+
+// Log hears of a domain's connections.
+type Log interface {
+	Established(c *Conn)
+	Ended(peer netip.AddrPort, cause error)
+	Refused(client netip.AddrPort, cause error)
+	AcceptFailed(err error)
 }
 
 // Setup is what the connections of one endpoint share.
@@ -40,6 +50,8 @@ type Setup struct {
 // Owner hears of the turns in a connection's life.
 type Owner interface {
 	Established(c *Conn)
+	// Drained says that the peer has obeyed our Drain, and that its last message has come.
+	Drained(c *Conn)
 	// ShuttingDown says that either side has begun a shutdown.
 	ShuttingDown(c *Conn)
 	// Ended comes last. If the handshake had opened the link, its operations have finished
@@ -47,24 +59,34 @@ type Owner interface {
 	Ended(c *Conn, cause error)
 }
 
+// Introducer is an Owner whose dials ask who the server is.
+type Introducer interface {
+	// Introduced is life.Host's.
+	Introduced(data []byte) []byte
+	// Answered must give the connection its Link, and may give it another Owner.
+	Answered(c *Conn, data []byte) error
+}
+
 // Conn is one connection.
 type Conn struct {
 	Link    *xfer.Link
+	Owner   Owner
 	Machine life.Machine
 
 	Local, Remote netip.AddrPort
 	PeerData      []byte
 	PeerDone      bool // its Goodbye has come, and so has all that it sent
+	Dialed        bool // by this end
 
 	setup  *Setup
-	owner  Owner
 	stream *stream.Stream
 	timer  progress.Timer
+	heart  *heart // nil unless either end wants heartbeats
 }
 
 // New returns a connection for Dial or Accept, whose handshake opens the link.
 func New(setup *Setup, link *xfer.Link, owner Owner) *Conn {
-	c := &Conn{Link: link, setup: setup, owner: owner}
+	c := &Conn{Link: link, setup: setup, Owner: owner}
 	c.Machine = setup.Policy.NewMachine((*host)(c), setup.Window, setup.Queue.Announcements())
 	return c
 }
@@ -74,8 +96,9 @@ func (c *Conn) Dial(peer, source netip.AddrPort, data []byte) (err error) {
 	if c.stream, err = c.setup.Mux.Dial(peer, source, c.setup.Tuning, (*handler)(c)); err != nil {
 		return err
 	}
-	c.Remote = peer
-	c.Machine.Dial(data)
+	_, introduce := c.Owner.(Introducer)
+	c.Remote, c.Dialed = peer, true
+	c.Machine.Dial(data, introduce)
 	return nil
 }
 
@@ -98,6 +121,32 @@ func (c *Conn) SetConnectDeadline(t time.Time) {
 // Undelivered counts the bytes that have not reached the peer's host.
 func (c *Conn) Undelivered() int { return c.stream.Undelivered() }
 
+// Health returns TCP's view of the connection, and what our stream holds back.
+func (c *Conn) Health() (tcp engine.Health, unsent int, paused bool) {
+	tcp = c.stream.Health()
+	return tcp, c.stream.Backlog() + tcp.Unacked, c.stream.Paused()
+}
+
+// Source implements life.Connection.
+func (c *Conn) Source() netip.Addr { return c.Local.Addr() }
+
+// Shutdown implements life.Connection.
+func (c *Conn) Shutdown() { c.Machine.Shutdown() }
+
+// Parted implements life.Connection.
+func (c *Conn) Parted() bool { return c.Machine.Parted() }
+
+// Probe implements life.Connection. Only a byte that leaves from now on can answer it.
+func (c *Conn) Probe() (answered func() bool) {
+	s := c.stream
+	left := s.Position() - uint64(s.Backlog())
+	(*framer)(c).Probe()
+	return func() bool {
+		tcp, unsent, _ := c.Health()
+		return s.Open() && tcp.Err == nil && s.Position() > left+uint64(unsent)
+	}
+}
+
 // Abort ends the connection now.
 func (c *Conn) Abort(cause error) { c.stream.Abort(cause) }
 
@@ -106,10 +155,24 @@ type host Conn
 
 func (c *host) SendControl(control *wire.Control) { c.stream.SendControl(control) }
 func (c *host) Notify(frame wire.Op)              { c.Link.QueueControl(&wire.Header{Op: frame}) }
-func (c *host) Established()                      { c.owner.Established((*Conn)(c)) }
+func (c *host) Established()                      { c.Owner.Established((*Conn)(c)) }
+func (c *host) StopSends()                        { c.Link.StopSends() }
+func (c *host) Drained()                          { c.Owner.Drained((*Conn)(c)) }
 func (c *host) Settled() bool                     { return c.Link.Settled() }
 func (c *host) CloseWrite()                       { c.stream.CloseWrite() }
 func (c *host) Abort(cause error)                 { c.stream.Abort(cause) }
+
+func (c *host) Introduced(data []byte) []byte {
+	c.stream.ExpectControl()
+	return c.Owner.(Introducer).Introduced(data)
+}
+
+func (c *host) Answered(data []byte) error {
+	if owner, is := c.Owner.(Introducer); is {
+		return owner.Answered((*Conn)(c), data)
+	}
+	return nil
+}
 
 func (c *host) Start(peer *wire.Control) {
 	terms := xfer.Terms{Features: peer.Features | c.setup.Implied, Swap: peer.Swap}
@@ -119,11 +182,14 @@ func (c *host) Start(peer *wire.Control) {
 	}
 	c.Link.Open(terms, c.stream, c.setup.Queue, c.setup.Memory)
 	c.stream.Start((*framer)(c), &c.Link.Lane.Sink, terms.Swap)
+	if limit := c.setup.Policy.Heartbeat(); limit > 0 && terms.Features&wire.FeatureUpkeep != 0 {
+		(*Conn)(c).expectHeartbeats(limit)
+	}
 }
 
 func (c *host) ShuttingDown() {
 	c.Link.Shutdown()
-	c.owner.ShuttingDown((*Conn)(c))
+	c.Owner.ShuttingDown((*Conn)(c))
 }
 
 func (c *host) SetTimer(delay time.Duration) {
@@ -150,13 +216,14 @@ func (c *handler) Handshake(answer *wire.Control) {
 }
 
 func (c *handler) Ended(end stream.End) {
+	c.heart.stop()
 	cause := end.Cause
 	if end.Aborted {
 		c.Machine.Aborted(cause)
 	} else {
 		cause = c.Machine.Ended(cause, end.CutShort)
 	}
-	if link := c.Link; link.Lane.Out == c.stream {
+	if link := c.Link; link != nil && link.Lane.Out == c.stream {
 		link.Fail(cause)
 		// libfabric's shutdown is a bare FIN, so only TCP can say whether our bytes were there by then.
 		allArrived := life.Orderly(cause) && (link.Extended() || !end.Unacked)
@@ -164,5 +231,5 @@ func (c *handler) Ended(end stream.End) {
 			link.NoteLoss(fmt.Errorf("earlier sends: %w", xfer.OutcomeUnknown(cause)))
 		}
 	}
-	c.owner.Ended((*Conn)(c), cause)
+	c.Owner.Ended((*Conn)(c), cause)
 }

@@ -37,6 +37,9 @@ func (c *framer) EndFrame(h *wire.Header) error {
 	if !h.Op.Notice() {
 		return c.Link.EndFrame(h)
 	}
+	if h.Op == wire.Heartbeat {
+		return (*Conn)(c).sendHeartbeats(h.Count)
+	}
 	c.PeerDone = c.PeerDone || h.Op == wire.Goodbye
 	return c.Machine.Notified(h.Op)
 }

@@ -18,6 +18,8 @@ var errAnswered = fmt.Errorf("%w: the request has been answered", op.ErrInvalid)
 type Request struct {
 	Control       wire.Control
 	Local, Remote netip.AddrPort
+	// Introduced says that Control is its second.
+	Introduced bool
 	// Err is why it can no longer be answered.
 	Err error
 
@@ -41,10 +43,26 @@ func (r *Request) Reject(nack *wire.Control) {
 	r.acceptor.move(r, refused)
 }
 
+// Refuse is Reject on the library's own account. A cause is counted and logged.
+func (r *Request) Refuse(reason wire.Reason, data []byte, cause error) {
+	if r.Reject(r.acceptor.Policy.Nack(&r.Control, reason, data)); cause != nil {
+		r.acceptor.env.Log.Refused(r.Remote, cause)
+	}
+}
+
+// Introduce answers with an Introduction, and waits for the client's second request.
+func (r *Request) Introduce(data []byte) {
+	r.Introduced = true
+	r.stream.SendControl(&wire.Control{Type: wire.Introduction, Features: wire.FeatureExtended, Data: data})
+	r.stream.ExpectControl()
+	r.acceptor.move(r, silent)
+}
+
 func (r *Request) expire() {
 	a := r.acceptor
-	r.Reject(a.Policy.Nack(&r.Control, wire.Expired, nil))
-	r.Err = fmt.Errorf("%w: the request was not answered within %v", op.ErrTimedOut, a.limits.RequestTimeout)
+	cause := fmt.Errorf("%w: the request was not answered within %v", op.ErrTimedOut, a.limits.RequestTimeout)
+	r.Refuse(wire.Expired, nil, cause)
+	r.Err = cause
 	a.handler.Lapsed(r)
 }
 
@@ -56,11 +74,12 @@ func (*handshaker) Connected() {}
 func (h *handshaker) Handshake(c *wire.Control) {
 	r, a := (*Request)(h), h.acceptor
 	if c.Type != wire.Request {
-		r.stream.Abort(op.ErrProtocol)
+		r.stream.Abort(wire.Violation("the client sent a handshake message of type %d", c.Type))
 		return
 	}
 	if nack := a.Policy.Screen(c); nack != nil {
 		r.Reject(nack)
+		a.env.Log.Refused(r.Remote, fmt.Errorf("%w: the client lacks one that this end requires", op.ErrNotOffered))
 		return
 	}
 	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)
@@ -72,11 +91,25 @@ func (h *handshaker) Handshake(c *wire.Control) {
 func (h *handshaker) Ended(end stream.End) {
 	r, a := (*Request)(h), h.acceptor
 	was := r.stage
-	if a.move(r, gone); was != unanswered {
+	a.move(r, gone)
+	if was == silent {
+		r.noteSilentEnd(end)
+	}
+	if was != unanswered {
 		return
 	}
 	if r.Err = end.Cause; errors.Is(end.Cause, io.EOF) {
 		r.Err = fmt.Errorf("%w: the client has gone", op.ErrReset)
 	}
 	a.handler.Lapsed(r)
+}
+
+// noteSilentEnd passes over those that hang up without a word, as health checks do.
+func (r *Request) noteSilentEnd(end stream.End) {
+	switch log := r.acceptor.env.Log; {
+	case errors.Is(end.Cause, op.ErrProtocol):
+		log.Refused(r.Remote, end.Cause)
+	case errors.Is(end.Cause, op.ErrTimedOut):
+		log.Refused(r.Remote, fmt.Errorf("%w: the client sent no request", op.ErrTimedOut))
+	}
 }

@@ -9,7 +9,7 @@ import (
 func TestCounterRaisesOnlyThresholdsThatAreReached(t *testing.T) {
 	var (
 		c     Counter
-		stats Stats
+		stats = Stats{Totals: new(Totals)}
 	)
 	stats.Bind(op.Send, &c)
 	counts := []uint64{3, 1, 4, 2, 2}

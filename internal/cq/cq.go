@@ -43,6 +43,9 @@ func (c *CQ) Len() int { return c.entries.Len() }
 // Reserved returns how many slots posts have taken.
 func (c *CQ) Reserved() int { return c.reserved }
 
+// Used is Reserved with the entries that peers have caused.
+func (c *CQ) Used() int { return c.reserved + c.unsolicited.Len() }
+
 // push returns a new, blank entry.
 func (c *CQ) push() *op.Completion {
 	c.Arrival.Raise()

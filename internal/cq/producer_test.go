@@ -53,7 +53,7 @@ func wantResumes(t *testing.T, peers []peer, want ...int) {
 
 func TestPeersAndPostsHaveSeparateAllowances(t *testing.T) {
 	c, peers := &CQ{Size: 2}, make([]peer, 1)
-	q, p := &Quota{CQ: c, Depth: 8}, &peers[0]
+	q, p := &Quota{CQ: c, Depth: 8, Total: new(int)}, &peers[0]
 	q.ReserveAndCommit()
 	q.ReserveAndCommit()
 	if got := []bool{p.try(c), p.try(c), p.try(c)}; !slices.Equal(got, []bool{true, true, false}) {

@@ -16,7 +16,14 @@ type Quota struct {
 	CQ      *CQ // nil if only blocking calls are made
 	Depth   int
 	Pending int
+	Total   *int // of the domain's queues of this kind
 	Space   progress.Signal
+}
+
+// Add counts operations in, or out.
+func (q *Quota) Add(n int) {
+	q.Pending += n
+	*q.Total += n
 }
 
 // Free returns how many posts would be admitted now.
@@ -47,19 +54,19 @@ func (q *Quota) WhyNot(stats *Stats) error {
 
 // Reserve admits a post that Admits has allowed. Commit or Release follows.
 func (q *Quota) Reserve() {
-	q.Pending++
+	q.Add(1)
 	q.CQ.reserved++
 }
 
 // Commit ends a post, and returns its completion to be filled in.
 func (q *Quota) Commit() *op.Completion {
-	q.Pending--
+	q.Add(-1)
 	return q.CQ.push()
 }
 
 // Release ends a post that has no completion.
 func (q *Quota) Release() {
-	q.Pending--
+	q.Add(-1)
 	q.CQ.reserved--
 	q.CQ.Space.Raise()
 }

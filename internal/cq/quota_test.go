@@ -34,7 +34,7 @@ func wantFree(t *testing.T, q *Quota, want int) {
 }
 
 func TestDepthBoundsPendingPosts(t *testing.T) {
-	q := &Quota{CQ: &CQ{Size: 8}, Depth: 2}
+	q := &Quota{CQ: &CQ{Size: 8}, Depth: 2, Total: new(int)}
 	q.Reserve()
 	wantFree(t, q, 1)
 	q.Reserve()
@@ -47,7 +47,7 @@ func TestDepthBoundsPendingPosts(t *testing.T) {
 
 func TestSlotIsTakenUntilItsEntryIsRead(t *testing.T) {
 	c := &CQ{Size: 2}
-	a, b := &Quota{CQ: c, Depth: 8}, &Quota{CQ: c, Depth: 8}
+	a, b := &Quota{CQ: c, Depth: 8, Total: new(int)}, &Quota{CQ: c, Depth: 8, Total: new(int)}
 	arrived, space := watch(&c.Arrival), watch(&c.Space)
 	a.Reserve()
 	b.ReserveAndCommit().ID = 1
@@ -64,7 +64,7 @@ func TestSlotIsTakenUntilItsEntryIsRead(t *testing.T) {
 }
 
 func TestReleaseFreesASlotWithNoEntry(t *testing.T) {
-	q := &Quota{CQ: &CQ{Size: 1}, Depth: 1}
+	q := &Quota{CQ: &CQ{Size: 1}, Depth: 1, Total: new(int)}
 	q.Reserve()
 	space := watch(&q.CQ.Space)
 	q.Release()
@@ -84,8 +84,8 @@ func TestRefuseSaysWhy(t *testing.T) {
 		{&CQ{Size: 1, Closed: true}, op.ErrClosed, 0},
 		{&CQ{Size: 1, reserved: 1}, op.ErrQueueFull, 1},
 	} {
-		var stats Stats
-		q := Quota{CQ: c.cq, Depth: 1}
+		stats := Stats{Totals: new(Totals)}
+		q := Quota{CQ: c.cq, Depth: 1, Total: new(int)}
 		if err := q.WhyNot(&stats); q.Admits() || !errors.Is(err, c.want) || stats.Counts[QueueFull].Count != c.counted {
 			t.Errorf("Admits is %v, with %v counted %d times; want %v", q.Admits(), err, stats.Counts[QueueFull].Count, c.want)
 		}

@@ -12,77 +12,99 @@ const (
 	RecvStall
 	ZeroCopy
 	Eviction
+	Dialed
+	Accepted
 	kinds
 )
 
 // Counts are the numbers of operations and of their bytes, by kind.
 type Counts [kinds]struct{ Count, Bytes uint64 }
 
-// Add adds other counts to c.
-func (c *Counts) Add(other *Counts) {
-	for kind := range c {
-		c[kind].Count += other[kind].Count
-		c[kind].Bytes += other[kind].Bytes
-	}
+// Faults are what has gone wrong, and how connections have ended.
+type Faults struct{ Operations, Attempts, Ends Causes }
+
+// Totals are the figures of a whole domain, kept up as they change.
+type Totals struct {
+	Counts       Counts
+	Faults       Faults
+	Sends, Recvs int // that are pending
 }
 
 // Stats is where one endpoint's operations are counted. It refers to nothing of the
 // endpoint's, so the messages that outlive that may keep it.
 type Stats struct {
 	Counts   Counts
-	total    *Counts            // its domain's, once it has retired
+	Totals   *Totals            // its domain's
+	faults   *Faults            // nil until there is one
 	counters *[Failure]*Counter // nil unless some are bound
-	observed bool               // it has either of those
 }
+
+// NewStats returns stats that add to a domain's.
+func NewStats(totals *Totals) *Stats { return &Stats{Totals: totals} }
 
 // Bind has a counter count one kind of operation.
 func (s *Stats) Bind(kind op.Kind, c *Counter) {
 	if s.counters == nil {
 		s.counters = new([Failure]*Counter)
 	}
-	s.counters[kind], s.observed = c, true
-}
-
-// Retire adds the counts to a total, now and from now on. Until then, whoever
-// wants the total must add them to it.
-func (s *Stats) Retire(total *Counts) {
-	if s.total == nil {
-		s.total, s.observed = total, true
-		total.Add(&s.Counts)
-	}
+	s.counters[kind] = c
 }
 
 // Count notes an occurrence that is not an operation.
 func (s *Stats) Count(kind op.Kind) { s.add(kind, 0) }
 
-func (s *Stats) add(kind op.Kind, bytes uint64) {
-	s.Counts[kind].Count++
-	s.Counts[kind].Bytes += bytes
-	if s.total != nil {
-		s.total[kind].Count++
-		s.total[kind].Bytes += bytes
-	}
+func (s *Stats) add(kind op.Kind, bytes int) {
+	own, total := &s.Counts[kind], &s.Totals.Counts[kind]
+	own.Count++
+	own.Bytes += uint64(bytes)
+	total.Count++
+	total.Bytes += uint64(bytes)
 }
 
-// Succeed is Record for a success, and quicker when nothing else observes it.
+// Succeed is Record for a success.
 func (s *Stats) Succeed(kind op.Kind, bytes int) {
-	if s.observed {
-		s.Record(kind, bytes, nil)
-		return
+	if s.add(kind, bytes); s.counters != nil {
+		s.notify(kind, true)
 	}
-	c := &s.Counts[kind]
-	c.Count++
-	c.Bytes += uint64(bytes)
 }
 
 // Record notes an operation's outcome.
 func (s *Stats) Record(kind op.Kind, bytes int, err error) {
 	if err == nil {
-		s.add(kind, uint64(bytes))
-	} else {
-		s.add(Failure, 0)
+		s.Succeed(kind, bytes)
+		return
 	}
-	if s.counters != nil && s.counters[kind] != nil {
-		s.counters[kind].count(err == nil)
+	s.add(Failure, 0)
+	if s.fault(err, func(f *Faults) *Causes { return &f.Operations }); s.counters != nil {
+		s.notify(kind, false)
 	}
+}
+
+func (s *Stats) notify(kind op.Kind, succeeded bool) {
+	if c := s.counters[kind]; c != nil {
+		c.count(succeeded)
+	}
+}
+
+// Failed notes that no connection could be made.
+func (s *Stats) Failed(cause error) { s.fault(cause, func(f *Faults) *Causes { return &f.Attempts }) }
+
+// Ended notes the end of a connection.
+func (s *Stats) Ended(cause error) { s.fault(cause, func(f *Faults) *Causes { return &f.Ends }) }
+
+func (s *Stats) fault(err error, of func(*Faults) *Causes) {
+	if s.faults == nil {
+		s.faults = new(Faults)
+	}
+	cause := CauseOf(err)
+	of(s.faults)[cause]++
+	of(&s.Totals.Faults)[cause]++
+}
+
+// Faults returns the endpoint's own.
+func (s *Stats) Faults() Faults {
+	if s.faults == nil {
+		return Faults{}
+	}
+	return *s.faults
 }

@@ -3,6 +3,8 @@
 package endpoint
 
 import (
+	"net/netip"
+
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/progress"
@@ -27,6 +29,7 @@ type Base struct {
 
 	state   State
 	sendErr error // why it takes no more sends
+	recvErr error // why no more messages will come
 	cause   error // why it has ended
 
 	peers peers // nil for a shared queue
@@ -42,6 +45,8 @@ type peers interface {
 	txQueue(to op.Peer) *TxQueue
 	// hold takes an operation for a peer that has no open link.
 	hold(tx *TxQueue, o *xfer.Op)
+	// aim turns the peer that a directed receive names into the one whose messages it takes.
+	aim(o *xfer.Op)
 	// checkSource returns an error for a directed receive whose peer is not the endpoint's,
 	// or else, as gone, why no more messages can come from there.
 	checkSource(o *xfer.Op) (gone, err error)
@@ -64,6 +69,26 @@ func (b *Base) newLink(peer op.Peer) *xfer.Link {
 
 // Owns reports whether a pending operation was posted here.
 func (b *Base) Owns(o *xfer.Op) bool { return o.Stats == b.Stats }
+
+// noteConnected and the two below keep the statistics and the log.
+func (b *Base) noteConnected(c *conn.Conn) {
+	if c.Dialed {
+		b.Stats.Count(cq.Dialed)
+	} else {
+		b.Stats.Count(cq.Accepted)
+	}
+	b.Log.Established(c)
+}
+
+func (b *Base) noteEnded(c *conn.Conn, cause error) {
+	b.Stats.Ended(cause)
+	b.Log.Ended(c.Remote, cause)
+}
+
+func (b *Base) noteFailed(peer netip.AddrPort, cause error) {
+	b.Stats.Failed(cause)
+	b.Log.Ended(peer, cause)
+}
 
 // close is the last step of an endpoint that has ended.
 func (b *Base) close(sendErr error) {

@@ -1,6 +1,8 @@
 package endpoint
 
 import (
+	"fmt"
+
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -43,6 +45,25 @@ func (e *Connected) Outcome() error {
 	return e.cause
 }
 
+// Drain asks the peer to send no more, once the endpoint is no longer Connecting.
+func (e *Connected) Drain() error {
+	if e.state == Open && !e.Conn.Machine.Drain() {
+		return fmt.Errorf("%w: this peer cannot be told to drain", op.ErrUnsupported)
+	}
+	return nil
+}
+
+// IsDrained reports whether no more messages will come.
+func (e *Connected) IsDrained() bool { return e.recvErr != nil }
+
+// Health describes the connection.
+func (e *Connected) Health() Health {
+	if e.state != Open && e.state != ShuttingDown {
+		return e.health(nil, &e.tx, e.sends.Oldest())
+	}
+	return e.health(e.Conn, &e.tx, e.sends.Oldest())
+}
+
 // Close aborts the connection. What it has left in a shared queue may now be evicted.
 func (e *Connected) Close() {
 	if e.state != Closed {
@@ -54,6 +75,7 @@ func (e *Connected) Close() {
 
 func (e *Connected) txQueue(op.Peer) *TxQueue     { return &e.tx }
 func (e *Connected) hold(tx *TxQueue, o *xfer.Op) { tx.link.Post(o) }
+func (*Connected) aim(*xfer.Op)                   {}
 
 func (e *Connected) checkSource(o *xfer.Op) (gone, err error) {
 	if o.Peer != op.AnyPeer && o.Peer != e.tx.Peer {
@@ -64,10 +86,14 @@ func (e *Connected) checkSource(o *xfer.Op) (gone, err error) {
 }
 
 // Established implements conn.Owner.
-func (e *Connected) Established(*conn.Conn) {
+func (e *Connected) Established(c *conn.Conn) {
 	e.become(Open, nil)
+	e.noteConnected(c)
 	e.observer.Established()
 }
+
+// Drained implements conn.Owner.
+func (e *Connected) Drained(*conn.Conn) { e.endRecvs() }
 
 // ShuttingDown implements conn.Owner.
 func (e *Connected) ShuttingDown(*conn.Conn) {
@@ -85,8 +111,10 @@ func (e *Connected) Ended(c *conn.Conn, cause error) {
 	}
 	if e.state == Open || e.state == ShuttingDown {
 		e.become(Ended, cause)
+		e.noteEnded(c, cause)
 	} else {
 		e.become(Failed, cause)
+		e.noteFailed(c.Remote, cause)
 	}
 	e.Rx.failFrom(e.tx.Peer, cause)
 	e.failRecvs(cause)

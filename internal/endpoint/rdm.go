@@ -1,7 +1,6 @@
 package endpoint
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 
@@ -14,13 +13,14 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-var errPeerRemoved = fmt.Errorf("%w: %w: it was removed", op.ErrCanceled, op.ErrUnknownPeer)
+// ErrPeerRemoved ends what names a peer that the program removes.
+var ErrPeerRemoved = fmt.Errorf("%w: %w: it was removed", op.ErrCanceled, op.ErrUnknownPeer)
 
-// Log hears of an RDM's connections.
-type Log interface {
-	Established(c *conn.Conn)
-	Ended(c *conn.Conn, cause error)
-	AcceptFailed(err error)
+// PeerObserver hears of the turns in the lives of an RDM's peers.
+type PeerObserver interface {
+	Connected(peer op.Peer)
+	Lost(peer op.Peer, cause error)
+	Removed(peer op.Peer)
 }
 
 // RDMConfig is what an RDM has beyond a Config.
@@ -30,7 +30,8 @@ type RDMConfig struct {
 	MaxPeers       int
 	Undialable     bool
 	RendezvousFrom int
-	Log            Log
+	Regions        xfer.Regions
+	Observer       PeerObserver
 }
 
 // RDM is a connectionless endpoint.
@@ -40,35 +41,40 @@ type RDM struct {
 
 	acceptor       *conn.Acceptor
 	rendezvousFrom int
-	log            Log
+	regions        xfer.Regions
+	observer       PeerObserver
 	used           []*rdmPeer // by the index in their Peer; nil for those that never were
 	// failure is what a shutdown must report: the first failure during it, or a loss that
 	// no flush can report any more.
 	failure error
+
+	drains bool
+	// undrained counts the connections that may bring more messages, by whether they have been told not to.
+	undrained [drainStates]int
 }
 
 // Init begins to accept.
 func (r *RDM) Init(config Config, rdm RDMConfig) {
 	config.Implied = wire.FeatureTagged
 	r.init(config, Open, r)
-	r.rendezvousFrom, r.log = rdm.RendezvousFrom, rdm.Log
+	r.rendezvousFrom, r.regions, r.observer = rdm.RendezvousFrom, rdm.Regions, rdm.Observer
 	r.acceptor = conn.NewAcceptor(r.Env, rdm.Socket, r.Policy, rdm.Limits, r)
 	r.Roster = cm.NewRoster(life.RosterConfig{
-		Port: r.Addr().Port(), Undialable: rdm.Undialable, MaxPeers: rdm.MaxPeers,
-		ConnectTimeout: r.Policy.ConnectTimeout(), Evict: r.Remove,
+		Host: (*rosterHost)(r), Clock: r.Clock, Addr: r.Addr(),
+		Undialable: rdm.Undialable, MaxPeers: rdm.MaxPeers, ConnectTimeout: r.Policy.ConnectTimeout(),
 	})
 }
 
 // Addr returns the address that it listens on.
 func (r *RDM) Addr() netip.AddrPort { return r.acceptor.Addr }
 
-func (r *RDM) peerOf(e *life.Entry) *rdmPeer {
-	i := life.IndexOf(e.Peer)
+func (r *RDM) peerOf(e life.Entry) *rdmPeer {
+	i := life.IndexOf(e.Peer())
 	if i >= len(r.used) {
 		r.used = append(r.used, make([]*rdmPeer, i+1-len(r.used))...)
 	}
 	if r.used[i] == nil {
-		r.used[i] = &rdmPeer{TxQueue: r.newTxQueue(e.Peer), rdm: r, entry: e}
+		r.used[i] = &rdmPeer{TxQueue: r.newTxQueue(e.Peer()), rdm: r, entry: e}
 	}
 	return r.used[i]
 }
@@ -81,21 +87,6 @@ func (r *RDM) usedPeers(yield func(*rdmPeer) bool) {
 	}
 }
 
-// Remove ends everything that concerns a peer, and takes it out of the table. What it
-// has left in the receive queue may now be evicted.
-func (r *RDM) Remove(e *life.Entry) {
-	p := r.peerOf(e)
-	if e.State == life.Idle && p.loopback == nil { // nothing ends that a shutdown would wait for
-		r.Rx.failFrom(e.Peer, errPeerRemoved)
-	} else {
-		p.abandon(errPeerRemoved)
-	}
-	r.failure = cmp.Or(r.failure, p.lost)
-	r.used[life.IndexOf(e.Peer)] = nil
-	r.Roster.Remove(e)
-	r.Queue.Depart(e.Peer)
-}
-
 func (r *RDM) txQueue(to op.Peer) *TxQueue {
 	if e := r.Roster.Lookup(to); e != nil {
 		return &r.peerOf(e).TxQueue
@@ -105,22 +96,32 @@ func (r *RDM) txQueue(to op.Peer) *TxQueue {
 
 func (r *RDM) hold(tx *TxQueue, o *xfer.Op) {
 	p := r.used[life.IndexOf(tx.Peer)]
-	if p.nextLink().Post(o); p.entry.State == life.Idle {
-		p.redial()
+	if p.nextLink().Post(o); p.entry.State() != life.Idle {
+		return
+	}
+	if err := p.entry.Connect(); err != nil {
+		(*rosterHost)(r).Failed(p.entry, err)
+	}
+}
+
+func (r *RDM) aim(o *xfer.Op) {
+	e := r.Roster.Lookup(o.Peer)
+	if e == nil || e.Primary() == o.Peer {
+		return
+	}
+	if _, held := r.Queue.Peek(o); !held || o.Role == xfer.MultiRecv { // some may be from before it was an alias
+		o.Named, o.Peer = o.Peer, e.Primary()
 	}
 }
 
 // checkSource connects for a directed receive, which would otherwise never learn
 // that its peer is dead.
 func (r *RDM) checkSource(o *xfer.Op) (gone, err error) {
-	if r.cause != nil {
-		return nil, nil
-	}
 	e := r.Roster.Lookup(o.Peer)
-	if e == nil {
+	switch r.aim(o); {
+	case e == nil && r.cause == nil:
 		return nil, op.ErrUnknownPeer
-	}
-	if e.State != life.Idle || o.Role == xfer.Discard {
+	case r.recvErr != nil || e.State() != life.Idle || o.Role == xfer.Discard:
 		return nil, nil
 	}
 	if _, held := r.Queue.Peek(o); held && o.Role == xfer.Recv {
@@ -129,33 +130,26 @@ func (r *RDM) checkSource(o *xfer.Op) (gone, err error) {
 	if r.sendErr != nil {
 		return r.sendErr, nil
 	}
-	return r.peerOf(e).dial(), nil
+	if err := e.Connect(); err != nil {
+		r.peerOf(e).fail(err)
+		return err, nil
+	}
+	return nil, nil
+}
+
+// Health describes a peer.
+func (r *RDM) Health(e life.Entry) Health {
+	p := r.peerOf(e)
+	return r.health(p.conn, &p.TxQueue, r.sends.Naming(p.Peer))
 }
 
 // Shutdown refuses further sends, and ends each connection in order once its
 // operations are done.
 func (r *RDM) Shutdown() {
-	if r.state != Open {
-		return
+	if r.state == Open {
+		r.become(ShuttingDown, op.ErrShutdown)
+		r.Roster.Shutdown()
 	}
-	r.become(ShuttingDown, op.ErrShutdown)
-	for p := range r.usedPeers {
-		p.shutdown()
-	}
-}
-
-// Idle reports whether no peer is connected or being dialled.
-func (r *RDM) Idle() bool {
-	return r.Roster.Count(life.Dialing)+r.Roster.Count(life.Pausing)+r.Roster.Count(life.Connected) == 0
-}
-
-// noteEnd follows the end of a connection, or of the attempts at one.
-func (r *RDM) noteEnd(cause error) {
-	if r.state != Open && !life.Orderly(cause) {
-		r.failure = cmp.Or(r.failure, cause)
-	}
-	r.Changed.Raise()
-	r.wakeSenders()
 }
 
 // Stop frees the port and aborts whatever is left.
@@ -166,9 +160,9 @@ func (r *RDM) Stop(cause error) {
 	r.become(Ended, cause)
 	r.acceptor.Close()
 	r.failRecvs(cause)
+	r.Roster.Stop(cause)
 	for p := range r.usedPeers {
-		p.abandon(cause)
-		r.failure = cmp.Or(r.failure, p.lost)
+		p.retire(cause)
 	}
 }
 
@@ -188,19 +182,14 @@ func (r *RDM) Close() {
 
 // Requested implements conn.AcceptHandler.
 func (r *RDM) Requested(request *conn.Request) {
-	entry, ruling, greeting := r.Roster.Rule(&request.Control, request.Remote, request.Local)
-	switch ruling {
-	case life.Reject:
-		request.Reject(r.Policy.Nack(&request.Control, wire.Rejected, greeting))
-	case life.Accept:
-		r.peerOf(entry).accept(request, greeting)
-	case life.Loopback:
-		r.peerOf(entry).acceptLoopback(request, greeting)
-	}
+	c := &request.Control
+	hello := life.Hello{Data: c.Data, Swap: c.Swap, Introduced: request.Introduced, From: request.Remote, To: request.Local}
+	hello.AsksWho = c.Features&wire.FeatureIntroduce != 0 && r.Policy.Agree(c) != 0
+	r.Roster.Requested(request, hello)
 }
 
-// Lapsed implements conn.AcceptHandler. Requests are answered at once.
-func (*RDM) Lapsed(*conn.Request) {}
+// Lapsed implements conn.AcceptHandler.
+func (r *RDM) Lapsed(request *conn.Request) { r.Roster.Lapsed(request) }
 
 // AcceptFailed implements conn.AcceptHandler.
-func (r *RDM) AcceptFailed(err error) { r.log.AcceptFailed(err) }
+func (r *RDM) AcceptFailed(err error) { r.Log.AcceptFailed(err) }

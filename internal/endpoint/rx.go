@@ -19,8 +19,8 @@ type RxQueue struct {
 }
 
 // NewRxQueue returns a queue that belongs to the first endpoint to be given it.
-func NewRxQueue(queues xfer.RecvQueues, completions *cq.CQ, depth int, limits xfer.RecvLimits) *RxQueue {
-	q := &RxQueue{Quota: cq.Quota{CQ: completions, Depth: depth}}
+func NewRxQueue(queues xfer.RecvQueues, quota cq.Quota, limits xfer.RecvLimits) *RxQueue {
+	q := &RxQueue{Quota: quota}
 	q.queue = queues.New(&q.Quota, limits)
 	q.recvs, q.discards = q.queue.Pending()
 	return q
@@ -54,6 +54,15 @@ func (b *Base) failRecvs(cause error) {
 	b.Rx.fail(cause, func(p *xfer.Pending) *xfer.Op { return p.OwnedBy(b.Stats) })
 }
 
+// endRecvs says that the peers have obeyed a drain. The messages that are held can still be received.
+func (b *Base) endRecvs() {
+	if b.recvErr == nil {
+		b.recvErr = op.ErrDraining
+		b.failRecvs(op.ErrDraining)
+	}
+	b.Changed.Raise()
+}
+
 // promote gives a record to each of the endpoint's fast receives, if it can have any.
 func (b *Base) promote() {
 	if b.only == op.AnyPeer {
@@ -63,7 +72,7 @@ func (b *Base) promote() {
 
 // PostRecvFast may post one buffer, for one tag from any peer. It leaves every error to Recv.
 func (b *Base) PostRecvFast(buf []byte, id, tag uint64, tagged bool) bool {
-	return b.cause == nil && b.only == op.AnyPeer && b.Queue.PostFast(buf, id, tag, tagged, b.Stats)
+	return b.recvErr == nil && b.only == op.AnyPeer && b.Queue.PostFast(buf, id, tag, tagged, b.Stats)
 }
 
 // direct narrows o to the peers that it may hear. It returns, as gone, why it cannot
@@ -76,7 +85,7 @@ func (b *Base) direct(o *xfer.Op) (gone, err error) {
 		gone, err = b.peers.checkSource(o)
 	}
 	if gone == nil {
-		gone = b.cause
+		gone = b.recvErr
 	}
 	return gone, err
 }
@@ -95,11 +104,11 @@ func (b *Base) Recv(o *xfer.Op) error {
 	if err := o.Admit(&b.Rx.Quota, b.Stats); err != nil {
 		return err
 	}
-	from := o.Peer
+	from := o.Name()
 	b.Queue.Post(o)
 	switch { // a multi-receive has taken all that there will ever be
 	case gone == nil:
-	case b.cause != nil:
+	case b.recvErr != nil:
 		b.failRecvs(gone)
 	default:
 		b.Rx.failFrom(from, gone)
@@ -129,7 +138,9 @@ func (b *Base) Peek(o *xfer.Op) (op.Completion, bool) {
 	if b.state == Closed {
 		return op.Completion{}, false
 	}
-	o.Peer = cmp.Or(b.only, o.Peer)
+	if o.Peer = cmp.Or(b.only, o.Peer); o.Peer != op.AnyPeer && b.peers != nil {
+		b.peers.aim(o)
+	}
 	return b.Queue.Peek(o)
 }
 

@@ -45,7 +45,7 @@ func (b *Base) become(to State, sendErr error) {
 		panic(fmt.Sprintf("endpoint: state %d cannot become %d", b.state, to))
 	}
 	if b.state, b.sendErr = to, sendErr; to == Failed || to == Ended {
-		b.cause = sendErr
+		b.cause, b.recvErr = sendErr, sendErr
 	}
 	b.Changed.Raise()
 	if to != Open {

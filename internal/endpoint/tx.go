@@ -27,7 +27,7 @@ type TxQueue struct {
 var noTx TxQueue
 
 func (b *Base) newTxQueue(peer op.Peer) TxQueue {
-	return TxQueue{Peer: peer, Quota: cq.Quota{CQ: b.SendCQ, Depth: b.SendDepth}}
+	return TxQueue{Peer: peer, Quota: cq.Quota{CQ: b.SendCQ, Depth: b.SendDepth, Total: &b.Stats.Totals.Sends}}
 }
 
 // Tx finds where operations for a peer go, or says why they cannot.
@@ -53,7 +53,9 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 			return nil, err
 		}
 	}
-	if open && (o.Tagged || o.Role == xfer.Atomic) {
+	if open && o.Role == xfer.Send && tx.link.PeerDrains() {
+		err = op.ErrDraining
+	} else if open && (o.Tagged || o.Role == xfer.Atomic) {
 		err = checkSupport(tx.link, o)
 	}
 	if err == nil {
@@ -62,6 +64,7 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 	if err != nil {
 		return nil, err
 	}
+	o.Named, o.Began = tx.Peer, b.Stamp()
 	if b.sends.Add(o); open {
 		tx.link.Post(o)
 	} else {

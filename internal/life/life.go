@@ -9,18 +9,33 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// MinWindow is the least credit that an end may grant.
-const MinWindow = 16 << 10
+const (
+	// MinWindow is the least credit that an end may grant.
+	MinWindow = 16 << 10
+	// MinHeartbeat is the least silence that an end may hold its peer to.
+	MinHeartbeat = 100 * time.Millisecond
+)
+
+// CapFeatures are the features that programs know of, as cm.Caps.
+const CapFeatures = wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics
 
 // Host does the I/O for one connection's Machine.
 type Host interface {
 	SendControl(c *wire.Control)
+	// Introduced takes an Introduction's data. It returns that of the second request, or
+	// nil if it has aborted.
+	Introduced(data []byte) []byte
+	// Answered takes the data of a Response. An error ends the attempt.
+	Answered(data []byte) error
 	// Start lets frames flow on the agreed terms.
 	Start(terms *wire.Control)
-	// Notify sends a Confirm, a Goodbye or a Farewell.
+	// Notify sends a Confirm, a Drain, a Goodbye or a Farewell.
 	Notify(frame wire.Op)
 	// Established says that the program may count the connection as made.
 	Established()
+	// StopSends obeys the peer's Drain, and Drained says that the peer has obeyed ours.
+	StopSends()
+	Drained()
 	// ShuttingDown says that it may post no more, since either side has begun a shutdown.
 	ShuttingDown()
 	// Settled reports whether all of the program's operations are done.
@@ -36,15 +51,20 @@ type Host interface {
 // Machine is the state of one connection. Its methods are the things that can
 // happen to it.
 type Machine interface {
-	// Dial begins as a client. Connected and Answered follow.
-	Dial(data []byte)
+	// Dial begins as a client, which may ask for an Introduction. Connected and Answered follow.
+	Dial(data []byte, introduce bool)
 	Connected()
 	Answered(c *wire.Control)
 	// Accept begins as a server.
 	Accept(request *wire.Control, data []byte)
 
 	Confirm() error
+	// Drain asks the peer to send no more, once the connection is made. It reports
+	// false if the peer cannot be asked.
+	Drain() bool
 	Shutdown()
+	// Parted reports whether a shutdown has left nothing to do but to close.
+	Parted() bool
 	// Notified takes what the peer's Notify sent. An error is the peer's fault.
 	Notified(frame wire.Op) error
 	// Progressed follows whatever may have made the host Settled.
@@ -75,4 +95,5 @@ type Policy interface {
 	CheckData(request *wire.Control, data []byte) error
 	ConnectTimeout() time.Duration
 	PeerTimeout() time.Duration
+	Heartbeat() time.Duration
 }

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ringfab/ringfab/internal/list"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -26,12 +26,12 @@ func IndexOf(peer op.Peer) int { return int(peer % MaxPeers) }
 
 // RosterConfig describes the endpoint that a Roster serves.
 type RosterConfig struct {
-	Port           uint16
+	Host           RosterHost
+	Clock          progress.Clock
+	Addr           netip.AddrPort // that it listens on
 	Undialable     bool
 	MaxPeers       int
 	ConnectTimeout time.Duration
-	// Evict must Remove an idle entry, whose place is needed.
-	Evict func(e *Entry)
 }
 
 // State is how a connectionless endpoint stands with one peer.
@@ -39,63 +39,110 @@ type State uint8
 
 // The states of an Entry.
 const (
-	Idle      State = iota
-	Dialing         // our request is under way
-	Pausing         // between attempts
-	Connected       // by either side
+	Idle       State = iota
+	Dialing          // our attempt has yet to learn who is there
+	Requesting       // it knows, and has asked to be accepted
+	Pausing          // between attempts
+	Connected        // by either side
+	Sharing          // it is an alias, and its primary is Connected
+	States           // their number
 )
 
-// Entry is one peer of a connectionless endpoint. Only its roster changes it.
-type Entry struct {
-	Peer  op.Peer
-	Addr  netip.AddrPort
-	State State
-
-	Inserted   bool // by the program, not just met
-	Undialable bool
-	Rendezvous bool // the greetings of its connection have agreed to libfabric's
-	PID        uint32
-	Deadline   time.Time // of the present run of attempts; zero for none
-	Pause      time.Duration
-
-	Evictable list.Node[Entry]
-}
-
-// Ruling is what to do with a connectionless peer's request.
-type Ruling uint8
-
-// The rulings.
-const (
-	Reject   Ruling = iota
-	Accept          // in place of any connection or attempt that the entry has
-	Loopback        // it is our own request: keep both ends
-)
-
-// Roster is a connectionless endpoint's address table. It decides which
-// connection serves which peer.
+// Roster is a connectionless endpoint's address table. It decides who a peer is, and
+// which connection serves it.
 type Roster interface {
 	// Insert finds or adds an entry, on behalf of the program.
-	Insert(addr netip.AddrPort) (*Entry, error)
-	// Remove takes an Idle entry out.
-	Remove(e *Entry)
+	Insert(addr netip.AddrPort) (Entry, error)
 	// Lookup and Find return nil for a peer that is not in the table.
-	Lookup(peer op.Peer) *Entry
-	Find(addr netip.AddrPort) *Entry
-	// Count returns how many entries are in a state.
-	Count(s State) int
+	Lookup(peer op.Peer) Entry
+	Find(addr netip.AddrPort) Entry
+	All(yield func(Entry) bool)
+	// Idle reports whether every entry is.
+	Idle() bool
 
-	// Greeting is the private data of our requests.
-	Greeting() []byte
-	// Rule decides on a request that came from one address to another, and
-	// returns the private data of the answer.
-	Rule(request *wire.Control, from, to netip.AddrPort) (*Entry, Ruling, []byte)
-	// Dialing notes an attempt, and Answered its success.
-	Dialing(e *Entry, now time.Time)
-	Answered(e *Entry, data []byte) error
-	// Failed returns how long to pause before the next attempt, or a final error.
-	Failed(e *Entry, cause error, now time.Time) (time.Duration, error)
-	// Connected notes a connection, made by either side. Disconnected notes its end, or
-	// that the attempts are given up.
-	Connected(e *Entry)
-	Disconnected(e *Entry)
+	// Requested answers a request, now or soon. Lapsed says that it no longer can be.
+	Requested(r Request, hello Hello)
+	Lapsed(r Request)
+
+	// Drain refuses newcomers. Shutdown does too, and ends each connection in order.
+	Drain()
+	Shutdown()
+	// Stop aborts every connection and attempt.
+	Stop(cause error)
+}
+
+// Entry is the life of one peer. Where two turn out to be one endpoint, the later is an
+// alias, and the earlier its primary, which has the connection for both.
+type Entry interface {
+	Peer() op.Peer
+	Addr() netip.AddrPort
+	State() State
+	// Primary returns the entry's own Peer unless it is an alias.
+	Primary() op.Peer
+	// Rendezvous reports whether the greetings of its connection have agreed to libfabric's.
+	Rendezvous() bool
+
+	// Connect begins the attempts to reach an Idle peer. After an error it is still Idle.
+	Connect() error
+	// Introduced takes the data of its attempt's Introduction. It returns that of the second
+	// request, or nil if it has aborted the attempt.
+	Introduced(data []byte) []byte
+	// Answered takes the data of its attempt's Response, and returns whose connection that is.
+	Answered(data []byte) (Entry, error)
+	// Established follows that, or an Accept.
+	Established(c Connection)
+	// Ended takes the end of an attempt or of a connection.
+	Ended(c Connection, cause error)
+	// Remove aborts what it has, and takes it out of the table.
+	Remove(cause error)
+}
+
+// RosterHost does the I/O for a Roster, and keeps the operations that name its entries.
+type RosterHost interface {
+	// Dial makes an attempt. The source and the deadline may be zero.
+	Dial(e Entry, source netip.AddrPort, greeting []byte, deadline time.Time) (Connection, error)
+	Accept(e Entry, r Request, greeting []byte) error
+	// AcceptLoopback takes the request of our own attempt, and keeps that end itself.
+	AcceptLoopback(e Entry, r Request, greeting []byte)
+
+	// Waiting reports what waits for the entry's next connection.
+	Waiting(e Entry) (sends, recvs bool)
+	// Connected and Lost come for a primary, and then for each of its aliases.
+	Connected(e Entry, c Connection)
+	Lost(e Entry, c Connection, cause error)
+	// Failed says that the attempts are given up.
+	Failed(e Entry, cause error)
+	// Renamed says that the entry's Primary has changed.
+	Renamed(e Entry)
+	// Removed follows Remove, or an eviction.
+	Removed(e Entry, cause error)
+}
+
+// Connection is a connection, or an attempt at one, as a Roster sees it.
+type Connection interface {
+	// Source returns our address on it.
+	Source() netip.Addr
+	Shutdown()
+	// Parted reports whether a shutdown has left nothing to do but to close.
+	Parted() bool
+	Abort(cause error)
+	// Probe has the peer's host answer, and returns a function that tells whether it has.
+	Probe() (answered func() bool)
+}
+
+// Request is a client that waits for a Roster's answer.
+type Request interface {
+	// Introduce answers with an Introduction. The client's next request is a new Hello.
+	Introduce(data []byte)
+	// Refuse answers with a Nack. The cause is nil if nothing is amiss.
+	Refuse(reason wire.Reason, data []byte, cause error)
+}
+
+// Hello is what a client has said.
+type Hello struct {
+	Data []byte
+	Swap bool
+	// AsksWho says that it wants an Introduction, and Introduced that it has had one.
+	AsksWho, Introduced bool
+	From, To            netip.AddrPort
 }

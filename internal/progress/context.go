@@ -54,3 +54,9 @@ func Cause(err error) error {
 	}
 	return err
 }
+
+// IsCause reports whether err is one that Err has returned.
+func IsCause(err error) bool {
+	_, ok := err.(*causeError) //nolint:errorlint // as in Cause
+	return ok
+}

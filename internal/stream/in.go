@@ -63,6 +63,9 @@ func (s *Stream) wantRead() {
 // ExpectControl has the stream report one more Handshake.
 func (s *Stream) ExpectControl() { s.phase = awaitingControl }
 
+// LastHeard returns a number that has changed if bytes have been read since it was last asked.
+func (s *Stream) LastHeard() uint64 { return s.lastData }
+
 // Paused reports whether a frame waits for room, with all that is behind it.
 func (s *Stream) Paused() bool { return s.paused }
 

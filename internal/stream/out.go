@@ -361,3 +361,6 @@ func (s *Stream) reportSent() {
 		s.framer.Sent(s.sent)
 	}
 }
+
+// Passes counts the passes so far.
+func (m *Mux) Passes() uint64 { return m.passes }

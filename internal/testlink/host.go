@@ -50,7 +50,8 @@ type Host struct {
 // NewHost returns a host whose receive queue is audited when the test ends.
 func NewHost(t testing.TB, limits xfer.RecvLimits) *Host {
 	h := &Host{t: t, Peer: life.NewPeer(0), Regions: mr.NewTable()}
-	h.cq.Size, h.quota.CQ, h.quota.Depth = depth, &h.cq, depth
+	h.Stats.Totals, h.cq.Size = new(cq.Totals), depth
+	h.quota = cq.Quota{CQ: &h.cq, Depth: depth, Total: new(int)}
 	h.Queue, h.Memory = msg.NewQueues(&h.Pool).New(&h.quota, limits), rma.NewMemory(h.Regions)
 	t.Cleanup(func() {
 		if err := h.Queue.Audit(); err != nil {

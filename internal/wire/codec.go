@@ -82,7 +82,7 @@ func (h *Header) encodeWords(b []byte) {
 		w.put(h.Value)
 	case Refuse:
 		w.put(h.Value).put(h.Count)
-	case Credit:
+	case Credit, Heartbeat:
 		w.put(h.Count)
 	}
 	if h.isWide() {
@@ -167,7 +167,7 @@ func (h *Header) decodeWords(b []byte) error {
 		w.get(&h.Value)
 	case h.Op == Refuse:
 		w.get(&h.Value).get(&h.Count)
-	case h.Op == Credit:
+	case h.Op == Credit || h.Op == Heartbeat:
 		w.get(&h.Count)
 	}
 	if h.isWide() {

@@ -31,6 +31,8 @@ const (
 	Request  ControlType = 0
 	Response ControlType = 1
 	Nack     ControlType = 6
+	// Introduction answers a Request that has FeatureIntroduce. A second Request follows it.
+	Introduction ControlType = 0x49
 	// longRequest is a Request whose data libfabric could not take. The type is
 	// unknown there, so it hangs up before it reads any of the data.
 	longRequest ControlType = 0x52
@@ -44,7 +46,9 @@ const (
 	FeatureExtended Features = 1 << iota
 	FeatureTagged
 	FeatureAtomics
-	FeatureConfirm // in a Response: the server waits for a Confirm frame
+	FeatureConfirm   // in a Response: the server waits for a Confirm frame
+	FeatureUpkeep    // drains and heartbeats
+	FeatureIntroduce // in a Request: a connectionless endpoint asks who the server is
 )
 
 // Reason says why a ringfab server sent a Nack.
@@ -55,6 +59,8 @@ const (
 	Rejected   Reason = iota // by the application
 	NotOffered               // the client lacks a required capability
 	Expired                  // nobody answered the request
+	Closing                  // a connectionless endpoint drains or shuts down
+	Crossed                  // it has, or is making, another connection to the client
 )
 
 // Control is a handshake message.
@@ -100,7 +106,7 @@ func (c *Control) Append(b []byte) []byte {
 // or 0 if b holds only part of one. c.Data points into b.
 func (c *Control) Decode(b []byte) (int, error) {
 	if len(b) > 0 && b[0] != version {
-		return 0, Violation("handshake version %d, want %d", b[0], version)
+		return 0, wrongVersion(b[0])
 	}
 	if len(b) < ControlSize {
 		return 0, nil
@@ -115,6 +121,10 @@ func (c *Control) Decode(b []byte) (int, error) {
 	case Request, Response, Nack:
 	case longRequest:
 		c.Type = Request
+	case Introduction:
+		if c.Features == 0 {
+			return 0, Violation("an introduction from a peer without the extensions")
+		}
 	default:
 		return 0, Violation("handshake message of type %d", c.Type)
 	}

@@ -43,15 +43,23 @@ const (
 	Withdraw // an Announce
 	Farewell // the answer to a Goodbye
 
+	// These need FeatureUpkeep.
+	Drain     // send no more messages
+	Drained   // its answer, behind the last of them
+	Heartbeat // never be silent for longer than Count milliseconds
+
 	// Ack has no number of its own: on the wire it is a marked Msg.
 	Ack
 )
 
 // Extension reports whether only ringfab ends may send o.
-func (o Op) Extension() bool { return o >= Atomic && o <= Farewell }
+func (o Op) Extension() bool { return o >= Atomic && o < Ack }
 
 // Notice reports whether o is about the connection's own life, and not about a transfer.
-func (o Op) Notice() bool { return o == Goodbye || o == Farewell || o == Confirm }
+func (o Op) Notice() bool { return o == Goodbye || o == Farewell || o == Confirm || o.Upkeep() }
+
+// Upkeep reports whether o needs FeatureUpkeep.
+func (o Op) Upkeep() bool { return o >= Drain && o <= Heartbeat }
 
 // Flags modify a frame.
 type Flags uint16
@@ -113,7 +121,7 @@ type Header struct {
 	Payload int    // bytes that follow the header
 	Data    uint64 // CQ data
 	Tag     uint64
-	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes.
+	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds.
 	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key. With FlagWide: the index.
 	Compare uint64
 	IOVs    []IOV
@@ -169,6 +177,7 @@ var layouts = [256]layout{
 	Refuse:       {fixed: 2 * wordSize},
 	Credit:       {fixed: wordSize},
 	Withdraw:     {index: true},
+	Heartbeat:    {fixed: wordSize},
 }
 
 // Size returns the length of h's encoding.

@@ -34,7 +34,7 @@ func (g Greeting) Encode() []byte {
 // DecodeGreeting reads private data from a connectionless endpoint.
 func DecodeGreeting(b []byte) (Greeting, error) {
 	if len(b) != greetingSize {
-		return Greeting{}, Violation("%d bytes of private data, but a connectionless endpoint sends %d", len(b), greetingSize)
+		return Greeting{}, wrongGreeting(b)
 	}
 	return Greeting{
 		Version:    b[0],

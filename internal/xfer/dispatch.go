@@ -35,6 +35,8 @@ func (l *Link) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 	switch {
 	case h.Op.Extension() && !l.Extended():
 		return wire.Pause, wire.Violation("frame op %d from a peer without the extensions", h.Op)
+	case h.Op.Upkeep() && l.Features&wire.FeatureUpkeep == 0:
+		return wire.Pause, wire.Violation("frame op %d, which the handshake has not agreed", h.Op)
 	case h.Op == wire.Ack:
 		return lane.Expect(lane.Unacked(), "an ack")
 	case h.Op.Notice():

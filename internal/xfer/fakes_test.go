@@ -143,14 +143,14 @@ type rig struct {
 
 func connecting(t *testing.T) *rig {
 	return &rig{
-		Link: NewLink(Env{Pool: new(Pool), Stats: new(cq.Stats)}, 7),
+		Link: NewLink(Env{Pool: new(Pool), Stats: cq.NewStats(new(cq.Totals))}, 7),
 		t:    t,
 		out:  fakeWriter{room: plenty},
 		protocol: fakeProtocol{
 			names: []string{"copy"}, // which has no id
 			at:    map[uint64]string{}, announces: map[string]bool{}, stalls: map[string]bool{},
 		},
-		quota: cq.Quota{CQ: &cq.CQ{Size: plenty}, Depth: plenty},
+		quota: cq.Quota{CQ: &cq.CQ{Size: plenty}, Depth: plenty, Total: new(int)},
 	}
 }
 

@@ -5,6 +5,7 @@ package xfer
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/list"
@@ -33,6 +34,7 @@ const (
 	Answer    // to a peer's atomic
 	Tombstone // takes the answer to an operation that was cancelled
 	Copy      // a cancelled send that libfabric has been promised
+	Drained   // tells a peer that drains that the sends before it were the last
 	roles
 )
 
@@ -94,6 +96,7 @@ type fields struct {
 	ID               uint64
 	Len              int // of the buffers
 	Peer             op.Peer
+	Named            op.Peer // what the caller calls that peer, which may be an alias; AnyPeer if it does not
 	Tag, Ignore      uint64
 	Data             uint64 // CQ data
 	Operand, Compare uint64
@@ -105,7 +108,8 @@ type fields struct {
 	Old    uint64 // an atomic's result
 	Buf    []byte // a multi-receive's buffer, or a part of that
 
-	Seq     uint64 // its place in posting order, in its link or its receive queue
+	Began   time.Duration // about when an outgoing operation was accepted, on its domain's clock
+	Seq     uint64        // its place in posting order, in its link or its receive queue
 	Quota   *cq.Quota
 	Stats   *cq.Stats
 	list    *Pending // that it is in
@@ -150,6 +154,14 @@ func (o *Op) misused(how string) {
 	panic(fmt.Sprintf("xfer: an operation of role %d at stage %d %s", o.Role, o.stage, how))
 }
 
+// Name returns the peer as the caller knows it.
+func (o *Op) Name() op.Peer {
+	if o.Named != op.AnyPeer {
+		return o.Named
+	}
+	return o.Peer
+}
+
 // Asked returns the role of the operation whose frame o waits on: a tombstone's is another's.
 func (o *Op) Asked() Role {
 	if o.Role == Tombstone {
@@ -188,7 +200,7 @@ func Describe(c *op.Completion, kind op.Kind, id uint64, peer op.Peer, length in
 
 // Describe fills a blank completion with o's outcome.
 func (o *Op) Describe(c *op.Completion) {
-	Describe(c, o.Role.Kind(), o.ID, o.Peer, o.moved(), o.Tag)
+	Describe(c, o.Role.Kind(), o.ID, o.Name(), o.moved(), o.Tag)
 	c.Excess, c.Data, c.HasData = o.Excess, o.Data, o.HasData
 	if o.Role == Atomic {
 		c.Data = o.Old

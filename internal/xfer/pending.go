@@ -1,6 +1,8 @@
 package xfer
 
 import (
+	"slices"
+
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/op"
@@ -27,7 +29,7 @@ var (
 		return pendingKey{o.Stats, o.ID}
 	})
 	byOwner = newIndex(1, func(o *Op) pendingKey { return pendingKey{owner: o.Stats} })
-	byPeer  = newIndex(2, func(o *Op) pendingKey { return pendingKey{number: uint64(o.Peer)} })
+	byPeer  = newIndex(2, func(o *Op) pendingKey { return pendingKey{number: uint64(o.Name())} })
 )
 
 func newIndex(slot int, key func(*Op) pendingKey) *list.Index[pendingKey, Op] {
@@ -64,8 +66,15 @@ func (p *Pending) WithID(owner *cq.Stats, id uint64) *Op { return p.find(byID, p
 // OwnedBy finds an operation by its owner.
 func (p *Pending) OwnedBy(owner *cq.Stats) *Op { return p.find(byOwner, pendingKey{owner: owner}) }
 
-// Naming finds an operation by its peer.
+// Naming finds an operation by the peer that its caller has named.
 func (p *Pending) Naming(peer op.Peer) *Op { return p.find(byPeer, pendingKey{number: uint64(peer)}) }
+
+// AllNaming finds all of those.
+func (p *Pending) AllNaming(peer op.Peer) []*Op {
+	key := pendingKey{number: uint64(peer)}
+	untagged, tagged := p.untagged.Group(byPeer, key), p.tagged.Group(byPeer, key)
+	return slices.AppendSeq(slices.Collect(untagged.All), tagged.All)
+}
 
 func (p *Pending) find(by *list.Index[pendingKey, Op], key pendingKey) *Op {
 	untagged, tagged := p.untagged.Group(by, key), p.tagged.Group(by, key)

@@ -47,7 +47,7 @@ func (p *Pool) Put(o *Op) {
 func (o *Op) Admit(quota *cq.Quota, stats *cq.Stats) error {
 	switch {
 	case o.Blocking:
-		quota.Pending++
+		quota.Add(1)
 	case quota.Admits():
 		quota.Reserve()
 	default:
@@ -78,7 +78,7 @@ func (p *Pool) Finish(o *Op, err error) {
 	quota.Space.Raise()
 	switch {
 	case o.Blocking:
-		quota.Pending--
+		quota.Add(-1)
 		o.Signal.Raise()
 		return
 	case o.Silent && err == nil:

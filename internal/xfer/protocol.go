@@ -54,6 +54,8 @@ type RecvLimits struct {
 // RecvQueues makes the receive queues of one domain.
 type RecvQueues interface {
 	New(quota *cq.Quota, limits RecvLimits) RecvQueue
+	// Held measures the unmatched messages of them all.
+	Held() (messages, bytes int)
 }
 
 // RecvQueue matches messages to receives.
@@ -72,6 +74,8 @@ type RecvQueue interface {
 	Promote()
 	// Peek describes the message that o would match.
 	Peek(o *Op) (op.Completion, bool)
+	// Redirect has the receives that name one peer take another's messages.
+	Redirect(named, to op.Peer)
 	// Cancel finishes a pending receive.
 	Cancel(o *Op, cause error)
 
@@ -97,5 +101,9 @@ type Regions interface {
 	// one is given.
 	Add(p []byte, rights uint8, to op.Peer, key *uint64, virtual bool) (wire.IOV, error)
 	Remove(key uint64)
+	// Alias lets one peer use what is granted to an alias of its own. AnyPeer ends that.
+	Alias(alias, of op.Peer)
+	// Size returns the number of regions, and their bytes.
+	Size() (regions, bytes int)
 	Resolve(iov wire.IOV, rights uint8, from op.Peer) ([]byte, wire.Status)
 }

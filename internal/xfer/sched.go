@@ -2,6 +2,7 @@ package xfer
 
 import (
 	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
 )
 
 // This file decides what leaves next. It is the only home of these rules.
@@ -43,7 +44,8 @@ type scheduler struct {
 	// frame counts towards it, so neither side saves up while the other has nothing.
 	lead int64
 
-	farewell bool // is due
+	farewell   bool // is due
+	peerDrains bool
 	// unhindered remembers that MaySendFast, until anything is queued or the state changes.
 	unhindered bool
 }
@@ -57,7 +59,7 @@ func (s *scheduler) idle() bool {
 func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
 
 func (l *Link) checkUnhindered() bool {
-	l.unhindered = l.state == Open && l.idle() && l.announced.Len()|l.Lane.writing.Len() == 0 && !l.Lane.awaitsTooMany()
+	l.unhindered = l.state == Open && !l.peerDrains && l.idle() && l.announced.Len()|l.Lane.writing.Len() == 0 && !l.Lane.awaitsTooMany()
 	return l.unhindered
 }
 
@@ -77,6 +79,31 @@ func (l *Link) Post(o *Op) {
 		l.Wake()
 	}
 }
+
+// TakeOver posts, in their order, the operations that wait in a link that will never open.
+func (l *Link) TakeOver(from *Link) {
+	for from.queued.Len() > 0 {
+		from.unfinished--
+		if o := from.queued.Pop(); o.Role == Send && l.peerDrains {
+			l.Pool.Finish(o, NotSent(op.ErrDraining))
+		} else {
+			l.Post(o)
+		}
+	}
+}
+
+// StopSends obeys a peer that drains. It is told once the sends that were accepted have left.
+func (l *Link) StopSends() {
+	if l.peerDrains, l.unhindered = true, false; l.state == Open { // or else our Goodbye tells it
+		l.Post(l.Pool.Get(Drained))
+	}
+}
+
+// PeerDrains reports whether the peer has asked for no more messages.
+func (l *Link) PeerDrains() bool { return l.peerDrains }
+
+// AwaitingMatch counts the sends that the peer knows of, and has no receive for.
+func (l *Link) AwaitingMatch() int { return l.announced.Len() }
 
 // QueueControl sends a frame that has no payload.
 func (l *Link) QueueControl(h *wire.Header) {
@@ -192,7 +219,7 @@ func (l *Link) startOwn() bool {
 			return false
 		case o.Role == Send && o.Tagged:
 			l.tagged.Push(l.queued.Pop(), Queued)
-		case o.Role == Send || o.Role == Flush:
+		case o.Role == Send || o.Role == Flush || o.Role == Drained:
 			l.untagged.Push(l.queued.Pop(), Queued)
 		case o.Role == Read || !l.heldBack(o):
 			return l.start(l.queued.Pop())
@@ -240,8 +267,13 @@ func (l *Link) startHead(q *Queue) bool {
 }
 
 func (l *Link) start(o *Op) bool {
-	if o.Role == Send || o.Role == Copy {
+	switch o.Role {
+	case Send, Copy:
 		return l.messages.Start(&l.Lane, o)
+	case Drained:
+		l.Lane.Reserve(&wire.Header{Op: wire.Drained}, 0)
+		l.Finish(o, nil)
+		return true
 	}
 	return l.memory.Start(&l.Lane, o)
 }

@@ -1,0 +1,89 @@
+package fabric
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Health is a snapshot of the way to one peer. The guide's "When something is stuck"
+// says how to read it. Without a connection, only Pending and OldestPending are set.
+type Health struct {
+	_ struct{}
+
+	Connected bool
+	// PeerDraining says that the peer has asked for no more messages.
+	PeerDraining bool
+	// SinceHeard is how long ago the peer's process last sent a byte that has arrived.
+	SinceHeard time.Duration
+
+	// Pending counts our outgoing operations, and OldestPending is the age of the oldest.
+	Pending       int
+	OldestPending time.Duration
+	// UnsentBytes have been framed, and have not reached the peer's host.
+	UnsentBytes int
+	// Credit is what is left of Window, the peer's backlog. Both are 0 for libfabric.
+	Credit, Window int
+	// AwaitingMatch counts the sends that the peer knows of, and has no receive for.
+	AwaitingMatch int
+	// Paused says that we have stopped reading, until the program receives or reads a CQ.
+	Paused bool
+
+	// RTT is TCP's estimate, and Retransmits the segments that it has ever sent again.
+	RTT         time.Duration
+	Retransmits int
+}
+
+func newHealth(h endpoint.Health) Health {
+	return Health{
+		Connected: h.Connected, PeerDraining: h.PeerDraining, SinceHeard: h.SinceHeard,
+		Pending: h.Pending, OldestPending: h.OldestPending, UnsentBytes: h.UnsentBytes,
+		Credit: h.Credit, Window: h.Window, AwaitingMatch: h.AwaitingMatch, Paused: h.Paused,
+		RTT: h.RTT, Retransmits: h.Retransmits,
+	}
+}
+
+// Health describes the connection. It takes a few system calls.
+func (e *Endpoint) Health() Health {
+	e.domain.driver.Lock()
+	defer e.domain.driver.Unlock()
+	return newHealth(e.core.Health())
+}
+
+// Health is [Endpoint.Health] for a peer. It reports false for one that is not in the table.
+func (r *RDM) Health(peer op.Peer) (Health, bool) {
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	if e := r.core.Roster.Lookup(peer); e != nil {
+		return newHealth(r.core.Health(e)), true
+	}
+	return Health{}, false
+}
+
+// Endpoints lists the domain's endpoints that have not ended, oldest first.
+func (d *Domain) Endpoints() []*Endpoint {
+	endpoints := membersOf[*Endpoint](d)
+	slices.SortFunc(endpoints, func(a, b *Endpoint) int { return cmp.Compare(a.Peer(), b.Peer()) })
+	return endpoints
+}
+
+// RDMs lists the domain's connectionless endpoints that have not ended, by their address.
+func (d *Domain) RDMs() []*RDM {
+	rdms := membersOf[*RDM](d)
+	slices.SortFunc(rdms, func(a, b *RDM) int { return a.Addr().Compare(b.Addr()) })
+	return rdms
+}
+
+func membersOf[M member](d *Domain) (members []M) {
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	for m := range d.members {
+		if m, is := m.(M); is {
+			members = append(members, m)
+		}
+	}
+	return members
+}

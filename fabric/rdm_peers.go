@@ -1,0 +1,117 @@
+package fabric
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/internal/netif"
+	"github.com/ringfab/ringfab/internal/xfer"
+	"github.com/ringfab/ringfab/op"
+)
+
+// Insert adds an address to the table, or finds it there. It does not connect. A
+// link-local address needs a zone, by name or by index.
+//
+// Two addresses may turn out to be one endpoint. Their peers then share its connection,
+// its messages and its grants, and a receive from any peer names the one that was met first.
+func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) {
+	addr, err := netif.Canonical(addr)
+	if err != nil {
+		return op.AnyPeer, err
+	}
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	if r.core.State() == endpoint.Closed {
+		return op.AnyPeer, endpoint.ErrClosed
+	}
+	e, err := r.core.Roster.Insert(addr)
+	if err != nil {
+		return op.AnyPeer, err
+	}
+	return e.Peer(), nil
+}
+
+// Remove aborts the connection to a peer, cancels the operations that name it, and takes
+// it and its unread events away. Its held messages can still be received from any peer,
+// until another peer needs their room. A connection that peers share is that of the
+// one that was met first.
+func (r *RDM) Remove(peer op.Peer) error {
+	return r.domain.locked(func() error {
+		r.domain.env.Mux.Flush()
+		e := r.core.Roster.Lookup(peer)
+		if e == nil {
+			return op.ErrUnknownPeer
+		}
+		e.Remove(endpoint.ErrPeerRemoved)
+		r.domain.awaitStranded(func(o *xfer.Op) bool { return o.Name() == peer })
+		return nil
+	})
+}
+
+// Lookup returns a peer's address. That names a sender who was never inserted. One
+// whose listening address is another peer's, as behind a NAT, has its source port instead.
+func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	if e := r.core.Roster.Lookup(peer); e != nil {
+		return e.Addr(), true
+	}
+	return netip.AddrPort{}, false
+}
+
+// Find returns the peer that has an address.
+func (r *RDM) Find(addr netip.AddrPort) (op.Peer, bool) {
+	if canonical, err := netif.Canonical(addr); err == nil { // or else its interface may have gone
+		addr = canonical
+	}
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	if e := r.core.Roster.Find(addr); e != nil {
+		return e.Peer(), true
+	}
+	return op.AnyPeer, false
+}
+
+// Peers lists the address table, connected or not.
+func (r *RDM) Peers() []op.Peer {
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	var peers []op.Peer
+	for e := range r.core.Roster.All {
+		peers = append(peers, e.Peer())
+	}
+	return peers
+}
+
+// PeerContext returns a context that ends when the peer's connection does, when the attempts
+// to reach it are given up, or when it is removed. [context.Cause] says why. It does not
+// connect. For a peer that is lost it has ended already; ask again once that is dialled or has connected anew.
+func (r *RDM) PeerContext(peer op.Peer) context.Context {
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	if e := r.core.Roster.Lookup(peer); e != nil {
+		return r.core.PeerContext(e)
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	cancel(op.ErrUnknownPeer)
+	return ctx
+}
+
+// peerObserver tells the program of the turns in the lives of an RDM's peers.
+type peerObserver RDM
+
+func (o *peerObserver) Connected(peer op.Peer)         { o.report(EventPeerConnected, peer, nil) }
+func (o *peerObserver) Lost(peer op.Peer, cause error) { o.report(EventPeerLost, peer, cause) }
+
+func (o *peerObserver) Removed(peer op.Peer) {
+	o.eq.retract(bySubject, peerTurn{peer, EventPeerConnected})
+	o.eq.retract(bySubject, peerTurn{peer, EventPeerLost})
+}
+
+func (o *peerObserver) report(kind EventKind, peer op.Peer, err error) {
+	if o.eq != nil {
+		o.eq.retract(bySubject, peerTurn{peer, kind})
+		o.eq.add(Event{Kind: kind, RDM: (*RDM)(o), Peer: peer, Err: err})
+	}
+}
