@@ -114,7 +114,8 @@ func TestCountersAndStats(t *testing.T) {
 			t.Errorf("the target counts %d and %d failed", good, bad)
 		}
 		want := fabric.Stats{Sends: 1, Writes: 1, Reads: 1, Errors: 1, BytesSent: 13, BytesReceived: 100, Connections: 1}
-		want.ErrorsBy.Access, want.Dialed, want.CQSlots = 1, 1, client.Stats().CQSlots
+		want.ErrorsBy.Access, want.Dialed, want.CQSlots = 1, 1, 4096
+		want.CQUsed, want.FullestCQ = 1, 1.0/4096 // the completion of the post
 		if got := client.Stats(); got != want {
 			t.Errorf("the initiator's figures are %+v", got)
 		}

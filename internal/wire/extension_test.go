@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"net/netip"
 	"os"
 	"reflect"
 	"slices"
@@ -40,6 +41,9 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"credit":        {Op: wire.Credit, Count: 1 << 20},
 		"goodbye":       {Op: wire.Goodbye},
 		"farewell":      {Op: wire.Farewell},
+		"drain":         {Op: wire.Drain},
+		"drained":       {Op: wire.Drained},
+		"heartbeat":     {Op: wire.Heartbeat, Count: 1000},
 		"confirm":       {Op: wire.Confirm},
 		"withdraw":      {Op: wire.Withdraw, Code: 7},
 		"announce":      {Op: wire.Announce, Flags: wire.FlagUntagged, Code: 7, Count: 1 << 32},
@@ -63,6 +67,19 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 	}
 }
 
+func TestIntroductionsAreFixed(t *testing.T) {
+	pinned := golden(t)
+	card := wire.Card{ID: wire.ID{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}, Serial: 7}
+	if got, err := wire.DecodeCard(pinned["card"]); got != card || err != nil || !bytes.Equal(card.Encode(), pinned["card"]) {
+		t.Errorf("a card is encoded as %x, and decodes as %+v, error %v", card.Encode(), got, err)
+	}
+	greeting := wire.Greeting{Version: wire.RDMRendezvous, Undialable: true, Port: 7000, PID: 1<<31 | 1}
+	claim := wire.Claim{Greeting: greeting, Card: card, Source: netip.MustParseAddr("192.0.2.1")}
+	if got, err := wire.DecodeClaim(pinned["claim"]); got != claim || err != nil || !bytes.Equal(claim.Encode(), pinned["claim"]) {
+		t.Errorf("a claim is encoded as %x, and decodes as %+v, error %v", claim.Encode(), got, err)
+	}
+}
+
 func TestExtendedHandshakeIsFixed(t *testing.T) {
 	pinned := golden(t)
 	const all = wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics
@@ -71,6 +88,7 @@ func TestExtendedHandshakeIsFixed(t *testing.T) {
 		"long-request":     {Type: wire.Request, Features: all, Window: 4 << 20, Data: make([]byte, 257)},
 		"response":         {Type: wire.Response, Features: wire.FeatureExtended | wire.FeatureConfirm, Window: 16 << 10, Data: []byte{}},
 		"granting-request": {Type: wire.Request, Features: all, Window: 4 << 20, Announcements: 1 << 19, Data: []byte{}},
+		"introduction":     {Type: wire.Introduction, Features: wire.FeatureExtended, Data: []byte{}},
 		"nack":             {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
 	} {
 		want := slices.Concat(pinned[name], make([]byte, 8))
