@@ -84,7 +84,8 @@ type EndpointInfo struct {
 // Discover lists the ways to reach node and service, as libfabric's fi_getinfo
 // does. Node is a host name or an IP address, whose IPv6 zone is kept; service
 // is a port's number or name. With an empty node it lists the addresses of the
-// interfaces that are up, loopback last. Only a name's lookup sends packets.
+// interfaces that are up: those with a carrier, then loopback, then the rest. Only a
+// name's lookup sends packets.
 //
 // The list is never empty, and the preferred entry comes first. If a hint rules
 // everything out, the error names it and wraps [op.ErrUnsupported].
@@ -165,6 +166,25 @@ type netPath struct {
 	asked bool // the node itself is link-local
 }
 
+// reach is how far an interface gets, the best first.
+type reach uint8
+
+const (
+	otherHosts reach = iota
+	thisHost
+	noCarrier
+)
+
+func (p netPath) reach() reach {
+	switch flags := p.local.Interface.Flags; {
+	case flags&net.FlagLoopback != 0:
+		return thisHost
+	case flags&net.FlagRunning == 0:
+		return noCarrier
+	}
+	return otherHosts
+}
+
 func (h Hints) paths(ctx context.Context, node string) ([]netPath, error) {
 	hosts, err := netif.Hosts(ctx, node)
 	if err != nil {
@@ -180,8 +200,7 @@ func (h Hints) paths(ctx context.Context, node string) ([]netPath, error) {
 		return nil, cmp.Or(firstErr, fmt.Errorf("%w: no interface that is up has an address", op.ErrUnreachable))
 	}
 	if hosts[0].IsUnspecified() {
-		onLoopback := func(p netPath) net.Flags { return p.local.Interface.Flags & net.FlagLoopback }
-		slices.SortStableFunc(paths, func(a, b netPath) int { return cmp.Compare(onLoopback(a), onLoopback(b)) })
+		slices.SortStableFunc(paths, func(a, b netPath) int { return cmp.Compare(a.reach(), b.reach()) })
 	}
 	return narrow(paths, []hintCheck[netPath]{
 		{"Interface", h.Interface, func(p netPath) (any, bool) {

@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -67,6 +68,24 @@ func TestDiscoverAddresses(t *testing.T) {
 	}
 	if _, err := fabric.Discover(t.Context(), "10.1.0.9", "", fabric.Hints{Listen: true}); !errors.Is(err, op.ErrInvalid) {
 		t.Errorf("a source that is not ours: %v, want ErrInvalid", err)
+	}
+}
+
+func TestDiscoverPutsAnInterfaceWithoutACarrierLast(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	testenv.IP(t,
+		"link add unplugged type veth peer name down", "addr add 10.8.0.1/24 dev unplugged", "link set unplugged up",
+		"link add live type veth peer name up2", "addr add 10.9.0.1/24 dev live", "link set live up", "link set up2 up",
+	)
+	eventually(t, "the kernel reports the carrier", func() bool { return must(net.InterfaceByName("live")).Flags&net.FlagRunning != 0 })
+	var got []string
+	for _, info := range must(fabric.Discover(t.Context(), "", "", fabric.Hints{Type: fabric.MsgEndpoint})) {
+		got = append(got, info.Route.Interface)
+	}
+	if want := []string{"live", "lo", "unplugged"}; !slices.Equal(slices.Compact(got), want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
