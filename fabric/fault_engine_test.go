@@ -57,6 +57,8 @@ func (e *scriptedEngine) Arm(s *engine.Socket, kind engine.Kind) {
 	e.armed = append(e.armed, engine.Event{Socket: s, Kind: kind})
 }
 
+func (e *scriptedEngine) Accept(s *engine.Socket, _ int) { e.Arm(s, engine.Accepted) }
+
 func (e *scriptedEngine) Run(transfers []engine.Transfer) (events []engine.Event) {
 	for i := range transfers {
 		e.transfer(&transfers[i])

@@ -2,7 +2,6 @@ package fabric_test
 
 import (
 	"bytes"
-	"errors"
 	"net/netip"
 	"os"
 	"syscall"
@@ -97,6 +96,9 @@ func TestRequestMayArriveAByteAtATime(t *testing.T) {
 }
 
 func TestPendingHandshakesAreCapped(t *testing.T) {
+	if !inOwnProcess(t) { // to wait beside other tests, and still count descriptors
+		return
+	}
 	const limit, strangers = 8, 100
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		e := newEnd(t, config)
@@ -219,28 +221,8 @@ func TestThousandsOfSimultaneousConnects(t *testing.T) {
 				}
 			}
 		})
-		pending := map[*fabric.Endpoint]bool{}
-		for range clients {
-			pending[must(client.domain.PostDial(ln.Addr(), client.config))] = true
-		}
-		connected := 0
-		for events := make([]fabric.Event, 256); len(pending) > 0; {
-			for _, event := range events[:must(client.eq.Wait(ctx, events))] {
-				if !pending[event.Endpoint] {
-					t.Fatalf("a second event for one endpoint: %v, %v", event.Kind, event.Err)
-				}
-				delete(pending, event.Endpoint)
-				if event.Kind == fabric.EventConnected {
-					connected++
-				} else if !errors.Is(event.Err, op.ErrReset) && !errors.Is(event.Err, op.ErrTimedOut) {
-					t.Errorf("a client got %v: %v", event.Kind, event.Err)
-				}
-			}
-		}
-		if t.Logf("%d of %d connected", connected, clients); connected == 0 {
-			t.Error("no client got through")
-		}
-		eventually(t, "the server has every connection", func() bool { return server.domain.Stats().Connections == connected })
+		dialAtOnce(t, client, ln.Addr(), clients)
+		eventually(t, "the server has every connection", func() bool { return server.domain.Stats().Connections == clients })
 		check(t, ln.Close())
 		wantErr(t, serving(), op.ErrClosed)
 	})

@@ -38,7 +38,8 @@ type ListenConfig struct {
 	LastPort uint16
 
 	// MaxHandshakes is how many connections may not have sent their request yet:
-	// 1,024 by default. Beyond that the oldest is dropped.
+	// 1,024 by default. Further clients wait in the kernel's queue, and take the
+	// places of those that were refused or have been silent for 2 s.
 	MaxHandshakes int
 	// MaxRequests is how many unanswered requests make the listener leave further
 	// clients in the kernel's queue: 1,024 by default.

@@ -108,7 +108,7 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 func (r *Request) take(policy life.Policy, data []byte) (taken stream.Detached, err error) {
 	d, control := r.listener.domain, &r.pending.Control
 	err = d.locked(func() error {
-		d.driver.Poll() // to learn whether the client has gone
+		r.pending.Recheck()
 		if err := cmp.Or(r.pending.Err, policy.CheckData(nil, data)); err != nil {
 			return err
 		}
@@ -138,7 +138,9 @@ func (e *Endpoint) adopt(pending *conn.Request, taken stream.Detached, data []by
 		return err
 	}
 	e.enlist(e)
-	d.env.Mux.Flush()
+	if d.manual || !d.driver.Attended() { // or else the next pass sends many answers at once
+		d.env.Mux.Flush()
+	}
 	if wait == nil {
 		return nil
 	}

@@ -76,6 +76,7 @@ func (e *simEngine) CloseSocket(s *engine.Socket) {
 func (e *simEngine) Discard(fd int)                         { e.network.close(e.network.sockets[fd]) }
 func (e *simEngine) CloseWrite(s *engine.Socket)            { e.find(s).sentFIN = true }
 func (e *simEngine) Arm(s *engine.Socket, kind engine.Kind) { e.find(s).armed[kind] = true }
+func (e *simEngine) Accept(s *engine.Socket, room int)      { e.find(s).armed[engine.Accepted] = room > 0 }
 
 func (e *simEngine) Addrs(s *engine.Socket) (local, peer netip.AddrPort) {
 	h := e.find(s)

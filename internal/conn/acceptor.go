@@ -19,6 +19,11 @@ const (
 	longestBackoff = 500 * time.Millisecond
 	// nackLinger is how long a refused client gets to read its Nack and hang up.
 	nackLinger = 5 * time.Second
+	// patience is how long a client may be silent before a newcomer can have its place.
+	// A real one speaks at once, but its host may be busy, or lose a packet.
+	patience = 2 * time.Second
+	// readingTime is what a pass gets to read a client that has spoken.
+	readingTime = 10 * time.Millisecond
 )
 
 // AcceptHandler hears what comes to an Acceptor.
@@ -46,9 +51,13 @@ type Acceptor struct {
 	limits  Limits
 	handler AcceptHandler
 
-	handshakes list.List[Request] // not yet heard, or already refused
+	// The first three share Limits.Handshakes. Those that are overdue or refused give way to newcomers.
+	silent     list.List[Request]
+	overdue    list.List[Request] // silent for longer than patience
+	refused    list.List[Request]
 	unanswered list.List[Request]
 
+	review  progress.Timer // for findOverdue, while the silent leave no room
 	backoff time.Duration
 	pause   progress.Timer
 }
@@ -62,11 +71,25 @@ func NewAcceptor(env *Env, socket *engine.Socket, policy life.Policy, limits Lim
 	return a
 }
 
-// arm leaves clients in the kernel's queue while too many requests are unanswered.
+// arm asks for as many clients as there is room for. The rest wait in the kernel's queue.
 func (a *Acceptor) arm() {
-	if a.Socket.Owner != nil && !a.pause.Running() && a.unanswered.Len() < a.limits.Requests {
-		a.env.Engine.Arm(a.Socket, engine.Accepted)
+	if a.Socket.Owner == nil {
+		return
 	}
+	if a.pause.Running() {
+		a.env.Engine.Accept(a.Socket, 0) // the clients before a batch's error have asked for more
+		return
+	}
+	a.env.Engine.Accept(a.Socket, min(a.limits.Handshakes-a.silent.Len(), a.limits.Requests-a.unanswered.Len()))
+	if a.full() && !a.review.Running() {
+		a.review.Set(a.env.Clock, 0, a.findOverdue)
+	}
+}
+
+func (a *Acceptor) full() bool { return a.silent.Len() >= a.limits.Handshakes }
+
+func (a *Acceptor) overfull() bool {
+	return a.silent.Len()+a.overdue.Len()+a.refused.Len() > a.limits.Handshakes
 }
 
 // Handle takes the result of an accept.
@@ -77,24 +100,67 @@ func (a *Acceptor) Handle(e engine.Event) {
 		r := &Request{acceptor: a}
 		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
 		a.move(r, silent)
+		a.shed()
 	case errors.Is(e.Err, syscall.EAGAIN), errors.Is(e.Err, syscall.EINTR), errors.Is(e.Err, op.ErrReset):
 	case !a.pause.Running():
 		a.backoff = min(max(2*a.backoff, firstBackoff), longestBackoff)
 		a.pause.Set(a.env.Clock, a.backoff, a.arm)
 		a.handler.AcceptFailed(fmt.Errorf("accept on %v: %w", a.Addr, e.Err))
 	}
-	// A real client speaks at once, so the one that has waited longest is least likely one.
-	for a.handshakes.Len() > a.limits.Handshakes {
-		a.handshakes.Head().stream.Abort(op.ErrTimedOut)
+	a.arm()
+}
+
+// findOverdue makes room, as far as the oldest clients have used up our patience. It runs on
+// a timer, since in the middle of a pass a client that has just been read would look silent.
+func (a *Acceptor) findOverdue() {
+	for r := range a.silent.All {
+		if left := a.patienceLeft(r); left > 0 {
+			a.review.Set(a.env.Clock, left, a.findOverdue)
+			break
+		}
+		r.relist(&a.overdue)
+	}
+	if !a.full() {
+		a.review.Stop()
 	}
 	a.arm()
+}
+
+func (a *Acceptor) patienceLeft(r *Request) time.Duration {
+	health := r.stream.Health()
+	if health.Unread > 0 {
+		return readingTime
+	}
+	waited := a.env.Clock.Now().Sub(r.since) // a trickle of bytes wins no time
+	if !r.prompted {
+		waited = max(waited, health.SinceData) // its time in the kernel's queue counts too
+	}
+	return patience - waited
+}
+
+// shed drops those whose places newcomers have taken.
+func (a *Acceptor) shed() {
+	for r := a.refused.Head(); a.overfull() && r != nil; r = a.refused.Head() {
+		if r.stream.Backlog() > 0 {
+			return // its Nack leaves in this pass or the next
+		}
+		r.stream.Abort(op.ErrTimedOut)
+	}
+	for r := a.overdue.Head(); a.overfull() && r != nil; r = a.overdue.Head() {
+		if r.stream.Health().Unread > 0 {
+			r.relist(&a.silent) // it has spoken just in time
+		} else {
+			r.stream.Abort(op.ErrTimedOut)
+		}
+	}
 }
 
 // Close ends the socket and every request that is unanswered.
 func (a *Acceptor) Close() {
 	a.env.Engine.CloseSocket(a.Socket)
 	a.pause.Stop()
-	for _, requests := range []*list.List[Request]{&a.handshakes, &a.unanswered} {
+	a.review.Stop()
+	for _, requests := range []*list.List[Request]{&a.silent, &a.overdue, &a.refused, &a.unanswered} {
 		for requests.Len() > 0 {
 			requests.Head().stream.Abort(fmt.Errorf("listener %w", op.ErrClosed))
 		}
@@ -113,34 +179,49 @@ const (
 
 // waiting is a Request's place at its acceptor.
 type waiting struct {
-	stage requestStage
-	list  *list.List[Request]
-	node  list.Node[Request]
-	timer progress.Timer
+	stage    requestStage
+	prompted bool      // it has spoken, and owes an answer to our message
+	since    time.Time // it has been silent
+	list     *list.List[Request]
+	node     list.Node[Request]
+	timer    progress.Timer
 }
 
 // move lets r wait at another stage, for a limited time.
 func (a *Acceptor) move(r *Request, to requestStage) {
-	if r.list != nil {
-		r.list.Remove(&r.node)
-	}
 	r.timer.Stop()
 	timeout, expire := time.Duration(0), func() { r.stream.Abort(op.ErrTimedOut) }
 	switch r.stage = to; to {
 	case silent:
-		r.list, timeout = &a.handshakes, a.Policy.ConnectTimeout()
+		r.prompted, r.since, timeout = r.list != nil, a.env.Clock.Now(), a.Policy.ConnectTimeout()
+		r.relist(&a.silent)
 	case unanswered:
-		r.list, timeout, expire = &a.unanswered, a.limits.RequestTimeout, r.expire
+		timeout, expire = a.limits.RequestTimeout, r.expire
+		r.relist(&a.unanswered)
 	case refused:
-		r.list, timeout = &a.handshakes, nackLinger
+		timeout = nackLinger
+		r.relist(&a.refused)
 	case gone:
-		r.list = nil
-	}
-	if r.list != nil {
-		r.list.Push(&r.node, r)
+		r.relist(nil)
 	}
 	if timeout > 0 {
 		r.timer.Set(a.env.Clock, timeout, expire)
 	}
 	a.arm()
+}
+
+func (r *Request) relist(to *list.List[Request]) {
+	if r.list != nil {
+		r.list.Remove(&r.node)
+	}
+	if r.list = to; to != nil {
+		to.Push(&r.node, r)
+	}
+}
+
+// Recheck sets Err if the client has gone since the last pass.
+func (r *Request) Recheck() {
+	if r.stage == unanswered {
+		r.stream.CheckHangUp()
+	}
 }

@@ -191,7 +191,11 @@ func (r *rig) await(s *engine.Socket, kind engine.Kind) (e engine.Event) {
 // ask arms s, and waits for an event with no error.
 func (r *rig) ask(s *engine.Socket, kind engine.Kind) engine.Event {
 	r.t.Helper()
-	r.Arm(s, kind)
+	if kind == engine.Accepted {
+		r.Accept(s, 1)
+	} else {
+		r.Arm(s, kind)
+	}
 	e := r.await(s, kind)
 	check(r.t, e.Err)
 	return e

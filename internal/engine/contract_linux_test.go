@@ -20,7 +20,7 @@ import (
 func TestDialAndAccept(t *testing.T) {
 	eachEngine(t, func(t *testing.T, r *rig) {
 		ln, addr := r.listen()
-		r.Arm(ln, engine.Accepted)
+		r.Accept(ln, 1)
 		r.expectQuiet()
 		source := netip.MustParseAddrPort("127.0.0.2:0")
 		client := r.own(r.Dial(addr, source, engine.Tuning{}))
@@ -90,7 +90,7 @@ func TestListenerOutlivesItsOriginal(t *testing.T) {
 	})
 }
 
-func TestArmAcceptsOneClient(t *testing.T) {
+func TestAcceptIsAnsweredOnce(t *testing.T) {
 	eachEngine(t, func(t *testing.T, r *rig) {
 		ln, addr := r.listen()
 		for range 3 {
@@ -100,10 +100,35 @@ func TestArmAcceptsOneClient(t *testing.T) {
 			r.expectQuiet()
 			r.Discard(r.ask(ln, engine.Accepted).FD)
 		}
-		r.Arm(ln, engine.Accepted)
+		r.Accept(ln, 1)
 		r.expectQuiet()
 		dialPeer(t, addr)
 		r.Discard(r.await(ln, engine.Accepted).FD)
+	})
+}
+
+func TestAcceptTakesABatchWithinItsRoom(t *testing.T) {
+	eachEngine(t, func(t *testing.T, r *rig) {
+		ln, addr := r.listen()
+		for range 5 {
+			dialPeer(t, addr)
+		}
+		eventually(t, "all are in the queue", func() bool {
+			info, err := unix.GetsockoptTCPInfo(ln.FD, unix.IPPROTO_TCP, unix.TCP_INFO)
+			return err == nil && info.Unacked == 5
+		})
+		r.Accept(ln, 3)
+		r.Accept(ln, 0)
+		r.expectQuiet()
+		for _, want := range []int{3, 2} {
+			r.Accept(ln, 3)
+			if r.pass(); len(r.events) != want {
+				t.Fatalf("got the events %+v, want %d", r.events, want)
+			}
+			for range want {
+				r.Discard(r.await(ln, engine.Accepted).FD)
+			}
+		}
 	})
 }
 
@@ -272,7 +297,7 @@ func TestNoEventsAfterCloseSocket(t *testing.T) {
 		r.CloseSocket(gone)
 		refused := r.own(r.Dial(goneAddr, netip.AddrPort{}, engine.Tuning{}))
 
-		r.Arm(ln, engine.Accepted)
+		r.Accept(ln, 1)
 		for _, kind := range []engine.Kind{engine.Readable, engine.Writable, engine.HungUp} {
 			r.Arm(s, kind)
 		}

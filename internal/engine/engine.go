@@ -20,8 +20,11 @@ import (
 type Engine interface {
 	Sockets
 
-	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Accepted.
+	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Connected.
 	Arm(s *Socket, kind Kind)
+	// Accept asks for one batch of Accepted events, at most room of them, in place
+	// of any earlier request. With no room it asks for none.
+	Accept(listener *Socket, room int)
 	// Poll asks the kernel what has become ready. Unless the caller is idle, it
 	// does nothing if it has just asked. The result is valid until the next Poll or Run.
 	Poll(idle bool) []Event
@@ -88,6 +91,7 @@ type Socket struct {
 	ready   kinds // as far as is known
 	watched bool  // it is in the epoll set
 	shared  bool  // another descriptor may listen on it too
+	room    uint8 // for clients, in a listener's next batch
 
 	lent     int // zero-copy sends not yet released
 	lenderID uint32
@@ -158,7 +162,8 @@ type Health struct {
 	Unread     int           // bytes that have arrived and wait to be read
 	Unacked    int           // bytes that wait for the peer's host
 	Err        error         // why it failed, if no transfer has said so yet
-	Unanswered time.Duration // how long retries have gone without an answer
+	HungUp     bool          // the peer's FIN has arrived
+	Unanswered time.Duration // how long the peer's host has been silent, if retries go unanswered
 
 	SinceData   time.Duration // since the peer's last byte arrived
 	RTT         time.Duration

@@ -71,10 +71,26 @@ func (e *epoll) transfer(t *Transfer) {
 	}
 }
 
-func (e *epoll) accept(listener int) (int, unix.Errno) {
+func (e *epoll) accept(listener *Socket) (int, unix.Errno) {
+	if listener.shared && !e.mayAccept(listener.FD) {
+		return -1, unix.EAGAIN
+	}
 	e.syscalls.Add(1)
-	fd, _, errno := unix.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, socketFlags, 0, 0)
+	fd, _, errno := unix.Syscall6(unix.SYS_ACCEPT4, uintptr(listener.FD), 0, 0, socketFlags, 0, 0)
 	return int(fd), errno
+}
+
+// mayAccept guards an accept on a shared socket. That call has no flag against waiting,
+// and whoever has a copy can clear O_NONBLOCK for all, as os.File.Fd does. Either
+// guard alone would do, if nobody acted between it and the accept.
+func (e *epoll) mayAccept(listener int) bool {
+	e.syscalls.Add(1)
+	if n, err := unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, 0); n == 0 && err == nil {
+		return false
+	}
+	e.syscalls.Add(1)
+	_ = unix.SetNonblock(listener, true) // the accept reports a bad descriptor
+	return true
 }
 
 func (e *epoll) connect(fd int, sockaddr []byte) unix.Errno {

@@ -2,15 +2,12 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/ringfab/ringfab/op"
 )
 
 const (
@@ -33,7 +30,7 @@ const (
 
 // connector makes connections in an engine's own way. Neither call waits.
 type connector interface {
-	accept(listener int) (fd int, errno unix.Errno)
+	accept(listener *Socket) (fd int, errno unix.Errno)
 	connect(fd int, sockaddr []byte) unix.Errno
 }
 
@@ -93,29 +90,6 @@ func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
 		p.Arm(s, Connected)
 	default:
 		p.events = append(p.events, Event{Socket: s, Kind: Connected, Err: classify(errno)})
-	}
-	return s, nil
-}
-
-func (p *poller) Listen(addr netip.AddrPort, t Tuning) (*Socket, error) {
-	fd, err := openListener(addr, t)
-	if err != nil {
-		return nil, err
-	}
-	return p.Adopt(fd), nil
-}
-
-func (p *poller) ListenFile(f *os.File) (*Socket, error) {
-	fd, err := duplicateListener(f)
-	if err != nil {
-		return nil, err
-	}
-	s := &Socket{FD: fd, shared: true}
-	if err = p.watch(s); errors.Is(err, unix.EINVAL) {
-		err = fmt.Errorf("%w: the kernel lets at most 100 domains share a listening socket: %w", op.ErrUnsupported, err)
-	}
-	if err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
 	}
 	return s, nil
 }
@@ -257,26 +231,19 @@ func readyFor(flags uint32) (ready kinds) {
 	return ready
 }
 
-// report makes an event of each kind for which s is both armed and ready.
+// report makes the events of each kind for which s is both armed and ready.
 func (p *poller) report(s *Socket) {
 	for kind := Readable; kind <= Accepted; kind++ {
 		if !(s.armed & s.ready).has(kind) {
 			continue
 		}
-		event := Event{Socket: s, Kind: kind}
-		switch kind {
+		switch s.armed = s.armed.without(kind); kind {
 		case Connected:
-			event.Err = takeError(s)
+			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: takeError(s)})
 		case Accepted:
-			var errno unix.Errno
-			if event.FD, errno = p.connector.accept(s.FD); errno == unix.EAGAIN {
-				s.ready = 0
-				continue
-			} else if errno != 0 {
-				event.Err = classify(errno)
-			}
+			p.acceptBatch(s)
+		default:
+			p.events = append(p.events, Event{Socket: s, Kind: kind})
 		}
-		s.armed = s.armed.without(kind)
-		p.events = append(p.events, event)
 	}
 }

@@ -15,9 +15,8 @@ import (
 )
 
 const (
-	socketFlags   = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	listenBacklog = 1 << 16 // the kernel lowers it to net.core.somaxconn
-	tcpRTOMaxMS   = 44      // Linux 6.15
+	socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	tcpRTOMaxMS = 44 // Linux 6.15
 )
 
 // classify adds to an errno the sentinel that it stands for.
@@ -87,7 +86,9 @@ func tune(fd int, t Tuning) error {
 		if option.value == 0 {
 			continue
 		}
-		if err := unix.SetsockoptInt(fd, option.level, option.option, option.value); err != nil {
+		// A socket from another's listener may be MPTCP, which lacks some of these.
+		err := unix.SetsockoptInt(fd, option.level, option.option, option.value)
+		if err != nil && !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.ENOPROTOOPT) {
 			return fmt.Errorf("set %s to %d: %w", option.name, option.value, err)
 		}
 	}
@@ -133,55 +134,6 @@ func openDialer(peer, source netip.AddrPort, t Tuning) (int, unix.Sockaddr, erro
 	return fd, sa, nil
 }
 
-func openListener(addr netip.AddrPort, t Tuning) (int, error) {
-	sa, err := toSockaddr(addr)
-	if err != nil {
-		return -1, err
-	}
-	fd, err := openSocket(sa, Tuning{SendBuffer: t.SendBuffer, RecvBuffer: t.RecvBuffer})
-	if err != nil {
-		return -1, err
-	}
-	// A wildcard takes IPv4 too, whatever the system's default. On IPv4 this just fails.
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
-	if err = bind(fd, addr); err == nil {
-		err = os.NewSyscallError("listen", unix.Listen(fd, listenBacklog))
-	}
-	if err != nil {
-		return -1, errors.Join(err, unix.Close(fd))
-	}
-	return fd, nil
-}
-
-func duplicateListener(f *os.File) (fd int, err error) {
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, err)
-	}
-	closed := raw.Control(func(original uintptr) {
-		listening, _ := unix.GetsockoptInt(int(original), unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
-		protocol, _ := unix.GetsockoptInt(int(original), unix.SOL_SOCKET, unix.SO_PROTOCOL)
-		if listening == 0 || protocol != unix.IPPROTO_TCP {
-			err = fmt.Errorf("%w: %q is not a listening TCP socket", op.ErrInvalid, f.Name())
-		} else if err = unix.SetNonblock(int(original), true); err == nil {
-			fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0)
-		}
-	})
-	if closed != nil {
-		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, closed)
-	}
-	return fd, err
-}
-
-func (kernelSockets) File(s *Socket) (*os.File, error) {
-	fd, err := unix.FcntlInt(uintptr(s.FD), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("fcntl", err)
-	}
-	s.shared = true
-	return os.NewFile(uintptr(fd), "ringfab listener"), nil
-}
-
 func (kernelSockets) Addrs(s *Socket) (local, peer netip.AddrPort) {
 	// A socket that is not connected has no peer, which leaves that address zero.
 	ours, _ := unix.Getsockname(s.FD)
@@ -197,7 +149,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	}
 	h.SinceData = time.Duration(info.Last_data_recv) * time.Millisecond
 	h.RTT, h.Retransmits = time.Duration(info.Rtt)*time.Microsecond, int(info.Total_retrans)
-	if info.State == unix.BPF_TCP_CLOSE {
+	if h.HungUp = info.State == unix.BPF_TCP_CLOSE_WAIT; info.State == unix.BPF_TCP_CLOSE {
 		h.Err = takeError(s)
 	}
 	if info.Unacked > 0 || info.Notsent_bytes > 0 {

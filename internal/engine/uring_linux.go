@@ -226,8 +226,8 @@ func (u *uring) nextSQE(request uint64) *ring.SQE {
 	return new(ring.SQE)
 }
 
-func (u *uring) accept(listener int) (int, unix.Errno) {
-	u.nextSQE(requestTry).Accept(listener, socketFlags)
+func (u *uring) accept(listener *Socket) (int, unix.Errno) {
+	u.nextSQE(requestTry).Accept(listener.FD, socketFlags)
 	return u.try(unix.EAGAIN)
 }
 

@@ -136,6 +136,14 @@ func (s *Stream) Health() engine.Health {
 	return s.mux.engine.Health(s.socket)
 }
 
+// CheckHangUp ends a stream whose peer has gone, without waiting for a pass to find that out.
+// What the peer sent last is lost.
+func (s *Stream) CheckHangUp() {
+	if health := s.Health(); health.HungUp || health.Err != nil {
+		s.end(cmp.Or(health.Err, io.EOF))
+	}
+}
+
 // Addrs returns both ends' addresses.
 func (s *Stream) Addrs() (local, peer netip.AddrPort) { return s.mux.engine.Addrs(s.socket) }
 
