@@ -6,6 +6,7 @@ package cm
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/wire"
@@ -76,8 +77,10 @@ type Options struct {
 	// 30 s by default, none if negative.
 	ShutdownTimeout time.Duration
 	// PeerTimeout is how soon a host that has vanished without a reset is
-	// noticed: 30 s by default, at least 3 s, never if negative. It sets TCP's
-	// keepalive. A peer that is merely slow or stopped does not time out.
+	// noticed: 30 s by default, at least 3 s, never if negative. An outage of under
+	// half of it ends no connection, or under a third before Linux 6.15. A peer that
+	// is merely slow or stopped does not time out. It sets TCP's keepalive; below 5 s
+	// that is too coarse, and an idle connection sends a few empty frames a second.
 	PeerTimeout time.Duration
 
 	// Heartbeat, if positive, is how long the peer's process may be silent before the
@@ -93,6 +96,19 @@ type Options struct {
 	// SYNRetries is how often a client repeats its SYN, at most 127. By
 	// default the system's setting holds.
 	SYNRetries int
+
+	// Control, if set, can give a socket further options, such as its congestion control
+	// or DSCP. As with [net.Dialer.Control], network is "tcp4" or "tcp6". It is called:
+	//   - before each connect, with the peer's address, on a goroutine of its own;
+	//   - before a listening socket is bound, with its address, and accepted sockets
+	//     inherit its options. ListenFile does not call it;
+	//   - for an accepted socket, with the client's address, only if it is in the
+	//     configuration that Accept was given.
+	//
+	// It may block and call the library. It must not use c after it returns, or change
+	// TCP_NODELAY and keepalive. Its error fails the attempt, which is not repeated,
+	// and comes back wrapped together with [op.ErrInvalid].
+	Control func(network, address string, c syscall.RawConn) error
 }
 
 // RejectedError is the error of a connection that the peer's application

@@ -3,39 +3,46 @@ package fabric
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
+	"time"
 
+	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/netif"
 	"github.com/ringfab/ringfab/internal/progress"
-	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/internal/stream"
 )
 
-// Dial connects to "host:port", and returns once the server has accepted. If a
-// name has several addresses, it tries each that may reach a listener in turn.
+var errNoPeerAddr = invalid("an address and a port are needed")
+
+// Dial connects to "host:port", and returns once the server has accepted. If a name
+// has several addresses, it goes on to the next when one fails or has been silent for
+// 300 ms, and sends its request to the first that TCP reaches. If it reaches none,
+// [op.ErrNoListener] from any of them is the error.
 func (d *Domain) Dial(ctx context.Context, addr string, config EndpointConfig) (*Endpoint, error) {
 	peers, err := netif.Resolve(ctx, addr)
 	if err != nil {
 		return nil, fmt.Errorf("dial: %w", err)
 	}
-	var first error
-	wait := progress.NewContext(ctx)
-	for _, peer := range peers {
-		if source := config.Source; source.IsValid() && len(peers) > 1 && source.Addr().Unmap().Is4() != peer.Addr().Is4() {
-			continue
-		}
-		e, err := d.dial(peer, config, func(e *Endpoint) error { return e.awaitHandshake(wait) })
-		if err == nil {
-			return e, nil
-		}
-		if e != nil && !errors.Is(err, op.ErrNoListener) && !errors.Is(err, op.ErrUnreachable) {
-			first = err // the host was reached, or the caller has given up
-			break
-		}
-		first = cmp.Or(first, err)
+	if source := config.Source; source.IsValid() && len(peers) > 1 {
+		peers = slices.DeleteFunc(peers, func(peer netip.AddrPort) bool { return peer.Addr().Is4() != source.Addr().Unmap().Is4() })
 	}
-	return nil, fmt.Errorf("dial %s: %w", addr, cmp.Or(first, invalid("no address of the source's IP version")))
+	var e *Endpoint
+	switch wait := progress.NewContext(ctx); {
+	case len(peers) == 0:
+		err = invalid("no address of the source's IP version")
+	case peers[0].Port() == 0:
+		err = errNoPeerAddr
+	case len(peers) == 1:
+		e, err = d.dial(peers[0], config, func(e *Endpoint) error { return e.awaitHandshake(wait) })
+	default:
+		e, err = d.dialAny(wait, netif.Interleave(peers), config)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("dial %s: %w", addr, err)
+	}
+	return e, nil
 }
 
 // PostDial begins to connect, and returns at once. The configuration's EQ gets
@@ -49,12 +56,11 @@ func (d *Domain) PostDial(peer netip.AddrPort, config EndpointConfig) (*Endpoint
 	return e, nil
 }
 
-// dial reports to the EQ, unless it has a way to wait. It returns the endpoint
-// with an error from that wait too.
+// dial reports to the EQ, unless it has a way to wait.
 func (d *Domain) dial(peer netip.AddrPort, config EndpointConfig, wait func(*Endpoint) error) (e *Endpoint, err error) {
 	peer = netip.AddrPortFrom(peer.Addr().Unmap(), peer.Port())
 	if !peer.IsValid() || peer.Port() == 0 {
-		return nil, invalid("an address and a port are needed")
+		return nil, errNoPeerAddr
 	}
 	data, err := config.privateData(func() (Route, error) { return routeTo(peer, config.Source) })
 	if err != nil {
@@ -82,13 +88,72 @@ func (d *Domain) dial(peer netip.AddrPort, config EndpointConfig, wait func(*End
 	return e, err
 }
 
+// dialAny is a blocking dial to the first of peers that TCP reaches.
+func (d *Domain) dialAny(ctx progress.Context, peers []netip.AddrPort, config EndpointConfig) (*Endpoint, error) {
+	var (
+		e     *Endpoint
+		began time.Time
+		peer  netip.AddrPort
+		won   stream.Detached
+	)
+	err := d.locked(func() (err error) {
+		if e, err = d.newEndpoint(&config, false); err == nil {
+			err = cmp.Or(config.checkData(), e.core.Policy.CheckData(nil, config.Data))
+		}
+		if err == nil {
+			began = d.env.Clock.Now()
+			peer, won, err = d.race(ctx, peers, config.Source, &e.core.Setup)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	data, err := config.privateData(func() (Route, error) { return routeTo(peer, config.Source) })
+
+	d.driver.Lock()
+	defer d.driver.Unlock()
+	if err = cmp.Or(err, e.core.Policy.CheckData(nil, data), d.ended(), e.core.Rx.Err()); err != nil {
+		d.env.Mux.Discard(won)
+		return nil, err
+	}
+	e.core.Conn.DialOver(won, peer, data)
+	if timeout := e.core.Policy.ConnectTimeout(); timeout > 0 {
+		e.core.Conn.SetConnectDeadline(began.Add(timeout))
+	}
+	e.enlist(e)
+	return e, e.awaitHandshake(ctx)
+}
+
+// race needs the lock, and lets go of it meanwhile.
+func (d *Domain) race(ctx progress.Context, peers []netip.AddrPort, source netip.AddrPort, setup *conn.Setup) (netip.AddrPort, stream.Detached, error) {
+	r := dialRace{d.env.Mux.Race(peers, source, setup.Tuning, setup.Policy.ConnectTimeout())}
+	d.members[r] = struct{}{}
+	defer delete(d.members, r)
+	if err := d.await(ctx, &r.Done, r.Over); err != nil {
+		r.Abort(err)
+	}
+	return r.Result()
+}
+
+// dialRace is a race as a member of its domain.
+type dialRace struct{ *stream.Race }
+
+func (r dialRace) close()           { r.Abort(errDomainClosed) }
+func (r dialRace) fail(cause error) { r.Abort(cause) }
+func (dialRace) gauge(*Stats)       {}
+
+func (c *EndpointConfig) checkData() error {
+	if c.Data != nil && c.DataFor != nil {
+		return invalid("both Data and DataFor are set")
+	}
+	return nil
+}
+
 // privateData may call the program, so it must not have the lock.
 func (c *EndpointConfig) privateData(route func() (Route, error)) ([]byte, error) {
-	if c.DataFor == nil {
-		return c.Data, nil
-	}
-	if c.Data != nil {
-		return nil, invalid("both Data and DataFor are set")
+	if err := c.checkData(); err != nil || c.DataFor == nil {
+		return c.Data, err
 	}
 	r, err := route()
 	if err != nil {

@@ -94,14 +94,34 @@ func listenAddrs(addr string) ([]netip.AddrPort, error) {
 	return addrs, err
 }
 
-// bind listens on the first address that this host has, at its first free port.
-func (d *Domain) bind(addrs []netip.AddrPort, lastPort uint16, t engine.Tuning) (socket *engine.Socket, err error) {
+// bind listens on the first address that this host has, at its first free port. It needs
+// the lock, and lets go of it meanwhile if there is a hook of the program's to run.
+func (d *Domain) bind(addrs []netip.AddrPort, lastPort uint16, t engine.Tuning) (*engine.Socket, error) {
+	if t.Control == nil {
+		return d.bindFirst(addrs, lastPort, t)
+	}
+	socket, err := func() (*engine.Socket, error) {
+		d.driver.Unlock()
+		defer d.driver.Lock()
+		return d.bindFirst(addrs, lastPort, t)
+	}()
+	if err == nil && d.ended() != nil {
+		d.env.Engine.Discard(socket.FD)
+		return nil, d.ended()
+	}
+	return socket, err
+}
+
+func (d *Domain) bindFirst(addrs []netip.AddrPort, lastPort uint16, t engine.Tuning) (socket *engine.Socket, err error) {
 	for _, addr := range addrs {
 		if lastPort != 0 && (addr.Port() == 0 || lastPort < addr.Port()) {
 			return nil, invalid("ports from %d to %d", addr.Port(), lastPort)
 		}
 		for port := addr.Port(); ; port++ {
 			socket, err = d.env.Engine.Listen(netip.AddrPortFrom(addr.Addr(), port), t)
+			if _, final := errors.AsType[*engine.HookError](err); final {
+				return nil, err
+			}
 			if !errors.Is(err, syscall.EADDRINUSE) {
 				break
 			}

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"reflect"
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/stream"
@@ -79,6 +81,7 @@ func (r *Request) PostAccept(on *Domain, config EndpointConfig) (*Endpoint, erro
 // accept never holds both domains' locks, so two domains can accept for each other.
 func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint) error) (*Endpoint, error) {
 	on = cmp.Or(on, r.listener.domain)
+	hook := config.Conn.Control // the listener's has had its turn, with the listening socket
 	if reflect.ValueOf(config.Conn).IsZero() {
 		config.Conn = r.listener.options
 	}
@@ -92,6 +95,9 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 			return err
 		})
 	}
+	if err == nil && hook != nil {
+		err = r.control(hook)
+	}
 	if err == nil {
 		taken, err = r.take(e.core.Policy, data)
 	}
@@ -102,6 +108,21 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 		return nil, fmt.Errorf("accept %v: %w", r.PeerAddr(), err)
 	}
 	return e, nil
+}
+
+// control runs the program's hook, while the request can still get another answer.
+func (r *Request) control(hook engine.Hook) error {
+	var socket *os.File
+	err := r.listener.domain.locked(func() (err error) {
+		if err = r.pending.Err; err == nil {
+			socket, err = r.pending.File()
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return hook.Run(socket, r.PeerAddr())
 }
 
 // take returns the client's connection, if policy can serve it.

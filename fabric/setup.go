@@ -7,23 +7,10 @@ import (
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/endpoint"
-	"github.com/ringfab/ringfab/internal/engine"
-	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/xfer"
 )
 
 // This file turns a program's configuration into an endpoint's.
-
-func newPolicy(options cm.Options) (life.Policy, engine.Tuning, error) {
-	policy, err := cm.NewPolicy(options)
-	if err != nil {
-		return nil, engine.Tuning{}, err
-	}
-	return policy, engine.Tuning{
-		SendBuffer: options.SendBuffer, RecvBuffer: options.RecvBuffer,
-		SYNRetries: options.SYNRetries, PeerTimeout: policy.PeerTimeout(),
-	}, nil
-}
 
 // configure needs the domain's lock.
 func (d *Domain) configure(q Queues, options cm.Options) (endpoint.Config, error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 
@@ -218,6 +219,9 @@ func (r *Request) relist(to *list.List[Request]) {
 		to.Push(&r.node, r)
 	}
 }
+
+// File returns a copy of the descriptor of a request that has no Err.
+func (r *Request) File() (*os.File, error) { return r.stream.File() }
 
 // Recheck sets Err if the client has gone since the last pass.
 func (r *Request) Recheck() {

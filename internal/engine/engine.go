@@ -58,10 +58,13 @@ type Engine interface {
 
 // Sockets makes and ends sockets. Errors wrap the sentinels of package op.
 type Sockets interface {
-	// Dial starts to connect. A Connected event follows. The source may be zero.
+	// Dial starts to connect, once t.Control has returned on a goroutine of its own.
+	// A Connected event follows. The source may be zero.
 	Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error)
+	// Listen runs t.Control itself. So that it can do without the domain's lock, it may
+	// overlap any call, and works after Close too.
 	Listen(addr netip.AddrPort, t Tuning) (*Socket, error)
-	// ListenFile and File duplicate a listening socket's descriptor.
+	// ListenFile takes a copy of a listening socket's descriptor, and File gives one of any socket's.
 	ListenFile(f *os.File) (*Socket, error)
 	File(s *Socket) (*os.File, error)
 	// Adopt takes an accepted or a detached descriptor.
@@ -90,7 +93,7 @@ type Socket struct {
 	armed   kinds // that its owner has asked for
 	ready   kinds // as far as is known
 	watched bool  // it is in the epoll set
-	shared  bool  // another descriptor may listen on it too
+	shared  bool  // File or ListenFile has made a copy of it
 	room    uint8 // for clients, in a listener's next batch
 
 	lent     int // zero-copy sends not yet released
@@ -155,6 +158,8 @@ type Transfer struct {
 type Tuning struct {
 	SendBuffer, RecvBuffer, SYNRetries int
 	PeerTimeout                        time.Duration
+	// Control is for Dial and Listen. Tune passes it over.
+	Control Hook
 }
 
 // Health is TCP's view of a connection.

@@ -51,7 +51,16 @@ func openListener(addr netip.AddrPort, t Tuning) (int, error) {
 	}
 	// A wildcard takes IPv4 too, whatever the system's default. On IPv4 this just fails.
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
-	if err = bind(fd, addr); err == nil {
+	if t.Control != nil {
+		var f *os.File
+		if f, err = duplicate(fd); err == nil {
+			err = t.Control.Run(f, addr)
+		}
+	}
+	if err == nil {
+		err = bind(fd, addr)
+	}
+	if err == nil {
 		err = os.NewSyscallError("listen", unix.Listen(fd, listenBacklog))
 	}
 	if err != nil {
@@ -78,15 +87,6 @@ func duplicateListener(f *os.File) (fd int, err error) {
 		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, closed)
 	}
 	return fd, err
-}
-
-func (kernelSockets) File(s *Socket) (*os.File, error) {
-	fd, err := unix.FcntlInt(uintptr(s.FD), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("fcntl", err)
-	}
-	s.shared = true
-	return os.NewFile(uintptr(fd), "ringfab listener"), nil
 }
 
 func (p *poller) Accept(listener *Socket, room int) {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"net/netip"
 	"os"
 	"slices"
 	"time"
@@ -40,6 +39,7 @@ type poller struct {
 	kernelSockets
 	sleeper
 	connector connector
+	hooks     dialHooks
 
 	sockets map[int32]*Socket // those in the set
 	due     []*Socket         // those that may be both armed and ready
@@ -63,7 +63,9 @@ func (p *poller) open(c connector, options Options) (err error) {
 	return nil
 }
 
-func (p *poller) close() error { return errors.Join(p.sleeper.close(), unix.Close(p.set)) }
+func (p *poller) close() error {
+	return errors.Join(p.hooks.close(), p.sleeper.close(), unix.Close(p.set))
+}
 
 func (p *poller) Syscalls() uint64     { return p.syscalls.Load() }
 func (p *poller) Pending() bool        { return len(p.due) > 0 || len(p.events) > 0 }
@@ -77,23 +79,6 @@ func (p *poller) fail(err error) {
 	}
 }
 
-func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
-	fd, addr, err := openDialer(peer, source, t)
-	if err != nil {
-		return nil, err
-	}
-	s := p.Adopt(fd)
-	switch errno := p.connector.connect(fd, rawSockaddr(addr)); {
-	case p.failure != nil:
-		return nil, errors.Join(p.failure, unix.Close(fd))
-	case errno == 0 || errno == unix.EINPROGRESS || errno == unix.EINTR:
-		p.Arm(s, Connected)
-	default:
-		p.events = append(p.events, Event{Socket: s, Kind: Connected, Err: classify(errno)})
-	}
-	return s, nil
-}
-
 func (p *poller) Detach(s *Socket) int {
 	fd := s.FD
 	p.unwatch(s)
@@ -102,8 +87,9 @@ func (p *poller) Detach(s *Socket) int {
 }
 
 func (p *poller) CloseSocket(s *Socket) {
+	dialing := s.armed.has(Connected) // so it may have connected to itself
 	fd := p.Detach(s)
-	if s.lent > 0 {
+	if s.lent > 0 || dialing {
 		reset(fd)
 	}
 	closeSocket(fd, s.shared)
@@ -204,6 +190,10 @@ func (p *poller) harvest() (found bool) {
 		p.fail(os.NewSyscallError("epoll_wait", errno))
 	}
 	for _, edge := range p.edges[:n] {
+		if edge.Fd == hooksReturned {
+			p.resumeDials()
+			continue
+		}
 		s := p.sockets[edge.Fd]
 		if s == nil { // the program has closed its descriptor, and another process has a copy
 			continue
@@ -239,7 +229,7 @@ func (p *poller) report(s *Socket) {
 		}
 		switch s.armed = s.armed.without(kind); kind {
 		case Connected:
-			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: takeError(s)})
+			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: p.dialResult(s)})
 		case Accepted:
 			p.acceptBatch(s)
 		default:

@@ -116,22 +116,18 @@ func bind(fd int, addr netip.AddrPort) error {
 	return os.NewSyscallError("bind", unix.Bind(fd, sa))
 }
 
-// openDialer returns a socket that is ready to connect to the returned address.
-func openDialer(peer, source netip.AddrPort, t Tuning) (int, unix.Sockaddr, error) {
-	sa, err := toSockaddr(peer)
+func (kernelSockets) File(s *Socket) (*os.File, error) {
+	f, err := duplicate(s.FD)
+	s.shared = s.shared || err == nil
+	return f, err
+}
+
+func duplicate(fd int) (*os.File, error) {
+	fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return -1, nil, err
+		return nil, os.NewSyscallError("fcntl", err)
 	}
-	fd, err := openSocket(sa, t)
-	if err != nil || !source.IsValid() {
-		return fd, sa, err
-	}
-	// Leaving the port to connect lets one port serve many peers. It is only a saving.
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	if err := bind(fd, source); err != nil {
-		return -1, nil, errors.Join(fmt.Errorf("source %v: %w", source, err), unix.Close(fd))
-	}
-	return fd, sa, nil
+	return os.NewFile(uintptr(fd), "ringfab socket"), nil
 }
 
 func (kernelSockets) Addrs(s *Socket) (local, peer netip.AddrPort) {

@@ -39,6 +39,24 @@ func Resolve(ctx context.Context, addr string) ([]netip.AddrPort, error) {
 	return addrs, nil
 }
 
+// Interleave orders addresses so that the IP versions take turns, and keeps the order
+// within each. Then one version that is broken delays a dial by only one attempt.
+func Interleave(addrs []netip.AddrPort) []netip.AddrPort {
+	var first, other []netip.AddrPort
+	for _, addr := range addrs {
+		if addr.Addr().Is4() == addrs[0].Addr().Is4() {
+			first = append(first, addr)
+		} else {
+			other = append(other, addr)
+		}
+	}
+	mixed := make([]netip.AddrPort, 0, len(addrs))
+	for ; len(first) > 0 && len(other) > 0; first, other = first[1:], other[1:] {
+		mixed = append(mixed, first[0], other[0])
+	}
+	return slices.Concat(mixed, first, other)
+}
+
 // Port returns the TCP port with this number or name, and 0 for the empty string.
 func Port(ctx context.Context, service string) (uint16, error) {
 	if service == "" {

@@ -65,3 +65,21 @@ func TestResolveNames(t *testing.T) {
 		t.Errorf("an unknown name: %v; want ErrUnreachable with the name", err)
 	}
 }
+
+func TestInterleave(t *testing.T) {
+	parse := func(text string) (addrs []netip.AddrPort) {
+		for field := range strings.FieldsSeq(text) {
+			addrs = append(addrs, netip.AddrPortFrom(netip.MustParseAddr(field), 7))
+		}
+		return addrs
+	}
+	for given, want := range map[string]string{
+		"::1 ::2 ::3 10.0.0.1":          "::1 10.0.0.1 ::2 ::3",
+		"10.0.0.1 10.0.0.2 ::1 ::2 ::3": "10.0.0.1 ::1 10.0.0.2 ::2 ::3",
+		"10.0.0.2 10.0.0.1":             "10.0.0.2 10.0.0.1",
+	} {
+		if got := netif.Interleave(parse(given)); !slices.Equal(got, parse(want)) {
+			t.Errorf("%s became %v, want %s", given, got, want)
+		}
+	}
+}

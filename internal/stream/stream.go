@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"os"
 
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/mem"
@@ -94,6 +95,13 @@ func (m *Mux) Dial(peer, source netip.AddrPort, t engine.Tuning, h Handler) (*St
 	return m.newStream(socket, t, h), nil
 }
 
+// DialOver is Dial for the connection that has won a Race.
+func (m *Mux) DialOver(won Detached, t engine.Tuning, h Handler) *Stream {
+	s := m.newStream(m.engine.Adopt(won.fd), t, h)
+	m.engine.Arm(s.socket, engine.Connected)
+	return s
+}
+
 // Greet starts a stream, on an accepted descriptor, that reports the peer's Handshake.
 func (m *Mux) Greet(fd int, h Handler) *Stream {
 	s := m.newStream(m.engine.Adopt(fd), engine.Tuning{}, h)
@@ -147,12 +155,17 @@ func (s *Stream) CheckHangUp() {
 // Addrs returns both ends' addresses.
 func (s *Stream) Addrs() (local, peer netip.AddrPort) { return s.mux.engine.Addrs(s.socket) }
 
+// File returns a copy of the socket's descriptor.
+func (s *Stream) File() (*os.File, error) { return s.mux.engine.File(s.socket) }
+
 // Handle takes an event from the engine.
 func (s *Stream) Handle(e engine.Event) {
 	switch {
 	case e.Kind == engine.Released:
 		s.released(e.Copied)
 	case s.state == ended:
+	case errors.Is(e.Err, op.ErrInvalid): // such as a hook's error, which may match anything else too
+		s.Abort(e.Err)
 	case e.Err != nil:
 		s.end(e.Err)
 	case e.Kind == engine.Readable:
