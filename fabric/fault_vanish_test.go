@@ -1,8 +1,9 @@
 package fabric_test
 
 import (
+	"cmp"
 	"context"
-	"os/exec"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -26,17 +27,8 @@ func vanishPeers(t *testing.T, peers []*rawPeer) {
 		_, port, _ := strings.Cut(p.conn.LocalAddr().String(), ":")
 		ports = append(ports, port)
 	}
-	nft := exec.CommandContext(t.Context(), testenv.Tool(t, "nft"), "-f", "-")
-	nft.Stdin = strings.NewReader(strings.ReplaceAll(`table ip vanish {
-		chain arrivals {
-			type filter hook input priority 0
-			tcp sport { PORTS } drop
-			tcp dport { PORTS } drop
-		}
-	}
-	`, "PORTS", strings.Join(ports, ", ")))
-	if output, err := nft.CombinedOutput(); err != nil {
-		t.Fatalf("nft: %v: %s", err, output)
+	for _, field := range []string{"sport", "dport"} {
+		nft(t, dropOnArrival+"tcp "+field+" { "+strings.Join(ports, ", ")+" } drop")
 	}
 }
 
@@ -114,19 +106,59 @@ func TestVanishedHostIsNoticed(t *testing.T) {
 	}
 }
 
-func TestKeepaliveGivesUpWithinThePeerTimeout(t *testing.T) {
+func TestAShortOutageEndsNoConnection(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "nft")
+	if !testenv.InNamespace(t) {
+		return
+	}
+	testenv.CheckLeaks(t)
+	// The kernel times the outage, so that a slow machine cannot draw it out.
+	nft(t, "add table inet t; add set inet t down { type inet_proto; flags timeout; };"+dropOnArrival+"meta l4proto @down drop")
+	var pairs [][2]*fabric.Endpoint
+	for _, engine := range []fabric.Engine{fabric.IOUring, fabric.Epoll} {
+		d := openDomain(t, fabric.Config{Engine: engine})
+		for _, withheld := range []cm.Caps{0, cm.Extended} {
+			for range 2 {
+				client, server := loopedPair(t, d, fabric.EndpointConfig{Conn: cm.Options{PeerTimeout: shortestPeerTimeout, Withhold: withheld}})
+				pairs = append(pairs, [2]*fabric.Endpoint{client, server})
+			}
+		}
+	}
+	time.Sleep(500 * time.Millisecond) // so that the outage covers keepalive's first probe
+	nft(t, "add element inet t down { tcp timeout 1s }")
+	began := time.Now()
+	for i := 0; i < len(pairs); i += 2 { // the others stay idle
+		check(t, pairs[i][0].Send(bounded(t), []byte("still here")))
+	}
+	time.Sleep(time.Until(began.Add(shortestPeerTimeout))) // time for a wrong verdict
+	for _, pair := range pairs {
+		mustCarry(t, pair[0], pair[1])
+		mustCarry(t, pair[1], pair[0])
+	}
+}
+
+func TestKeepaliveOutlastsAnOutageAndGivesUpInTime(t *testing.T) {
+	timeouts := []time.Duration{24 * time.Hour, 5900 * time.Millisecond}
+	for seconds := range 40 {
+		timeouts = append(timeouts, shortestPeerTimeout+time.Duration(seconds)*time.Second)
+	}
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		d := openDomain(t, config)
-		for configured, want := range map[time.Duration]time.Duration{0: 30 * time.Second, 3 * time.Second: 3 * time.Second, 4 * time.Second: 4 * time.Second, 7 * time.Second: 7 * time.Second} {
-			client, server := loopedPair(t, d, fabric.EndpointConfig{Conn: cm.Options{PeerTimeout: configured}})
+		for _, timeout := range append(timeouts, 0) {
+			client, server := loopedPair(t, d, fabric.EndpointConfig{Conn: cm.Options{PeerTimeout: timeout}})
+			timeout = cmp.Or(timeout, 30*time.Second)
 			for _, e := range []*fabric.Endpoint{client, server} {
 				fd := socketTo(t, e.PeerAddr().String())
 				option := func(name int) int { return must(unix.GetsockoptInt(fd, unix.IPPROTO_TCP, name)) }
-				got := time.Duration(option(unix.TCP_KEEPIDLE)+option(unix.TCP_KEEPCNT)*option(unix.TCP_KEEPINTVL)) * time.Second
-				if on := must(unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE)); on == 0 || got > want {
-					t.Errorf("PeerTimeout %v: SO_KEEPALIVE is %d and gives up after %v, want at most %v", configured, on, got, want)
+				idle, interval, probes := option(unix.TCP_KEEPIDLE), option(unix.TCP_KEEPINTVL), option(unix.TCP_KEEPCNT)
+				on := must(unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE))
+				// Under 4 s it only backs up the library's own probes.
+				if on == 0 || float64((probes-1)*interval) < timeout.Seconds()/2 || float64(idle+probes*interval) > max(timeout.Seconds(), 4) {
+					t.Errorf("PeerTimeout %v: SO_KEEPALIVE is %d, with %d probes %d s apart after %d s", timeout, on, probes, interval, idle)
 				}
 			}
+			check(t, errors.Join(client.Close(), server.Close()))
 		}
 	})
 }

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	tcpRTOMaxMS = 44 // Linux 6.15
+	socketFlags      = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	tcpRTOMaxMS      = 44        // Linux 6.15
+	maxKeepaliveIdle = 1<<15 - 1 // seconds
 )
 
 // classify adds to an errno the sentinel that it stands for.
@@ -67,9 +68,22 @@ func openSocket(addr unix.Sockaddr, t Tuning) (int, error) {
 	return fd, nil
 }
 
+// keepalive is TCP's schedule for an idle connection, in seconds. The zero value is none.
+type keepalive struct{ idle, interval, probes int }
+
+// keepaliveFor spreads the probes over more than half of the timeout, so that one follows any
+// shorter outage. It gives up within the timeout, or after 4 s if that is shorter.
+func keepaliveFor(timeout time.Duration) keepalive {
+	if timeout <= 0 {
+		return keepalive{}
+	}
+	seconds := int(min(max(timeout/time.Second, 4), 4*maxKeepaliveIdle))
+	idle, interval := seconds/4, max(seconds/12, 1)
+	return keepalive{idle, interval, (seconds - idle) / interval}
+}
+
 func tune(fd int, t Tuning) error {
-	// Three probes, begun a third of the way in, give up with time to spare.
-	seconds := int(min(t.PeerTimeout/time.Second, 1<<15))
+	keep := keepaliveFor(t.PeerTimeout)
 	for _, option := range []struct {
 		name                 string
 		level, option, value int
@@ -78,10 +92,10 @@ func tune(fd int, t Tuning) error {
 		{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, t.SendBuffer},
 		{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, t.RecvBuffer},
 		{"TCP_SYNCNT", unix.IPPROTO_TCP, unix.TCP_SYNCNT, t.SYNRetries},
-		{"TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds / 3},
-		{"TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, max(seconds/6, min(seconds, 1))},
-		{"TCP_KEEPCNT", unix.IPPROTO_TCP, unix.TCP_KEEPCNT, min(seconds/2, 3)},
-		{"SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, min(seconds, 1)},
+		{"TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keep.idle},
+		{"TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keep.interval},
+		{"TCP_KEEPCNT", unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keep.probes},
+		{"SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, min(keep.probes, 1)},
 	} {
 		if option.value == 0 {
 			continue
@@ -97,9 +111,9 @@ func tune(fd int, t Tuning) error {
 
 func (kernelSockets) Tune(s *Socket, t Tuning) error { return tune(s.FD, t) }
 
-// ProbeEvery keeps the probes of a full window from backing off for minutes. It
-// would cut a connect's patience short too, so it waits for the first send.
-// Older kernels lack the option, and notice a vanished reader later.
+// ProbeEvery keeps retransmissions, and the probes of a full window, from backing off for
+// minutes. It would cut a connect's patience short too, so it waits for the first send.
+// Older kernels lack the option: they notice a vanished reader, or an outage's end, later.
 func (kernelSockets) ProbeEvery(s *Socket, interval time.Duration) {
 	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, tcpRTOMaxMS, int(min(max(interval, time.Second), 2*time.Minute).Milliseconds()))
 }
@@ -153,7 +167,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	}
 	// One probe may just be in flight; a second means that the first was lost.
 	if info.Retransmits > 0 || info.Probes > 1 {
-		h.Unanswered = time.Duration(info.Last_ack_recv) * time.Millisecond
+		h.Unanswered = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
 	}
 	return h
 }

@@ -101,7 +101,7 @@ func TestEndedStreamLeavesTheLivenessWatch(t *testing.T) {
 func TestOnlyASilentHostTimesOut(t *testing.T) {
 	r := newRig(t)
 	silent, slow, done := r.unacked(), r.unacked(), r.unacked()
-	silent.net.health.Unanswered = peerTimeout * 2 / 3
+	silent.net.health.Unanswered = peerTimeout
 	done.net.health.Unacked = 0
 	r.clock.advance(10 * peerTimeout)
 	silent.wantEnd(t, End{Cause: op.ErrTimedOut})

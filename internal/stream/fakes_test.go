@@ -125,6 +125,7 @@ type fakeFramer struct {
 	fast    bool
 
 	offers   int
+	probes   int
 	got      []string
 	sentUpTo uint64
 	ends     []End
@@ -164,7 +165,7 @@ func (f *fakeFramer) Sent(position uint64) { f.sentUpTo = position }
 func (f *fakeFramer) SendFaulted(uint64)   {}
 func (f *fakeFramer) Released()            {}
 func (f *fakeFramer) HungUp(int)           {}
-func (f *fakeFramer) Probe()               {}
+func (f *fakeFramer) Probe()               { f.probes++ }
 func (f *fakeFramer) Ended(end End)        { f.ends = append(f.ends, end) }
 
 // rig is a mux among fakes.

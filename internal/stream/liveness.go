@@ -12,11 +12,17 @@ import (
 // Keepalive notices a vanished host only while nothing waits to be delivered.
 // TCP_USER_TIMEOUT would cover the rest, but it also kills a live peer that is
 // slow to read. So streams that have sent are checked until all is acknowledged.
+//
+// An outage of half the timeout must end nothing. Keepalive has heard the host at most a
+// quarter of the timeout before it, and TCP retries at most a twelfth, or a second, after it.
 
 const (
 	// sweepSlack lets one sweep serve the streams that are due at about the same time.
 	sweepSlack       = 100 * time.Millisecond
-	checksPerTimeout = 6
+	checksPerTimeout = 12
+	// With a shorter timeout, keepalive's whole seconds would leave no room for that
+	// outage. Such a stream is always watched, and sends empty frames while it is idle.
+	keepaliveSuffices = 5 * time.Second
 )
 
 // liveness is the part of a stream that notices a vanished host.
@@ -31,12 +37,17 @@ func (s *Stream) watchDelivery() {
 	if s.peerTimeout <= 0 || s.watch.Listed() || s.state == ended {
 		return
 	}
-	m, interval := s.mux, s.peerTimeout/checksPerTimeout
+	interval := s.peerTimeout / checksPerTimeout
 	if !s.probing {
 		s.probing = true
-		m.engine.ProbeEvery(s.socket, interval)
+		s.mux.engine.ProbeEvery(s.socket, interval)
 	}
-	s.checkDue = m.options.Clock.Now().Add(interval)
+	s.checkAfter(interval)
+}
+
+func (s *Stream) checkAfter(delay time.Duration) {
+	m := s.mux
+	s.checkDue = m.options.Clock.Now().Add(delay)
 	m.watched.Push(&s.watch, s, uint64(s.checkDue.Sub(m.epoch)))
 	m.scheduleSweep()
 }
@@ -54,15 +65,23 @@ func (m *Mux) sweep() {
 	now := m.options.Clock.Now()
 	for s, _ := m.watched.Min(); s != nil && !now.Before(s.checkDue); s, _ = m.watched.Min() {
 		s.unwatch()
-		health := m.engine.Health(s.socket)
-		s.fault = cmp.Or(s.fault, health.Err)
-		switch {
-		case health.Unacked == 0:
-		case health.Unanswered >= s.peerTimeout*2/3:
-			s.end(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))
-		default:
-			s.watchDelivery()
-		}
+		s.checkHost()
 	}
 	m.scheduleSweep()
+}
+
+func (s *Stream) checkHost() {
+	health, interval := s.Health(), s.peerTimeout/checksPerTimeout
+	s.fault = cmp.Or(s.fault, health.Err)
+	switch left := s.peerTimeout - health.Unanswered; {
+	case health.Unacked > 0 && left <= 0:
+		s.end(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))
+	case health.Unacked > 0:
+		s.checkAfter(min(interval, left))
+	case s.peerTimeout < keepaliveSuffices:
+		s.checkAfter(interval)
+		if s.framer != nil && health.SinceData >= sweepSlack {
+			s.framer.Probe()
+		}
+	}
 }
