@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"syscall"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/mr"
