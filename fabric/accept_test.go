@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -22,12 +23,31 @@ import (
 // watchedEngine is a real engine that counts passes, and whose sockets' silence the test decides.
 type watchedEngine struct {
 	engine.Engine
-	passes int
-	queued time.Duration // how long every client seems to have been silent
+	passes  atomic.Int64
+	polled  bool          // and not yet run
+	flushes atomic.Int64  // runs that send, other than the first of a pass
+	queued  time.Duration // how long every client seems to have been silent
+}
+
+func watchEngine(kind fabric.Engine) *watchedEngine {
+	open := engine.NewURing
+	if kind == fabric.Epoll {
+		open = engine.NewEpoll
+	}
+	return &watchedEngine{Engine: must(open(engine.Options{}))}
+}
+
+func (e *watchedEngine) Run(transfers []engine.Transfer) []engine.Event {
+	if !e.polled && len(transfers) > 0 && transfers[0].Send {
+		e.flushes.Add(1)
+	}
+	e.polled = false
+	return e.Engine.Run(transfers)
 }
 
 func (e *watchedEngine) Poll(bool) []engine.Event {
-	e.passes++
+	e.passes.Add(1)
+	e.polled = true
 	return e.Engine.Poll(true)
 }
 
@@ -41,7 +61,7 @@ func (e *watchedEngine) Health(s *engine.Socket) engine.Health {
 type door struct {
 	*fabric.Listener
 	t      *testing.T
-	engine watchedEngine
+	engine *watchedEngine
 	clock  testlink.Clock
 	domain *fabric.Domain
 	eq     *fabric.EQ
@@ -49,12 +69,8 @@ type door struct {
 
 func eachDoor(t *testing.T, listen fabric.ListenConfig, test func(t *testing.T, d *door)) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
-		open := engine.NewURing
-		if config.Engine == fabric.Epoll {
-			open = engine.NewEpoll
-		}
-		d := &door{t: t, engine: watchedEngine{Engine: must(open(engine.Options{}))}}
-		d.domain = fabric.OpenSimulated(fabric.Config{ManualProgress: true}, &d.engine, &d.clock)
+		d := &door{t: t, engine: watchEngine(config.Engine)}
+		d.domain = fabric.OpenSimulated(fabric.Config{ManualProgress: true}, d.engine, &d.clock)
 		t.Cleanup(func() { check(t, d.domain.Close()) })
 		d.eq = must(d.domain.NewEQ())
 		listen.EQ = d.eq
@@ -180,8 +196,26 @@ func TestManyClientsAreAcceptedInAPass(t *testing.T) {
 				got++
 			}
 		}
-		if d.engine.passes > 5 {
-			t.Errorf("%d clients took %d passes", clients, d.engine.passes)
+		if passes := d.engine.passes.Load(); passes > 5 {
+			t.Errorf("%d clients took %d passes", clients, passes)
+		}
+	})
+}
+
+func TestAnAnswerLeavesWithTheNextPassOfABusyDomain(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		watched := watchEngine(config.Engine)
+		d := fabric.OpenOn(fabric.Config{Spin: patience}, watched) // whoever drives stays awake
+		defer d.Close()
+		ln := must(d.Listen("127.0.0.1:0", fabric.ListenConfig{}))
+		p := rawDial(t, ln.Addr())
+		p.write(rawRequest(rawExtended))
+		request := must(ln.NextRequest(bounded(t)))
+		before := watched.passes.Load()
+		eventually(t, "somebody drives", func() bool { return watched.passes.Load() > before })
+		must(request.Accept(bounded(t), nil, fabric.EndpointConfig{}))
+		if p.expectControl(wire.Response); watched.flushes.Load() > 0 {
+			t.Error("the answer had a trip to the kernel of its own")
 		}
 	})
 }

@@ -59,8 +59,8 @@ func (e *HookError) Error() string { return e.text }
 
 func (e *HookError) Is(target error) bool {
 	return reflect.ValueOf(target).Comparable() && slices.ContainsFunc(e.matches, func(err error) bool {
-		errno, isErrno := err.(syscall.Errno)                 //nolint:errorlint // it is unwrapped already
-		return err == target || (isErrno && errno.Is(target)) //nolint:errorlint // likewise
+		errno, isErrno := err.(syscall.Errno)
+		return err == target || (isErrno && errno.Is(target))
 	})
 }
 
