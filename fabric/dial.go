@@ -1,17 +1,13 @@
 package fabric
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
-	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/netif"
 	"github.com/ringfab/ringfab/internal/progress"
-	"github.com/ringfab/ringfab/internal/stream"
 )
 
 var errNoPeerAddr = invalid("an address and a port are needed")
@@ -79,6 +75,9 @@ func (d *Domain) dial(peer netip.AddrPort, config EndpointConfig, wait func(*End
 		}
 		e = fresh
 		e.enlist(e)
+		if wait != nil || !d.manual {
+			d.dialed()
+		}
 		if wait != nil {
 			return wait(e)
 		}
@@ -88,60 +87,11 @@ func (d *Domain) dial(peer netip.AddrPort, config EndpointConfig, wait func(*End
 	return e, err
 }
 
-// dialAny is a blocking dial to the first of peers that TCP reaches.
-func (d *Domain) dialAny(ctx progress.Context, peers []netip.AddrPort, config EndpointConfig) (*Endpoint, error) {
-	var (
-		e     *Endpoint
-		began time.Time
-		peer  netip.AddrPort
-		won   stream.Detached
-	)
-	err := d.locked(func() (err error) {
-		if e, err = d.newEndpoint(&config, false); err == nil {
-			err = cmp.Or(config.checkData(), e.core.Policy.CheckData(nil, config.Data))
-		}
-		if err == nil {
-			began = d.env.Clock.Now()
-			peer, won, err = d.race(ctx, peers, config.Source, &e.core.Setup)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
+func (d *Domain) dialed() {
+	if d.env.Mux.Dialed() {
+		d.driver.NotePass()
 	}
-	data, err := config.privateData(func() (Route, error) { return routeTo(peer, config.Source) })
-
-	d.driver.Lock()
-	defer d.driver.Unlock()
-	if err = cmp.Or(err, e.core.Policy.CheckData(nil, data), d.ended(), e.core.Rx.Err()); err != nil {
-		d.env.Mux.Discard(won)
-		return nil, err
-	}
-	e.core.Conn.DialOver(won, peer, data)
-	if timeout := e.core.Policy.ConnectTimeout(); timeout > 0 {
-		e.core.Conn.SetConnectDeadline(began.Add(timeout))
-	}
-	e.enlist(e)
-	return e, e.awaitHandshake(ctx)
 }
-
-// race needs the lock, and lets go of it meanwhile.
-func (d *Domain) race(ctx progress.Context, peers []netip.AddrPort, source netip.AddrPort, setup *conn.Setup) (netip.AddrPort, stream.Detached, error) {
-	r := dialRace{d.env.Mux.Race(peers, source, setup.Tuning, setup.Policy.ConnectTimeout())}
-	d.members[r] = struct{}{}
-	defer delete(d.members, r)
-	if err := d.await(ctx, &r.Done, r.Over); err != nil {
-		r.Abort(err)
-	}
-	return r.Result()
-}
-
-// dialRace is a race as a member of its domain.
-type dialRace struct{ *stream.Race }
-
-func (r dialRace) close()           { r.Abort(errDomainClosed) }
-func (r dialRace) fail(cause error) { r.Abort(cause) }
-func (dialRace) gauge(*Stats)       {}
 
 func (c *EndpointConfig) checkData() error {
 	if c.Data != nil && c.DataFor != nil {

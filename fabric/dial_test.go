@@ -133,6 +133,26 @@ func TestAServerSeesOneRequestFromADialToSeveralAddresses(t *testing.T) {
 	})
 }
 
+// The domain has no driver, as if the dials kept it from the lock.
+func TestAStormOfDialsMakesItsOwnPasses(t *testing.T) {
+	const dials = 100
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		ln := must(openDomain(t, config).Listen("127.0.0.1:0", fabric.ListenConfig{}))
+		config.ManualProgress = true
+		watched := watchEngine(config.Engine)
+		d := fabric.OpenOn(config, watched)
+		defer d.Close()
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		for range dials {
+			_, _ = d.Dial(ended, ln.Addr().String(), fabric.EndpointConfig{}) // it never waits, and so never drives
+		}
+		if passes := watched.passes.Load(); passes < dials/32 {
+			t.Errorf("%d dials made %d passes", dials, passes)
+		}
+	})
+}
+
 func TestDialErrorsWithAnIPVersionOff(t *testing.T) {
 	if !testenv.InNamespace(t) {
 		return

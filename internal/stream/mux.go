@@ -28,6 +28,9 @@ const (
 	// which is quicker than being told. One stays hot for hotPasses without any.
 	maxHot    = 4
 	hotPasses = 512
+
+	// dialsPerPass is few enough for one pass to serve them all.
+	dialsPerPass = 32
 )
 
 // Options configure a Mux.
@@ -53,6 +56,7 @@ type Mux struct {
 
 	posts int  // since the last pass
 	eager bool // posts have been coming one to a pass
+	dials int
 
 	dirty, unfinished []*Stream
 	reading, resumed  []*Stream
@@ -107,6 +111,16 @@ func (m *Mux) Release() (passed bool) {
 		m.Flush()
 	}
 	return false
+}
+
+// Dialed follows a dial, and now and then makes a pass. Thousands of goroutines that dial can
+// keep the driver from the lock for seconds, and a server drops clients that stay silent.
+func (m *Mux) Dialed() (passed bool) {
+	if m.dials++; m.dials%dialsPerPass != 0 {
+		return false
+	}
+	m.Pass()
+	return true
 }
 
 // Eager reports whether the next post would leave at once.

@@ -18,8 +18,13 @@ const headStart = 300 * time.Millisecond
 // Race connects to whichever of a server's addresses answers first (RFC 8305). It
 // sends nothing, so the server sees at most one request.
 type Race struct {
-	// Done is raised once it is Over.
-	Done progress.Signal
+	// Once it is Over there is an Err, or else a Conn for DialOver or Discard.
+	Winner netip.AddrPort
+	Conn   Detached
+	Err    error
+
+	Won  func()          // if set, is called in the pass that finds the winner
+	Done progress.Signal // is raised at any end
 
 	mux       *Mux
 	source    netip.AddrPort
@@ -29,11 +34,7 @@ type Race struct {
 	untried        []netip.AddrPort
 	running        []*entrant
 	next, deadline progress.Timer
-
-	over   bool
-	winner netip.AddrPort
-	won    Detached
-	err    error // the most telling so far
+	over           bool
 }
 
 // entrant is one attempt of a Race.
@@ -57,16 +58,13 @@ func (m *Mux) Race(peers []netip.AddrPort, source netip.AddrPort, t engine.Tunin
 	return r
 }
 
-// Over reports whether there is a Result.
+// Over reports whether the race has ended.
 func (r *Race) Over() bool { return r.over }
-
-// Result returns the connection, which the caller must give to DialOver or Discard.
-func (r *Race) Result() (peer netip.AddrPort, won Detached, err error) { return r.winner, r.won, r.err }
 
 // Abort ends the race, unless it is over.
 func (r *Race) Abort(cause error) {
 	if !r.over {
-		r.err = cause
+		r.Err = cause
 		r.finish()
 	}
 }
@@ -101,14 +99,16 @@ func (e *entrant) Handle(event engine.Event) {
 		r.advance()
 		return
 	}
-	r.winner, r.won, r.err = e.peer, Detached{r.mux.engine.Detach(e.socket)}, nil
-	r.finish()
+	r.Winner, r.Conn, r.Err = e.peer, Detached{r.mux.engine.Detach(e.socket)}, nil
+	if r.finish(); r.Won != nil {
+		r.Won()
+	}
 }
 
 // note keeps the error that says most about the server, and of equals the first.
 func (r *Race) note(err error) {
-	if r.err == nil || weight(err) > weight(r.err) {
-		r.err = err
+	if r.Err == nil || weight(err) > weight(r.Err) {
+		r.Err = err
 	}
 }
 
