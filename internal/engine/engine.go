@@ -20,8 +20,11 @@ import (
 type Engine interface {
 	Sockets
 
-	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Accepted.
+	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Connected.
 	Arm(s *Socket, kind Kind)
+	// Accept asks for one batch of Accepted events, at most room of them, in place
+	// of any earlier request. With no room it asks for none.
+	Accept(listener *Socket, room int)
 	// Poll asks the kernel what has become ready. Unless the caller is idle, it
 	// does nothing if it has just asked. The result is valid until the next Poll or Run.
 	Poll(idle bool) []Event
@@ -55,10 +58,13 @@ type Engine interface {
 
 // Sockets makes and ends sockets. Errors wrap the sentinels of package op.
 type Sockets interface {
-	// Dial starts to connect. A Connected event follows. The source may be zero.
+	// Dial starts to connect, once t.Control has returned on a goroutine of its own.
+	// A Connected event follows. The source may be zero.
 	Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error)
+	// Listen runs t.Control itself. So that it can do without the domain's lock, it may
+	// overlap any call, and works after Close too.
 	Listen(addr netip.AddrPort, t Tuning) (*Socket, error)
-	// ListenFile and File duplicate a listening socket's descriptor.
+	// ListenFile takes a copy of a listening socket's descriptor, and File gives one of any socket's.
 	ListenFile(f *os.File) (*Socket, error)
 	File(s *Socket) (*os.File, error)
 	// Adopt takes an accepted or a detached descriptor.
@@ -87,7 +93,8 @@ type Socket struct {
 	armed   kinds // that its owner has asked for
 	ready   kinds // as far as is known
 	watched bool  // it is in the epoll set
-	shared  bool  // another descriptor may listen on it too
+	shared  bool  // File or ListenFile has made a copy of it
+	room    uint8 // for clients, in a listener's next batch
 
 	lent     int // zero-copy sends not yet released
 	lenderID uint32
@@ -151,6 +158,8 @@ type Transfer struct {
 type Tuning struct {
 	SendBuffer, RecvBuffer, SYNRetries int
 	PeerTimeout                        time.Duration
+	// Control is for Dial and Listen. Tune passes it over.
+	Control Hook
 }
 
 // Health is TCP's view of a connection.
@@ -158,7 +167,8 @@ type Health struct {
 	Unread     int           // bytes that have arrived and wait to be read
 	Unacked    int           // bytes that wait for the peer's host
 	Err        error         // why it failed, if no transfer has said so yet
-	Unanswered time.Duration // how long retries have gone without an answer
+	HungUp     bool          // the peer's FIN has arrived
+	Unanswered time.Duration // how long the peer's host has been silent, if retries go unanswered
 
 	SinceData   time.Duration // since the peer's last byte arrived
 	RTT         time.Duration

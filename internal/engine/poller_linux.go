@@ -2,15 +2,11 @@ package engine
 
 import (
 	"errors"
-	"fmt"
-	"net/netip"
 	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/ringfab/ringfab/op"
 )
 
 const (
@@ -33,7 +29,7 @@ const (
 
 // connector makes connections in an engine's own way. Neither call waits.
 type connector interface {
-	accept(listener int) (fd int, errno unix.Errno)
+	accept(listener *Socket) (fd int, errno unix.Errno)
 	connect(fd int, sockaddr []byte) unix.Errno
 }
 
@@ -43,6 +39,7 @@ type poller struct {
 	kernelSockets
 	sleeper
 	connector connector
+	hooks     dialHooks
 
 	sockets map[int32]*Socket // those in the set
 	due     []*Socket         // those that may be both armed and ready
@@ -66,7 +63,9 @@ func (p *poller) open(c connector, options Options) (err error) {
 	return nil
 }
 
-func (p *poller) close() error { return errors.Join(p.sleeper.close(), unix.Close(p.set)) }
+func (p *poller) close() error {
+	return errors.Join(p.hooks.close(), p.sleeper.close(), unix.Close(p.set))
+}
 
 func (p *poller) Syscalls() uint64     { return p.syscalls.Load() }
 func (p *poller) Pending() bool        { return len(p.due) > 0 || len(p.events) > 0 }
@@ -80,46 +79,6 @@ func (p *poller) fail(err error) {
 	}
 }
 
-func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
-	fd, addr, err := openDialer(peer, source, t)
-	if err != nil {
-		return nil, err
-	}
-	s := p.Adopt(fd)
-	switch errno := p.connector.connect(fd, rawSockaddr(addr)); {
-	case p.failure != nil:
-		return nil, errors.Join(p.failure, unix.Close(fd))
-	case errno == 0 || errno == unix.EINPROGRESS || errno == unix.EINTR:
-		p.Arm(s, Connected)
-	default:
-		p.events = append(p.events, Event{Socket: s, Kind: Connected, Err: classify(errno)})
-	}
-	return s, nil
-}
-
-func (p *poller) Listen(addr netip.AddrPort, t Tuning) (*Socket, error) {
-	fd, err := openListener(addr, t)
-	if err != nil {
-		return nil, err
-	}
-	return p.Adopt(fd), nil
-}
-
-func (p *poller) ListenFile(f *os.File) (*Socket, error) {
-	fd, err := duplicateListener(f)
-	if err != nil {
-		return nil, err
-	}
-	s := &Socket{FD: fd, shared: true}
-	if err = p.watch(s); errors.Is(err, unix.EINVAL) {
-		err = fmt.Errorf("%w: the kernel lets at most 100 domains share a listening socket: %w", op.ErrUnsupported, err)
-	}
-	if err != nil {
-		return nil, errors.Join(err, unix.Close(fd))
-	}
-	return s, nil
-}
-
 func (p *poller) Detach(s *Socket) int {
 	fd := s.FD
 	p.unwatch(s)
@@ -128,8 +87,9 @@ func (p *poller) Detach(s *Socket) int {
 }
 
 func (p *poller) CloseSocket(s *Socket) {
+	dialing := s.armed.has(Connected) // so it may have connected to itself
 	fd := p.Detach(s)
-	if s.lent > 0 {
+	if s.lent > 0 || dialing {
 		reset(fd)
 	}
 	closeSocket(fd, s.shared)
@@ -230,6 +190,10 @@ func (p *poller) harvest() (found bool) {
 		p.fail(os.NewSyscallError("epoll_wait", errno))
 	}
 	for _, edge := range p.edges[:n] {
+		if edge.Fd == hooksReturned {
+			p.resumeDials()
+			continue
+		}
 		s := p.sockets[edge.Fd]
 		if s == nil { // the program has closed its descriptor, and another process has a copy
 			continue
@@ -257,26 +221,19 @@ func readyFor(flags uint32) (ready kinds) {
 	return ready
 }
 
-// report makes an event of each kind for which s is both armed and ready.
+// report makes the events of each kind for which s is both armed and ready.
 func (p *poller) report(s *Socket) {
 	for kind := Readable; kind <= Accepted; kind++ {
 		if !(s.armed & s.ready).has(kind) {
 			continue
 		}
-		event := Event{Socket: s, Kind: kind}
-		switch kind {
+		switch s.armed = s.armed.without(kind); kind {
 		case Connected:
-			event.Err = takeError(s)
+			p.events = append(p.events, Event{Socket: s, Kind: kind, Err: p.dialResult(s)})
 		case Accepted:
-			var errno unix.Errno
-			if event.FD, errno = p.connector.accept(s.FD); errno == unix.EAGAIN {
-				s.ready = 0
-				continue
-			} else if errno != 0 {
-				event.Err = classify(errno)
-			}
+			p.acceptBatch(s)
+		default:
+			p.events = append(p.events, Event{Socket: s, Kind: kind})
 		}
-		s.armed = s.armed.without(kind)
-		p.events = append(p.events, event)
 	}
 }

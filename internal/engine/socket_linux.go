@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	socketFlags   = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	listenBacklog = 1 << 16 // the kernel lowers it to net.core.somaxconn
-	tcpRTOMaxMS   = 44      // Linux 6.15
+	socketFlags      = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	tcpRTOMaxMS      = 44        // Linux 6.15
+	maxKeepaliveIdle = 1<<15 - 1 // seconds
 )
 
 // classify adds to an errno the sentinel that it stands for.
@@ -68,9 +68,22 @@ func openSocket(addr unix.Sockaddr, t Tuning) (int, error) {
 	return fd, nil
 }
 
+// keepalive is TCP's schedule for an idle connection, in seconds. The zero value is none.
+type keepalive struct{ idle, interval, probes int }
+
+// keepaliveFor spreads the probes over more than half of the timeout, so that one follows any
+// shorter outage. It gives up within the timeout, or after 4 s if that is shorter.
+func keepaliveFor(timeout time.Duration) keepalive {
+	if timeout <= 0 {
+		return keepalive{}
+	}
+	seconds := int(min(max(timeout/time.Second, 4), 4*maxKeepaliveIdle))
+	idle, interval := seconds/4, max(seconds/12, 1)
+	return keepalive{idle, interval, (seconds - idle) / interval}
+}
+
 func tune(fd int, t Tuning) error {
-	// Three probes, begun a third of the way in, give up with time to spare.
-	seconds := int(min(t.PeerTimeout/time.Second, 1<<15))
+	keep := keepaliveFor(t.PeerTimeout)
 	for _, option := range []struct {
 		name                 string
 		level, option, value int
@@ -79,15 +92,17 @@ func tune(fd int, t Tuning) error {
 		{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, t.SendBuffer},
 		{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, t.RecvBuffer},
 		{"TCP_SYNCNT", unix.IPPROTO_TCP, unix.TCP_SYNCNT, t.SYNRetries},
-		{"TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds / 3},
-		{"TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, max(seconds/6, min(seconds, 1))},
-		{"TCP_KEEPCNT", unix.IPPROTO_TCP, unix.TCP_KEEPCNT, min(seconds/2, 3)},
-		{"SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, min(seconds, 1)},
+		{"TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keep.idle},
+		{"TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keep.interval},
+		{"TCP_KEEPCNT", unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keep.probes},
+		{"SO_KEEPALIVE", unix.SOL_SOCKET, unix.SO_KEEPALIVE, min(keep.probes, 1)},
 	} {
 		if option.value == 0 {
 			continue
 		}
-		if err := unix.SetsockoptInt(fd, option.level, option.option, option.value); err != nil {
+		// A socket from another's listener may be MPTCP, which lacks some of these.
+		err := unix.SetsockoptInt(fd, option.level, option.option, option.value)
+		if err != nil && !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.ENOPROTOOPT) {
 			return fmt.Errorf("set %s to %d: %w", option.name, option.value, err)
 		}
 	}
@@ -96,9 +111,9 @@ func tune(fd int, t Tuning) error {
 
 func (kernelSockets) Tune(s *Socket, t Tuning) error { return tune(s.FD, t) }
 
-// ProbeEvery keeps the probes of a full window from backing off for minutes. It
-// would cut a connect's patience short too, so it waits for the first send.
-// Older kernels lack the option, and notice a vanished reader later.
+// ProbeEvery keeps retransmissions, and the probes of a full window, from backing off for
+// minutes. It would cut a connect's patience short too, so it waits for the first send.
+// Older kernels lack the option: they notice a vanished reader, or an outage's end, later.
 func (kernelSockets) ProbeEvery(s *Socket, interval time.Duration) {
 	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, tcpRTOMaxMS, int(min(max(interval, time.Second), 2*time.Minute).Milliseconds()))
 }
@@ -115,71 +130,18 @@ func bind(fd int, addr netip.AddrPort) error {
 	return os.NewSyscallError("bind", unix.Bind(fd, sa))
 }
 
-// openDialer returns a socket that is ready to connect to the returned address.
-func openDialer(peer, source netip.AddrPort, t Tuning) (int, unix.Sockaddr, error) {
-	sa, err := toSockaddr(peer)
-	if err != nil {
-		return -1, nil, err
-	}
-	fd, err := openSocket(sa, t)
-	if err != nil || !source.IsValid() {
-		return fd, sa, err
-	}
-	// Leaving the port to connect lets one port serve many peers. It is only a saving.
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
-	if err := bind(fd, source); err != nil {
-		return -1, nil, errors.Join(fmt.Errorf("source %v: %w", source, err), unix.Close(fd))
-	}
-	return fd, sa, nil
-}
-
-func openListener(addr netip.AddrPort, t Tuning) (int, error) {
-	sa, err := toSockaddr(addr)
-	if err != nil {
-		return -1, err
-	}
-	fd, err := openSocket(sa, Tuning{SendBuffer: t.SendBuffer, RecvBuffer: t.RecvBuffer})
-	if err != nil {
-		return -1, err
-	}
-	// A wildcard takes IPv4 too, whatever the system's default. On IPv4 this just fails.
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
-	if err = bind(fd, addr); err == nil {
-		err = os.NewSyscallError("listen", unix.Listen(fd, listenBacklog))
-	}
-	if err != nil {
-		return -1, errors.Join(err, unix.Close(fd))
-	}
-	return fd, nil
-}
-
-func duplicateListener(f *os.File) (fd int, err error) {
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, err)
-	}
-	closed := raw.Control(func(original uintptr) {
-		listening, _ := unix.GetsockoptInt(int(original), unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
-		protocol, _ := unix.GetsockoptInt(int(original), unix.SOL_SOCKET, unix.SO_PROTOCOL)
-		if listening == 0 || protocol != unix.IPPROTO_TCP {
-			err = fmt.Errorf("%w: %q is not a listening TCP socket", op.ErrInvalid, f.Name())
-		} else if err = unix.SetNonblock(int(original), true); err == nil {
-			fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0)
-		}
-	})
-	if closed != nil {
-		return -1, fmt.Errorf("%w: %w", op.ErrInvalid, closed)
-	}
-	return fd, err
-}
-
 func (kernelSockets) File(s *Socket) (*os.File, error) {
-	fd, err := unix.FcntlInt(uintptr(s.FD), unix.F_DUPFD_CLOEXEC, 0)
+	f, err := duplicate(s.FD)
+	s.shared = s.shared || err == nil
+	return f, err
+}
+
+func duplicate(fd int) (*os.File, error) {
+	fd, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("fcntl", err)
 	}
-	s.shared = true
-	return os.NewFile(uintptr(fd), "ringfab listener"), nil
+	return os.NewFile(uintptr(fd), "ringfab socket"), nil
 }
 
 func (kernelSockets) Addrs(s *Socket) (local, peer netip.AddrPort) {
@@ -197,7 +159,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	}
 	h.SinceData = time.Duration(info.Last_data_recv) * time.Millisecond
 	h.RTT, h.Retransmits = time.Duration(info.Rtt)*time.Microsecond, int(info.Total_retrans)
-	if info.State == unix.BPF_TCP_CLOSE {
+	if h.HungUp = info.State == unix.BPF_TCP_CLOSE_WAIT; info.State == unix.BPF_TCP_CLOSE {
 		h.Err = takeError(s)
 	}
 	if info.Unacked > 0 || info.Notsent_bytes > 0 {
@@ -205,7 +167,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	}
 	// One probe may just be in flight; a second means that the first was lost.
 	if info.Retransmits > 0 || info.Probes > 1 {
-		h.Unanswered = time.Duration(info.Last_ack_recv) * time.Millisecond
+		h.Unanswered = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
 	}
 	return h
 }
