@@ -23,6 +23,7 @@ const (
 var (
 	errUndialable = fmt.Errorf("%w: it cannot be dialled, and has no connection to us", op.ErrUnreachable)
 	errStranger   = fmt.Errorf("%w: it came through a NAT, and another endpoint answers at that address", op.ErrUnreachable)
+	errDraining   = fmt.Errorf("%w: this endpoint makes no new connections", op.ErrDraining)
 	errSuperseded = fmt.Errorf("attempt %w: another to the same peer came first", op.ErrClosed)
 )
 
@@ -94,6 +95,9 @@ func (p *peer) Connect() error {
 	if p.undialable {
 		return errUndialable
 	}
+	if r.draining {
+		return errDraining
+	}
 	if own := r.Addr.Addr(); !own.IsUnspecified() && own.Is4() != p.addr.Addr().Is4() {
 		return fmt.Errorf("%w: %v is of another IP version than %v", op.ErrUnreachable, p.addr, own)
 	}
@@ -151,7 +155,7 @@ func isHopeless(cause error) bool {
 // isWanted reports whether anything waits for a connection. A shutdown waits only for sends.
 func (p *peer) isWanted() bool {
 	sends, recvs := p.roster.Host.Waiting(p)
-	return sends || (recvs && p.roster.phase != shuttingDown)
+	return sends || (recvs && !p.roster.shuttingDown)
 }
 
 func (p *peer) redial() {
@@ -232,7 +236,7 @@ func (p *peer) Established(c life.Connection) {
 		alias.become(life.Sharing)
 		r.Host.Connected(alias, c)
 	}
-	if r.phase == shuttingDown {
+	if r.shuttingDown {
 		c.Shutdown()
 	}
 }
@@ -245,7 +249,7 @@ func (p *peer) Ended(c life.Connection, cause error) {
 		for kin := range p.kin {
 			kin.resume()
 		}
-	case p.roster.phase == shuttingDown && !p.isWanted():
+	case p.roster.shuttingDown && !p.isWanted():
 		p.abandon(op.ErrShutdown)
 	default:
 		if err := p.retry(cause); err != nil {

@@ -25,22 +25,16 @@ type identity struct {
 
 func (who identity) hasID() bool { return who.id != wire.ID{} }
 
-// phase is how far an endpoint is towards its end.
-type phase uint8
-
-const (
-	serving  phase = iota
-	refusing       // newcomers
-	shuttingDown
-)
-
 // roster is the address table. peer.go has the life of its entries, and ruling.go its answers to requests.
 type roster struct {
 	life.RosterConfig
 	id     wire.ID
 	pid    uint32
-	phase  phase
 	serial uint64 // of the last connection that was made
+
+	// Both refuse newcomers. A drain makes no connection either, since the peer could
+	// send on it before it is told not to. A shutdown does for the sends that wait.
+	draining, shuttingDown bool
 
 	peers      []*peer // by the index in their Peer
 	free       []int
@@ -168,17 +162,23 @@ func (r *roster) greeting() wire.Greeting {
 	return g
 }
 
-func (r *roster) Drain() { r.phase = max(r.phase, refusing) }
+func (r *roster) Drain() {
+	r.draining = true
+	for p := range r.all {
+		if p.isDialing() {
+			p.abandon(errDraining)
+		}
+	}
+}
 
 func (r *roster) Shutdown() {
-	r.phase = shuttingDown
+	r.shuttingDown = true
 	for p := range r.all {
 		p.shutdown()
 	}
 }
 
 func (r *roster) Stop(cause error) {
-	r.phase = shuttingDown
 	for p := range r.all {
 		p.abandon(cause)
 	}

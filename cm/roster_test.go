@@ -124,6 +124,16 @@ func TestShutdownTakesNoNewcomers(t *testing.T) {
 	}
 }
 
+func TestDrainLetsNoConnectionBeMade(t *testing.T) {
+	r, far := plainNode(t, 1), plainNode(t, 2)
+	kept, attempt := plainNode(t, 3).connect(r), r.dial(far.addr, far).ask().hear()
+	r.Drain()
+	wantState(t, life.Connected, kept.far.entry)
+	wantErr(t, r.failed[attempt.near.entry], op.ErrDraining)
+	wantErr(t, attempt.near.entry.Connect(), op.ErrDraining)
+	far.dial(r.addr, r).finish().want(closing)
+}
+
 func TestShutdownFinishesTheAttemptsThatMatter(t *testing.T) {
 	r, far := plainNode(t, 1), plainNode(t, 2)
 	unheard, requesting, doomed := r.dial(address(3), nil), r.dial(far.addr, far).ask().hear(), r.dial(address(4), plainNode(t, 4)).ask().hear()

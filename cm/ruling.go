@@ -76,7 +76,7 @@ func (r *roster) rule(c *client) {
 	known, listed := r.byIdentity[c.who], r.byAddr[c.addr]
 	p := cmp.Or(known, listed)
 	switch {
-	case r.phase != serving && (p == nil || !p.head().anyOfKin((*peer).isDialing)):
+	case (r.draining || r.shuttingDown) && (p == nil || !p.head().anyOfKin((*peer).isDialing)):
 		c.turnDown(wire.Closing)
 	case p == nil:
 		r.admitAs(c, c.addr)

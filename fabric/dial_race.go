@@ -46,6 +46,7 @@ func (r *dialRace) run(ctx progress.Context, peers []netip.AddrPort, config *End
 	}
 	delete(d.members, r)
 	if r.Err != nil {
+		r.endpoint.core.NoteFailed(peers[0], r.Err)
 		return r.Err
 	}
 	if config.DataFor != nil {
@@ -81,4 +82,3 @@ func (r *dialRace) request(data []byte, dataErr error) {
 
 func (r *dialRace) close()           { r.Abort(errDomainClosed) }
 func (r *dialRace) fail(cause error) { r.Abort(cause) }
-func (*dialRace) gauge(*Stats)       {}

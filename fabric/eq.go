@@ -80,8 +80,8 @@ func entryOf(e *queuedEvent) *list.Entry[any, queuedEvent] { return &e.entry }
 
 // The ways to find the events that are to be retracted.
 var (
-	byListener = &list.Index[any, queuedEvent]{Slot: 0, Entry: entryOf, Key: (*queuedEvent).source}
-	bySubject  = &list.Index[any, queuedEvent]{Slot: 1, Entry: entryOf, Key: (*queuedEvent).subject}
+	bySource  = &list.Index[any, queuedEvent]{Slot: 0, Entry: entryOf, Key: (*queuedEvent).source}
+	bySubject = &list.Index[any, queuedEvent]{Slot: 1, Entry: entryOf, Key: (*queuedEvent).subject}
 )
 
 // source returns the RDM or the listener that the event comes from, if any.

@@ -247,3 +247,13 @@ func TestRefusalsAreCountedAndLoggedOncePerCause(t *testing.T) {
 		}
 	})
 }
+
+func TestHealthDoesNotSwallowAReset(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		config.ManualProgress = true
+		e := newEnd(t, config)
+		connectRaw(t, e, rawStock).reset()
+		e.Health()
+		wantErr(t, expectEvent(t, e.eq, fabric.EventShutdown).Err, op.ErrReset)
+	})
+}

@@ -229,14 +229,12 @@ func (l *Listener) close() {
 	}
 	delete(l.domain.members, l)
 	l.closed, l.requests = true, nil
-	l.eq.retract(byListener, l)
+	l.eq.retract(bySource, l)
 	l.acceptor.Close()
 	l.arrival.Raise()
 }
 
 func (l *Listener) fail(error) { l.close() }
-
-func (*Listener) gauge(*Stats) {}
 
 // acceptHandler is a Listener as its acceptor sees it.
 type acceptHandler Listener

@@ -91,6 +91,10 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	if err != nil {
 		return err
 	}
+	if err := checked.Rx.Err(); err != nil { // a shared queue may have closed while bind ran a hook
+		d.env.Engine.CloseSocket(socket)
+		return err
+	}
 	r.core.Init(checked, endpoint.RDMConfig{
 		Socket: socket, Limits: defaultListenLimits, MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers),
 		Undialable: config.Undialable, RendezvousFrom: config.RendezvousFrom, Regions: d.regions, Observer: (*peerObserver)(r),
@@ -104,9 +108,9 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 // wildcard, that is what peers insert.
 func (r *RDM) Addr() netip.AddrPort { return r.core.Addr() }
 
-// Drain tells every peer to send no more, refuses newcomers, and waits until the last
-// message has come. It is [Endpoint.Drain] for all peers: once they have obeyed or gone,
-// receives take the messages that are held, and then end with [op.ErrDraining].
+// Drain is [Endpoint.Drain] for all peers: once they have obeyed or gone, receives take the
+// messages that are held, and then end with [op.ErrDraining]. From its start no connection
+// is made, by either side, so an operation for a peer that has none fails with that error too.
 //
 // If some peers cannot be told, it waits for the others and returns [op.ErrUnsupported].
 // Receives then go on until those have gone.
@@ -155,7 +159,7 @@ func (r *RDM) Close() error {
 func (r *RDM) close() {
 	r.stop(endpoint.ErrClosed)
 	r.core.Close()
-	r.eq.retract(byListener, r)
+	r.eq.retract(bySource, r)
 }
 
 func (r *RDM) fail(cause error) { r.stop(cause) }

@@ -41,7 +41,7 @@ func (r *Request) Data() []byte { return bytes.Clone(r.pending.Control.Data) }
 
 // Caps returns the capabilities that both the client and the listener offer.
 func (r *Request) Caps() cm.Caps {
-	return cm.Caps(r.listener.acceptor.Policy.Agree(&r.pending.Control))
+	return cm.Caps(r.listener.acceptor.Policy.Agree(&r.pending.Control) & life.CapFeatures)
 }
 
 // MaxData returns how much private data an answer to this client can carry.

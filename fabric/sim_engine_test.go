@@ -43,8 +43,8 @@ func (e *simEngine) Adopt(fd int) *engine.Socket {
 	return h.public
 }
 
-func (e *simEngine) Dial(peer, _ netip.AddrPort, _ engine.Tuning) (*engine.Socket, error) {
-	client, err := e.network.connect(peer)
+func (e *simEngine) Dial(peer, source netip.AddrPort, _ engine.Tuning) (*engine.Socket, error) {
+	client, err := e.network.connect(peer, source.Addr())
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,11 @@ func (e *simEngine) Addrs(s *engine.Socket) (local, peer netip.AddrPort) {
 
 func (e *simEngine) Health(s *engine.Socket) engine.Health {
 	h := e.find(s)
-	return engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes}
+	health := engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes, HungUp: h.gotFIN}
+	if h.reset {
+		health.Err = errSimReset
+	}
+	return health
 }
 
 func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {

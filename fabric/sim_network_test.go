@@ -2,14 +2,18 @@ package fabric_test
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/ringfab/ringfab/op"
 )
+
+const simFirstSourcePort = 40000
 
 var errSimReset = fmt.Errorf("%w: %w", op.ErrReset, syscall.ECONNRESET)
 
@@ -28,7 +32,10 @@ type simNetwork struct {
 	calm    bool         // nothing is delayed or cut short
 	sockets []*simSocket // by descriptor
 	moves   int          // grows with everything that happens
-	misuse  error        // the library's first breach of the engine's contract
+	// The middleboxes: where a service's address leads, and what a NAT makes of a source.
+	services map[netip.AddrPort]netip.AddrPort
+	nat      map[netip.Addr]netip.Addr
+	misuse   error // the library's first breach of the engine's contract
 }
 
 // simSocket is the kernel's side of one descriptor.
@@ -81,11 +88,13 @@ func (n *simNetwork) newSocket(local, peer netip.AddrPort) *simSocket {
 	return s
 }
 
-func (n *simNetwork) connect(to netip.AddrPort) (*simSocket, error) {
+func (n *simNetwork) connect(dialed netip.AddrPort, source netip.Addr) (*simSocket, error) {
+	to, port := cmp.Or(n.services[dialed], dialed), uint16(simFirstSourcePort+len(n.sockets))
+	source = cmp.Or(source, to.Addr())
 	for _, listener := range n.sockets {
 		if listener.listening && !listener.closed && listener.local == to {
-			from := netip.AddrPortFrom(to.Addr(), uint16(40000+len(n.sockets)))
-			client, server := n.newSocket(from, to), n.newSocket(to, from)
+			client := n.newSocket(netip.AddrPortFrom(source, port), dialed)
+			server := n.newSocket(to, netip.AddrPortFrom(cmp.Or(n.nat[source], source), port))
 			client.other, server.other = server, client
 			listener.unaccepted = append(listener.unaccepted, server)
 			return client, nil
@@ -129,6 +138,23 @@ func (n *simNetwork) carry(from, to *simSocket) {
 func (s *simSocket) abort() {
 	s.reset, s.flying, s.flyingBytes = true, nil, 0
 	s.other.resetDue = true
+}
+
+// forget is abort by a firewall, which tells the peer nothing.
+func (s *simSocket) forget() { s.reset, s.flying, s.flyingBytes = true, nil, 0 }
+
+// timeOut does the work of keepalive, on the connections that are half open.
+func (n *simNetwork) timeOut() {
+	for _, s := range n.sockets {
+		if s.other != nil && s.reset {
+			s.abort()
+		}
+	}
+}
+
+// connections returns the open sockets of them.
+func (n *simNetwork) connections() []*simSocket {
+	return slices.DeleteFunc(slices.Clone(n.sockets), func(s *simSocket) bool { return s.other == nil || s.closed })
 }
 
 func (n *simNetwork) send(s *simSocket, bufs [][]byte, lend bool) (int, error) {

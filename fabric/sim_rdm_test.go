@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"testing"
 	"time"
 
@@ -34,12 +33,14 @@ type simRank struct {
 	*fabric.RDM // nil while it is down
 	node        *simNode
 	addr        netip.AddrPort
-	dropped     int // letters that it may have discarded, or has been told are lost with a receive
+	service     netip.AddrPort // which leads there too
+	dropped     int            // letters that it may have discarded, or has been told are lost with a receive
 }
 
 // simLetter is one message.
 type simLetter struct {
 	from, to *simRank
+	via      netip.AddrPort
 	tag      uint64
 	payload  []byte
 
@@ -63,8 +64,13 @@ func TestSimulationOfRDMs(t *testing.T) {
 		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
 		j := &simJob{simWorld: newSimWorld(t, script.setup), letters: []*simLetter{{done: true, reported: true}}, buffers: [][]byte{nil}}
 		defer j.closeIfFailed()
+		j.network.services = map[netip.AddrPort]netip.AddrPort{}
 		for i := range 1 + j.Clients {
 			r := &simRank{node: j.addNode(fmt.Sprint("rank", i)), addr: netip.AddrPortFrom(simAddr.Addr(), simAddr.Port()+uint16(i))}
+			if r.service = r.addr; !j.Stock && !j.Spinning { // in half of the jobs that can have aliases
+				r.service = netip.AddrPortFrom(netip.MustParseAddr("10.96.0.1"), r.addr.Port())
+				j.network.services[r.service] = r.addr
+			}
 			if j.SharedQueue { // so small that it is often full
 				r.node.shared = must(r.node.domain.NewRecvQueue(fabric.RecvQueueConfig{CQ: r.node.recvCQ, MaxHeld: smallestMaxHeld}))
 			}
@@ -102,14 +108,17 @@ func (j *simJob) anyRank() *simRank {
 	return r
 }
 
+func (j *simJob) anyAddrOf(r *simRank) netip.AddrPort { return simPick(j.random, r.addr, r.service) }
+
 func (j *simJob) send() {
 	l := &simLetter{from: j.anyRank(), to: simPick(j.random, j.ranks...), tag: j.random.Uint64N(3)}
 	id := uint64(len(j.letters))
+	l.via = j.anyAddrOf(l.to)
 	l.payload = bytes.Clone(simNoise()[id:][:min(max(j.anySize(), simIDSize), simLargestLetter)])
 	binary.BigEndian.PutUint64(l.payload, id)
 	level := simPick(j.random, op.Local, op.Local, op.Delivered)
-	err := l.from.PostSendMsg(must(l.from.Insert(l.to.addr)), msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level})
-	j.logf("%s posts #%d to %s: %d bytes, tag %d, %v: %v", l.from.node.name, id, l.to.node.name, len(l.payload), l.tag, level, err)
+	err := l.from.PostSendMsg(must(l.from.Insert(l.via)), msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level})
+	j.logf("%s posts #%d to %v: %d bytes, tag %d, %v: %v", l.from.node.name, id, l.via, len(l.payload), l.tag, level, err)
 	if j.require(err == nil || errors.Is(err, op.ErrQueueFull), "it was refused for no good reason"); err == nil {
 		l.vouched = level == op.Delivered
 		j.letters = append(j.letters, l)
@@ -119,7 +128,7 @@ func (j *simJob) send() {
 func (j *simJob) recv() {
 	r, m := j.anyRank(), msg.Recv{Tag: j.random.Uint64N(3)}
 	if j.oneIn(3) {
-		m.From = must(r.Insert(simPick(j.random, j.ranks...).addr))
+		m.From = must(r.Insert(j.anyAddrOf(simPick(j.random, j.ranks...))))
 	}
 	j.postRecv(r, m)
 }
@@ -141,12 +150,12 @@ func (j *simJob) cancel() {
 
 // drop gives up on a letter or on a peer. Only some jobs do, since it excuses losses.
 func (j *simJob) drop() {
-	r, other := j.anyRank(), simPick(j.random, j.ranks...)
-	switch peer, known := r.Find(other.addr); {
+	r, addr := j.anyRank(), j.anyAddrOf(simPick(j.random, j.ranks...))
+	switch peer, known := r.Find(addr); {
 	case !j.SharedQueue:
 	case known && !j.oneIn(4):
-		j.logf("%s removes %s: %v", r.node.name, other.node.name, r.Remove(peer))
-		j.judge(j.letters, r, other, op.ErrUnknownPeer)
+		j.logf("%s removes %v: %v", r.node.name, addr, r.Remove(peer))
+		j.judge(j.letters, r, addr, op.ErrUnknownPeer)
 	default:
 		tag := j.random.Uint64N(3)
 		j.logf("%s discards tag %d: %v", r.node.name, tag, r.Discard(msg.Recv{Tagged: true, Tag: tag}))
@@ -188,7 +197,8 @@ func (j *simJob) received(r *simRank, c op.Completion) {
 	j.require(l.receive == 0 && l.to == r && l.tag == c.Tag && bytes.Equal(buffer[:c.Len], l.payload), "it came twice, astray or corrupt")
 	if r.RDM != nil {
 		addr, known := r.Lookup(c.Peer)
-		j.require(!known || addr == l.from.addr, "it seems to be from %v", addr)
+		apart := addr.Port() >= simFirstSourcePort // it has restarted, and its old connection did not answer a probe in time
+		j.require(!known || addr == l.from.addr || addr == l.from.service || apart, "it seems to be from %v", addr)
 	}
 	l.receive = int(c.ID)
 }
@@ -213,9 +223,9 @@ func (j *simJob) wait(r *simRank, rounds int, call func(context.Context) error) 
 }
 
 // judge takes a flush's or a shutdown's word on the letters that it was about.
-func (j *simJob) judge(letters []*simLetter, from, to *simRank, err error) {
+func (j *simJob) judge(letters []*simLetter, from *simRank, via netip.AddrPort, err error) {
 	for _, l := range letters {
-		if l.from == from && (to == nil || l.to == to) && !l.reported {
+		if l.from == from && (!via.IsValid() || l.via == via) && !l.reported {
 			l.vouched = l.vouched || err == nil
 			l.reported = err != nil && !l.vouched
 		}
@@ -223,34 +233,38 @@ func (j *simJob) judge(letters []*simLetter, from, to *simRank, err error) {
 }
 
 func (j *simJob) flush() {
-	r, to, earlier := j.anyRank(), simPick(j.random, j.ranks...), j.letters
-	if _, known := r.Find(to.addr); !known {
+	r, to, earlier := j.anyRank(), j.anyAddrOf(simPick(j.random, j.ranks...)), j.letters
+	if _, known := r.Find(to); !known {
 		return
 	}
-	err := j.wait(r, simPick(j.random, 3, 100), func(ctx context.Context) error { return r.Flush(ctx, must(r.Insert(to.addr))) })
-	j.logf("%s has flushed %s: %v", r.node.name, to.node.name, err)
+	err := j.wait(r, simPick(j.random, 3, 100), func(ctx context.Context) error { return r.Flush(ctx, must(r.Insert(to))) })
+	j.logf("%s has flushed %v: %v", r.node.name, to, err)
 	if !errors.Is(err, errSimTimeout) {
 		j.judge(earlier, r, to, err)
 	}
 }
 
 func (j *simJob) trouble() {
-	switch r := j.anyRank(); j.random.IntN(5) {
+	switch r := j.anyRank(); j.random.IntN(6) {
 	case 0:
-		sockets := slices.DeleteFunc(slices.Clone(j.network.sockets), func(s *simSocket) bool { return s.other == nil || s.closed })
-		if len(sockets) > 0 {
+		if sockets := j.network.connections(); len(sockets) > 0 {
 			j.logf("a connection is reset")
 			simPick(j.random, sockets...).abort()
 		}
 	case 1:
 		j.logf("%s is killed", r.node.name)
-		j.judge(j.letters, r, nil, op.ErrClosed)
+		j.judge(j.letters, r, netip.AddrPort{}, op.ErrClosed)
 		j.stop(r)
 	case 2:
 		_ = j.shutDown(r, simPick(j.random, 5, 200)) // the model has judged it
 	case 3:
 		j.logf("two seconds pass")
 		j.clock.Advance(2 * time.Second)
+	case 4:
+		if sockets := j.network.connections(); len(sockets) > 0 {
+			j.logf("a firewall forgets a connection")
+			simPick(j.random, sockets...).forget()
+		}
 	}
 }
 
@@ -258,9 +272,9 @@ func (j *simJob) shutDown(r *simRank, rounds int) error {
 	err := j.wait(r, rounds, r.Shutdown)
 	j.logf("%s has shut down: %v", r.node.name, err)
 	if j.Stock && err == nil { // a bare FIN proves too little
-		j.judge(j.letters, r, nil, op.ErrShutdown)
+		j.judge(j.letters, r, netip.AddrPort{}, op.ErrShutdown)
 	} else {
-		j.judge(j.letters, r, nil, err)
+		j.judge(j.letters, r, netip.AddrPort{}, err)
 	}
 	j.stop(r)
 	return err
@@ -270,10 +284,8 @@ func (j *simJob) shutDown(r *simRank, rounds int) error {
 func (j *simJob) stop(r *simRank) {
 	for round := 0; ; round++ {
 		j.require(round < simMaxRounds, "its held messages never run out")
-		for _, other := range j.ranks { // which leaves only the messages that are whole
-			if peer, known := r.Find(other.addr); known {
-				j.require(r.Remove(peer) == nil, "a peer could not be removed")
-			}
+		for _, peer := range r.Peers() { // which leaves only the messages that are whole
+			j.require(r.Remove(peer) == nil, "a peer could not be removed")
 		}
 		if r.Stats().HeldMessages+r.node.domain.Stats().HeldMessages == 0 { // in its own queue, or in a shared one
 			break
@@ -298,6 +310,7 @@ func (j *simJob) cancelRecvs(r *simRank) {
 // finish has everyone receive all that there is, and then judges the history.
 func (j *simJob) finish() {
 	j.network.calm = true
+	j.network.timeOut()
 	for _, r := range j.ranks {
 		if r.RDM == nil {
 			j.start(r)

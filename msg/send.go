@@ -95,10 +95,10 @@ func headerOf(o *xfer.Op, frame wire.Op) wire.Header {
 	return wire.Header{Op: frame, Flags: o.Flags(), Payload: o.Len, Tag: o.Tag, Data: o.Data}
 }
 
-// mayHearBack reports whether the peer could owe an ack, a Clear or credit, once we have spent cost more.
+// mayHearBack reports whether the peer could owe a heartbeat, an ack, a Clear or credit, once we have spent cost more.
 func (c *channel) mayHearBack(lane *xfer.Lane, cost int) bool {
 	window := c.link.Theirs.Window
-	return lane.Unacked() != nil || c.inUse() > 0 || (window > 0 && window-c.credit+cost >= repayFrom(window))
+	return c.link.Heartbeats || lane.Unacked() != nil || c.inUse() > 0 || (window > 0 && window-c.credit+cost >= repayFrom(window))
 }
 
 // stall notes that a send lacks credit.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"syscall"
 	"time"
 
@@ -100,6 +99,7 @@ func (a *Acceptor) Handle(e engine.Event) {
 		a.backoff = 0
 		r := &Request{acceptor: a}
 		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
+		r.Local, r.Remote = r.stream.Addrs()
 		a.move(r, silent)
 		a.shed()
 	case errors.Is(e.Err, syscall.EAGAIN), errors.Is(e.Err, syscall.EINTR), errors.Is(e.Err, op.ErrReset):
@@ -217,15 +217,5 @@ func (r *Request) relist(to *list.List[Request]) {
 	}
 	if r.list = to; to != nil {
 		to.Push(&r.node, r)
-	}
-}
-
-// File returns a copy of the descriptor of a request that has no Err.
-func (r *Request) File() (*os.File, error) { return r.stream.File() }
-
-// Recheck sets Err if the client has gone since the last pass.
-func (r *Request) Recheck() {
-	if r.stage == unanswered {
-		r.stream.CheckHangUp()
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
-	"github.com/ringfab/ringfab/op"
 )
 
 // Env is what the connections of one domain share.
@@ -96,10 +95,20 @@ func (c *Conn) Dial(peer, source netip.AddrPort, data []byte) (err error) {
 	if c.stream, err = c.setup.Mux.Dial(peer, source, c.setup.Tuning, (*handler)(c)); err != nil {
 		return err
 	}
+	c.beginDial(peer, data)
+	return nil
+}
+
+// DialOver is Dial for the connection that has won a stream.Race, which it takes.
+func (c *Conn) DialOver(won stream.Detached, peer netip.AddrPort, data []byte) {
+	c.stream = c.setup.Mux.DialOver(won, c.setup.Tuning, (*handler)(c))
+	c.beginDial(peer, data)
+}
+
+func (c *Conn) beginDial(peer netip.AddrPort, data []byte) {
 	_, introduce := c.Owner.(Introducer)
 	c.Remote, c.Dialed = peer, true
 	c.Machine.Dial(data, introduce)
-	return nil
 }
 
 // Accept answers a request, whose connection it takes. After an error the owner
@@ -143,7 +152,7 @@ func (c *Conn) Probe() (answered func() bool) {
 	(*framer)(c).Probe()
 	return func() bool {
 		tcp, unsent, _ := c.Health()
-		return s.Open() && tcp.Err == nil && s.Position() > left+uint64(unsent)
+		return s.Open() && tcp.Err == nil && !tcp.HungUp && s.Position() > left+uint64(unsent)
 	}
 }
 
@@ -176,14 +185,15 @@ func (c *host) Answered(data []byte) error {
 
 func (c *host) Start(peer *wire.Control) {
 	terms := xfer.Terms{Features: peer.Features | c.setup.Implied, Swap: peer.Swap}
+	terms.Heartbeats = c.setup.Policy.Heartbeat() > 0 && peer.Features&wire.FeatureUpkeep != 0
 	terms.Ours.Window, terms.Theirs.Window = c.setup.Window, int(peer.Window)
 	if peer.Announcements > 0 {
 		terms.Ours.Announcements, terms.Theirs.Announcements = c.setup.Queue.Announcements(), peer.Announcements
 	}
 	c.Link.Open(terms, c.stream, c.setup.Queue, c.setup.Memory)
 	c.stream.Start((*framer)(c), &c.Link.Lane.Sink, terms.Swap)
-	if limit := c.setup.Policy.Heartbeat(); limit > 0 && terms.Features&wire.FeatureUpkeep != 0 {
-		(*Conn)(c).expectHeartbeats(limit)
+	if terms.Heartbeats {
+		(*Conn)(c).expectHeartbeats(c.setup.Policy.Heartbeat())
 	}
 }
 
@@ -203,10 +213,6 @@ type handler Conn
 
 func (c *handler) Connected() {
 	c.Local, _ = c.stream.Addrs()
-	if c.Local == c.Remote { // TCP can join a socket to itself when nobody listens
-		c.stream.Abort(op.ErrNoListener)
-		return
-	}
 	c.Machine.Connected()
 }
 

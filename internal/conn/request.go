@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
@@ -26,6 +27,16 @@ type Request struct {
 	acceptor *Acceptor
 	stream   *stream.Stream
 	waiting
+}
+
+// File returns a copy of the descriptor of a request that has no Err.
+func (r *Request) File() (*os.File, error) { return r.stream.File() }
+
+// Recheck sets Err if the client has gone since the last pass.
+func (r *Request) Recheck() {
+	if r.stage == unanswered {
+		r.stream.CheckHangUp()
+	}
 }
 
 // Take returns the connection, for Conn.Accept on any domain.
@@ -83,7 +94,6 @@ func (h *handshaker) Handshake(c *wire.Control) {
 		return
 	}
 	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)
-	r.Local, r.Remote = r.stream.Addrs()
 	a.move(r, unanswered)
 	a.handler.Requested(r)
 }

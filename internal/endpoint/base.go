@@ -70,7 +70,7 @@ func (b *Base) newLink(peer op.Peer) *xfer.Link {
 // Owns reports whether a pending operation was posted here.
 func (b *Base) Owns(o *xfer.Op) bool { return o.Stats == b.Stats }
 
-// noteConnected and the two below keep the statistics and the log.
+// noteConnected and noteEnded keep the statistics and the log.
 func (b *Base) noteConnected(c *conn.Conn) {
 	if c.Dialed {
 		b.Stats.Count(cq.Dialed)
@@ -85,7 +85,8 @@ func (b *Base) noteEnded(c *conn.Conn, cause error) {
 	b.Log.Ended(c.Remote, cause)
 }
 
-func (b *Base) noteFailed(peer netip.AddrPort, cause error) {
+// NoteFailed follows a dial or an accept that has made no connection.
+func (b *Base) NoteFailed(peer netip.AddrPort, cause error) {
 	b.Stats.Failed(cause)
 	b.Log.Ended(peer, cause)
 }

@@ -114,7 +114,7 @@ func (e *Connected) Ended(c *conn.Conn, cause error) {
 		e.noteEnded(c, cause)
 	} else {
 		e.become(Failed, cause)
-		e.noteFailed(c.Remote, cause)
+		e.NoteFailed(c.Remote, cause)
 	}
 	e.Rx.failFrom(e.tx.Peer, cause)
 	e.failRecvs(cause)

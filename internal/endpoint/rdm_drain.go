@@ -16,7 +16,7 @@ const (
 	drainStates
 )
 
-// Drain refuses newcomers, and asks every peer to send no more.
+// Drain lets no more connections be made, and asks every peer to send no more.
 func (r *RDM) Drain() {
 	if r.drains || r.state != Open {
 		return

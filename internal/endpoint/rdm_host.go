@@ -66,9 +66,7 @@ func (h *rosterHost) Connected(e life.Entry, connection life.Connection) {
 	if e.Rendezvous() && !c.Link.Extended() && !c.Link.Swap {
 		c.Link.RendezvousFrom = h.rendezvousFrom
 	}
-	if h.noteConnected(c); h.drains {
-		p.drain()
-	}
+	h.noteConnected(c)
 }
 
 // share moves an alias's operations to its primary's link, if that takes them.
@@ -104,7 +102,7 @@ func (h *rosterHost) Lost(e life.Entry, connection life.Connection, cause error)
 func (h *rosterHost) Failed(e life.Entry, cause error) {
 	h.peerOf(e).fail(cause)
 	if !life.Orderly(cause) {
-		h.noteFailed(e.Addr(), cause)
+		h.NoteFailed(e.Addr(), cause)
 	}
 	h.noteIdle(cause)
 }

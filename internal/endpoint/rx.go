@@ -28,7 +28,7 @@ func NewRxQueue(queues xfer.RecvQueues, quota cq.Quota, limits xfer.RecvLimits) 
 
 // Err returns why no more endpoints can share the queue, or nil.
 func (q *RxQueue) Err() error {
-	if q.owner.state != Closed {
+	if q.owner == nil || q.owner.state != Closed {
 		return nil
 	}
 	return q.owner.sendErr

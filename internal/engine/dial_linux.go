@@ -18,6 +18,11 @@ type dial struct {
 	source netip.AddrPort
 }
 
+func (d dial) lacksZone() bool {
+	peer, is6 := d.peer.(*unix.SockaddrInet6)
+	return is6 && peer.ZoneId == 0 && netip.AddrFrom16(peer.Addr).IsLinkLocalUnicast()
+}
+
 func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
 	addr, err := toSockaddr(peer)
 	if err != nil {
@@ -58,6 +63,8 @@ func (p *poller) startDial(d dial) error {
 		p.Arm(s, Connected)
 	case errno == unix.ECONNRESET: // which the ring of Linux 6.14 says for any cause
 		p.failDial(s, cmp.Or(takeError(s), classify(errno)))
+	case errno == unix.EINVAL && d.lacksZone():
+		p.failDial(s, fmt.Errorf("%w: a link-local address needs a zone: %w", op.ErrInvalid, errno))
 	default:
 		p.failDial(s, classifyConnect(errno))
 	}
@@ -71,10 +78,8 @@ func (p *poller) failDial(s *Socket, err error) {
 // classifyConnect is classify with the errnos that say more when a connect gives them.
 func classifyConnect(errno unix.Errno) error {
 	switch errno {
-	case unix.EADDRNOTAVAIL, unix.EAFNOSUPPORT: // as with IPv6 off
+	case unix.EADDRNOTAVAIL, unix.EAFNOSUPPORT, unix.EINVAL: // as with IPv6 off, or a blackhole route
 		return fmt.Errorf("%w: %w", op.ErrUnreachable, errno)
-	case unix.EINVAL:
-		return fmt.Errorf("%w: connect: %w", op.ErrInvalid, errno)
 	}
 	return classify(errno)
 }

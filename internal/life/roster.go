@@ -64,7 +64,8 @@ type Roster interface {
 	Requested(r Request, hello Hello)
 	Lapsed(r Request)
 
-	// Drain refuses newcomers. Shutdown does too, and ends each connection in order.
+	// Drain lets no more connections be made. Shutdown refuses newcomers, and ends each
+	// connection in order.
 	Drain()
 	Shutdown()
 	// Stop aborts every connection and attempt.

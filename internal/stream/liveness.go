@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -72,7 +71,6 @@ func (m *Mux) sweep() {
 
 func (s *Stream) checkHost() {
 	health, interval := s.Health(), s.peerTimeout/checksPerTimeout
-	s.fault = cmp.Or(s.fault, health.Err)
 	switch left := s.peerTimeout - health.Unanswered; {
 	case health.Unacked > 0 && left <= 0:
 		s.end(fmt.Errorf("%w: its host has stopped answering", op.ErrTimedOut))
@@ -80,7 +78,8 @@ func (s *Stream) checkHost() {
 		s.checkAfter(min(interval, left))
 	case s.peerTimeout < keepaliveSuffices:
 		s.checkAfter(interval)
-		if s.framer != nil && health.SinceData >= sweepSlack {
+		// A process that has exited answers a probe with a reset, which drops what its kernel has yet to send.
+		if s.framer != nil && health.SinceData >= sweepSlack && health.Unread == 0 {
 			s.framer.Probe()
 		}
 	}

@@ -26,17 +26,19 @@ func TestASilentHostHasItsWholeTimeoutAndNoMore(t *testing.T) {
 func TestOnlyAnIdleStreamWithAShortTimeoutProbes(t *testing.T) {
 	for name, test := range map[string]struct {
 		timeout, sinceData time.Duration
-		unacked            int
+		unacked, unread    int
 		want               bool
 	}{
 		"idle":               {timeout: 3 * time.Second, sinceData: time.Second, want: true},
 		"receiving":          {timeout: 3 * time.Second},
 		"sending":            {timeout: 3 * time.Second, sinceData: time.Second, unacked: 1},
+		"slow to read":       {timeout: 3 * time.Second, sinceData: time.Second, unread: 1},
 		"keepalive suffices": {timeout: keepaliveSuffices, sinceData: time.Second},
 	} {
 		r := newRig(t)
 		c := r.connect(false)
 		c.peerTimeout, c.net.health.SinceData, c.net.health.Unacked = test.timeout, test.sinceData, test.unacked
+		c.net.health.Unread = test.unread
 		c.queue("x")
 		r.settle()
 		if r.clock.advance(test.timeout); (c.app.probes > 4) != test.want || (c.app.probes > 0) != test.want {

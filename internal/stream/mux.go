@@ -129,6 +129,9 @@ func (m *Mux) Eager() bool { return m.eager && m.posts == 0 }
 // ReadAhead returns how much memory holds bytes that streams have read but not yet used.
 func (m *Mux) ReadAhead() int { return m.readAhead }
 
+// Passes counts the passes so far.
+func (m *Mux) Passes() uint64 { return m.passes }
+
 // Gathering reports whether bytes wait for the next pass.
 func (m *Mux) Gathering() bool { return len(m.dirty) > 0 }
 

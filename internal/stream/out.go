@@ -361,6 +361,3 @@ func (s *Stream) reportSent() {
 		s.framer.Sent(s.sent)
 	}
 }
-
-// Passes counts the passes so far.
-func (m *Mux) Passes() uint64 { return m.passes }

@@ -141,7 +141,10 @@ func (s *Stream) Health() engine.Health {
 	if s.state == ended {
 		return engine.Health{}
 	}
-	return s.mux.engine.Health(s.socket)
+	health := s.mux.engine.Health(s.socket)
+	s.fault = cmp.Or(s.fault, health.Err) // the kernel says it only once, and after that a reset reads as EOF
+	health.Err = s.fault
+	return health
 }
 
 // CheckHangUp ends a stream whose peer has gone, without waiting for a pass to find that out.

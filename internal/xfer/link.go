@@ -26,8 +26,10 @@ type Grant struct {
 
 // Terms are what a handshake has settled.
 type Terms struct {
-	Features     wire.Features
-	Swap         bool
+	Features wire.Features
+	Swap     bool
+	// Heartbeats says that we ask for them, so that a frame can come at any time.
+	Heartbeats   bool
 	Ours, Theirs Grant
 	// RendezvousFrom, unless 0, is the least tagged message that a stock peer is
 	// told of before it is sent.
