@@ -193,6 +193,7 @@ linters:
           files:
             - "${config-path}/bench/**"
             - "${config-path}/examples/**"
+            - "${config-path}/promstats/**"
             - "!$test"
           deny:
             - pkg: github.com/ringfab/ringfab/internal

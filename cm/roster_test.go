@@ -64,11 +64,11 @@ func TestFullRosterEvictsOnlyIdleSendersThatWereNeverInserted(t *testing.T) {
 }
 
 // wantPauses fails attempts, and checks how many milliseconds pass before each next one.
-func (n *node) wantPauses(cause error, pauses ...time.Duration) {
+func (n *node) wantPauses(cause error, pauses ...int) {
 	n.t.Helper()
 	for _, pause := range pauses {
 		n.last.near.Abort(cause)
-		if dials := n.dials; n.clock.Advance(pause*time.Millisecond-1) || !n.clock.Advance(1) || n.dials != dials+1 {
+		if dials := n.dials; n.clock.Advance(time.Duration(pause)*time.Millisecond-1) || !n.clock.Advance(1) || n.dials != dials+1 {
 			n.t.Fatalf("the pause is not %d ms", pause)
 		}
 	}

@@ -131,7 +131,8 @@ func (r *roster) ruleByPID(c *client, p *peer) {
 func (r *roster) ruleOnNewcomer(c *client, p *peer) {
 	// Many may hide behind one address. It names a single endpoint only if the program
 	// says so, or if neither the last nor the next has given cause for doubt.
-	succeeds := !c.greeting.Undialable && (p.inserted || !(c.translated || p.translated || p.undialable))
+	doubtful := c.translated || p.translated || p.undialable
+	succeeds := !c.greeting.Undialable && (p.inserted || !doubtful)
 	switch primary := p.head(); {
 	case p.met && !succeeds:
 		r.admitAs(c, c.From)

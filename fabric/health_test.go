@@ -22,6 +22,7 @@ import (
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
 )
 
 // briefAttempts is for RDMs whose attempts are meant to fail.
@@ -256,4 +257,32 @@ func TestHealthDoesNotSwallowAReset(t *testing.T) {
 		e.Health()
 		wantErr(t, expectEvent(t, e.eq, fabric.EventShutdown).Err, op.ErrReset)
 	})
+}
+
+// The heartbeats are the only frames that either end gets through.
+func TestHeartbeatSparesAPeerThatIsIdleOrHasPaused(t *testing.T) {
+	w := newSimWorld(t, simSetup{Weather: simWeather{SocketBuffer: 64 << 10}, CQSize: 1})
+	defer w.close()
+	var rdms [2]*fabric.RDM
+	for i := range rdms {
+		n := w.addNode("")
+		config := fabric.RDMConfig{Queues: fabric.Queues{CQ: n.sendCQ}, Conn: cm.Options{Heartbeat: simHeartbeat}}
+		rdms[i] = must(n.domain.OpenRDM(fmt.Sprint("127.0.0.1:", 7000+i), config))
+	}
+	pass := func() {
+		for range 1000 {
+			w.nodes[0].domain.Progress()
+			w.nodes[1].domain.Progress()
+			w.clock.Advance(simHeartbeat / 100)
+		}
+	}
+	to := must(rdms[0].Insert(rdms[1].Addr()))
+	region := must(w.nodes[1].domain.Register(make([]byte, 1), mr.RemoteWrite)).Remote()
+	for range 2 { // the second finds the peer's CQ full
+		check(t, rdms[0].PostWriteMsg(to, rma.Write{Remotes: []mr.Remote{region}, HasData: true, Level: op.Local, Silent: true}))
+		pass()
+	}
+	if h, _ := rdms[1].Health(rdms[1].Peers()[0]); !h.Paused || rdms[0].Stats().Ended != (fabric.Causes{}) {
+		t.Errorf("the receiver has %+v, and the sender %+v", h, rdms[0].Stats())
+	}
 }

@@ -17,8 +17,10 @@ const guidePrelude = `package main
 import (
 	"context"
 	"errors"
+	"log"
 	"net/http"
 	"syscall"
+	"time"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/mr"
