@@ -115,7 +115,7 @@ func TestCountersAndStats(t *testing.T) {
 		}
 		want := fabric.Stats{Sends: 1, Writes: 1, Reads: 1, Errors: 1, BytesSent: 13, BytesReceived: 100, Connections: 1}
 		want.ErrorsBy.Access, want.Dialed, want.CQSlots = 1, 1, 4096
-		want.CQUsed, want.FullestCQ = 1, 1.0/4096 // the completion of the post
+		want.CQUsed, want.FullestCQ = 3, 3.0/4096 // completions that are unread
 		if got := client.Stats(); got != want {
 			t.Errorf("the initiator's figures are %+v", got)
 		}

@@ -106,7 +106,7 @@ func (c *rawCrowd) accept(n int, frames []byte) {
 
 func (c *rawCrowd) driveUntil(what string, happened func(fabric.Stats) bool) {
 	eventually(c.t, what, func() bool {
-		for range 64 { // Stats costs far more than a pass
+		for range 64 { // eventually sleeps far longer than a pass takes
 			c.domain.Progress()
 		}
 		return happened(c.domain.Stats())
@@ -130,6 +130,19 @@ func (c *rawCrowd) takeOne() {
 		c.t.Fatalf("got errors %v and %v, want a good completion", err, done[0].Err)
 	}
 	c.domain.Progress()
+}
+
+// costDomainStats asks as often as there are endpoints.
+func costDomainStats(t testing.TB, n int) func() {
+	c := newRawCrowd(t, n, n)
+	c.accept(n, nil)
+	return func() {
+		for range n {
+			if got := c.domain.Stats().Connections; got != n {
+				t.Fatalf("%d connections, want %d", got, n)
+			}
+		}
+	}
 }
 
 func costEndSharing(t testing.TB, n int) func() {

@@ -46,6 +46,7 @@ func BenchmarkCost(b *testing.B) {
 		{"full-shared-queue", costFullRecvQueue},
 		{"full-cq", costFullCQ},
 		{"close-unread-events", costCloseWithEvents},
+		{"domain-stats", costDomainStats},
 		{"close-regions", costCloseRegions},
 	} {
 		b.Run(job.name, func(b *testing.B) {

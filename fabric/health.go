@@ -37,20 +37,28 @@ type Health struct {
 	Retransmits int
 }
 
-func newHealth(h endpoint.Health) Health {
-	return Health{
-		Connected: h.Connected, PeerDraining: h.PeerDraining, SinceHeard: h.SinceHeard,
-		Pending: h.Pending, OldestPending: h.OldestPending, UnsentBytes: h.UnsentBytes,
-		Credit: h.Credit, Window: h.Window, AwaitingMatch: h.AwaitingMatch, Paused: h.Paused,
-		RTT: h.RTT, Retransmits: h.Retransmits,
+func (d *Domain) health(o endpoint.Outlook) Health {
+	h := Health{Pending: o.Pending}
+	if o.Oldest != nil {
+		h.OldestPending = d.env.Elapsed() - o.Oldest.Began
 	}
+	if o.Conn == nil {
+		return h
+	}
+	link := o.Conn.Link
+	tcp, unsent, paused := o.Conn.Health()
+	spent, _ := link.Messages().Credit()
+	h.Connected, h.PeerDraining, h.UnsentBytes, h.Paused = true, link.PeerDrains(), unsent, paused
+	h.SinceHeard, h.RTT, h.Retransmits = tcp.SinceData, tcp.RTT, tcp.Retransmits
+	h.Credit, h.Window, h.AwaitingMatch = link.Theirs.Window-spent, link.Theirs.Window, link.AwaitingMatch()
+	return h
 }
 
 // Health describes the connection. It takes a few system calls.
 func (e *Endpoint) Health() Health {
 	e.domain.driver.Lock()
 	defer e.domain.driver.Unlock()
-	return newHealth(e.core.Health())
+	return e.domain.health(e.core.Outlook())
 }
 
 // Health is [Endpoint.Health] for a peer. It reports false for one that is not in the table.
@@ -58,7 +66,7 @@ func (r *RDM) Health(peer op.Peer) (Health, bool) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
 	if e := r.core.Roster.Lookup(peer); e != nil {
-		return newHealth(r.core.Health(e)), true
+		return r.domain.health(r.core.Outlook(e)), true
 	}
 	return Health{}, false
 }

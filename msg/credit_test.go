@@ -4,7 +4,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringfab/ringfab/internal/testlink"
 	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
 )
 
@@ -101,4 +103,17 @@ func TestStarvedSenderReachesAReceiveWithoutCredit(t *testing.T) {
 	tx.Completions(1)
 	tx.wantFrames(wire.Credit, 0)
 	tx.wantSpent(backlog)
+}
+
+func TestLastingSendAwaitsItsAckIfAHeartbeatMayCome(t *testing.T) {
+	for acks, heartbeats := range []bool{false, true} {
+		terms := usual
+		terms.Heartbeats = heartbeats
+		tx, _ := connect(t, testlink.NewHost(t, testlink.Roomy), terms)
+		o := tx.Op(xfer.Send, 0, pattern(0, small))
+		o.Lasting = true
+		tx.Link.Post(o)
+		tx.Settle()
+		tx.wantFrames(wire.Ack, acks)
+	}
 }

@@ -56,12 +56,13 @@ func (e *Connected) Drain() error {
 // IsDrained reports whether no more messages will come.
 func (e *Connected) IsDrained() bool { return e.recvErr != nil }
 
-// Health describes the connection.
-func (e *Connected) Health() Health {
-	if e.state != Open && e.state != ShuttingDown {
-		return e.health(nil, &e.tx, e.sends.Oldest())
+// Outlook describes the way to the peer.
+func (e *Connected) Outlook() Outlook {
+	outlook := Outlook{Pending: e.tx.Quota.Pending, Oldest: e.sends.Oldest()}
+	if e.state == Open || e.state == ShuttingDown {
+		outlook.Conn = e.Conn
 	}
-	return e.health(e.Conn, &e.tx, e.sends.Oldest())
+	return outlook
 }
 
 // Close aborts the connection. What it has left in a shared queue may now be evicted.

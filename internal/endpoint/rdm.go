@@ -137,10 +137,10 @@ func (r *RDM) checkSource(o *xfer.Op) (gone, err error) {
 	return nil, nil
 }
 
-// Health describes a peer.
-func (r *RDM) Health(e life.Entry) Health {
+// Outlook describes the way to a peer.
+func (r *RDM) Outlook(e life.Entry) Outlook {
 	p := r.peerOf(e)
-	return r.health(p.conn, &p.TxQueue, r.sends.Naming(p.Peer))
+	return Outlook{Conn: p.conn, Pending: p.Quota.Pending, Oldest: r.sends.Naming(p.Peer)}
 }
 
 // Shutdown refuses further sends, and ends each connection in order once its

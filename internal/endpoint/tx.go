@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -21,6 +22,13 @@ type TxQueue struct {
 	// doubt is for Flush alone. A libfabric peer has shut down with our sends at its host,
 	// which is as well as it can end, but does not show that its library has them.
 	doubt error
+}
+
+// Outlook is how the outgoing operations for one peer stand.
+type Outlook struct {
+	Conn    *conn.Conn // nil without one
+	Pending int
+	Oldest  *xfer.Op // nil if none is pending
 }
 
 // noTx stands for the queue of a peer that cannot be reached. It is never changed.
