@@ -62,10 +62,11 @@ type peer struct {
 
 // attempts is one run of them.
 type attempts struct {
-	deadline time.Time // zero for none
-	pause    time.Duration
-	timer    progress.Timer
-	failure  error // of the last
+	deadline    time.Time // zero for none
+	pause       time.Duration
+	timer       progress.Timer
+	failure     error     // of the last
+	wantedUntil time.Time // by a contest, even if no operation waits
 }
 
 func (p *peer) Peer() op.Peer        { return p.name }
@@ -155,7 +156,7 @@ func isHopeless(cause error) bool {
 // isWanted reports whether anything waits for a connection. A shutdown waits only for sends.
 func (p *peer) isWanted() bool {
 	sends, recvs := p.roster.Host.Waiting(p)
-	return sends || (recvs && !p.roster.shuttingDown)
+	return sends || (!p.roster.shuttingDown && (recvs || p.roster.Clock.Now().Before(p.wantedUntil)))
 }
 
 func (p *peer) redial() {
@@ -179,6 +180,7 @@ func (p *peer) resume() {
 // stopDialing gives up an attempt, or the pause before one. A change of state must follow.
 func (p *peer) stopDialing(cause error) {
 	p.timer.Stop()
+	p.attempts = attempts{}
 	if attempt := p.conn; attempt != nil {
 		p.conn = nil
 		attempt.Abort(cause)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/list"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -43,7 +44,7 @@ type roster struct {
 	busy       int                // peers that are not Idle
 	// evictable are the senders that were never inserted and have gone, longest gone first.
 	evictable list.List[peer]
-	contests  map[life.Request]*contest
+	adjourned map[life.Request]*progress.Timer
 }
 
 var rosters atomic.Uint32
@@ -52,7 +53,7 @@ var rosters atomic.Uint32
 func NewRoster(config life.RosterConfig) life.Roster {
 	r := &roster{
 		RosterConfig: config,
-		byAddr:       map[netip.AddrPort]*peer{}, byIdentity: map[identity]*peer{}, contests: map[life.Request]*contest{},
+		byAddr:       map[netip.AddrPort]*peer{}, byIdentity: map[identity]*peer{}, adjourned: map[life.Request]*progress.Timer{},
 	}
 	// IDs settle crossed dials. The count in front makes that repeatable within a process.
 	binary.BigEndian.PutUint32(r.id[:], rosters.Add(1))
@@ -96,16 +97,20 @@ func (r *roster) Idle() bool { return r.busy == 0 }
 
 func (r *roster) Insert(addr netip.AddrPort) (life.Entry, error) {
 	p := r.byAddr[canonical(addr)]
-	if p == nil {
+	if p == nil || (!p.inserted && !p.ownsAddr()) {
 		var err error
 		if p, err = r.add(canonical(addr)); err != nil {
 			return nil, err
 		}
+		r.byAddr[p.addr] = p
 	}
 	p.inserted = true
 	r.review(p)
 	return p, nil
 }
+
+// ownsAddr reports whether a sender is surely the endpoint that listens at its address.
+func (p *peer) ownsAddr() bool { return !p.translated && (!p.undialable || p.state == life.Connected) }
 
 // add makes an entry. It can be found by its address unless another is.
 func (r *roster) add(addr netip.AddrPort) (*peer, error) {

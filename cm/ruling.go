@@ -32,7 +32,7 @@ type client struct {
 	addr       netip.AddrPort // where it seems to listen
 	translated bool           // it has dialled from another address than we see
 	serial     uint64         // ours, when we introduced ourselves
-	contest    *contest       // its last
+	contest
 }
 
 func (r *roster) Requested(request life.Request, hello life.Hello) {
@@ -116,8 +116,8 @@ func (r *roster) ruleByPID(c *client, p *peer) {
 		r.admit(c, p)
 	case p.dialed && r.Clock.Now().Sub(p.since) < crossingTime:
 		c.turnDown(wire.Crossed)
-	case !r.contested(c, p):
-	case !c.contest.alive:
+	case !r.probed(c, p):
+	case !c.alive:
 		r.admit(c, p)
 	case p.dialed:
 		c.turnDown(wire.Crossed)
@@ -129,19 +129,33 @@ func (r *roster) ruleByPID(c *client, p *peer) {
 
 // ruleOnNewcomer is for an unknown endpoint at the address of an entry.
 func (r *roster) ruleOnNewcomer(c *client, p *peer) {
-	// Many may hide behind one address. It names a single endpoint only if the program
-	// says so, or if neither the last nor the next has given cause for doubt.
-	doubtful := c.translated || p.translated || p.undialable
-	succeeds := !c.greeting.Undialable && (p.inserted || !doubtful)
 	switch primary := p.head(); {
-	case p.met && !succeeds:
+	case !p.inserted && (c.translated || c.greeting.Undialable): // many may be behind one address
+		r.admitAs(c, c.From)
+	case !p.inserted && (p.translated || p.undialable): // the address was never p's own
+		r.admitAs(c, c.addr)
+	case p.met && c.greeting.Undialable:
+		r.admitAs(c, c.From)
+	case primary.state == life.Connected:
+		r.ruleOnRival(c, primary)
+	case c.translated && !r.dialedBack(c, p):
+	case c.translated && p.met: // or we would know it by now
 		r.admitAs(c, c.From)
 	case primary.anyOfKin(isRequesting):
 		c.turnDown(wire.Crossed)
-	case primary.state != life.Connected:
+	default:
 		r.admit(c, p)
-	case r.contested(c, primary): // and has not ended
+	}
+}
+
+// ruleOnRival is for a newcomer that would succeed p, if that has gone.
+func (r *roster) ruleOnRival(c *client, p *peer) {
+	switch {
+	case !r.probed(c, p):
+	case c.alive:
 		r.admitAs(c, c.From)
+	default: // it tries again, until the old connection has answered or ended
+		c.turnDown(wire.Crossed)
 	}
 }
 
@@ -152,7 +166,9 @@ func (r *roster) admitAs(c *client, addr netip.AddrPort) {
 		c.Refuse(wire.Rejected, c.greeting.Encode(), err)
 		return
 	}
-	p.undialable = true
+	if p.undialable = true; addr == c.addr {
+		r.byAddr[addr] = p
+	}
 	r.admit(c, p)
 }
 

@@ -102,15 +102,36 @@ func TestRestartedPeerKeepsItsName(t *testing.T) {
 
 func TestNewcomerNeverEvictsAConnection(t *testing.T) {
 	eachDialect(t, func(t *testing.T, server *node) {
-		for host, unanswered := range []bool{false, true} {
-			old := plainNode(t, byte(host)).connect(server)
-			old.far.unanswered = unanswered
-			twin := plainNode(t, byte(host)).dial(server.addr, server).finish().await().want(accepted)
-			if twin.far.entry == old.far.entry || old.far.cause != nil || twin.far.entry.Addr() != twin.from {
-				t.Errorf("the twin is %v, and the first has ended with %v", twin.far.entry.Addr(), old.far.cause)
-			}
-			wantErr(t, twin.drop().far.entry.Connect(), op.ErrUnreachable)
+		old := plainNode(t, 1).connect(server)
+		twin := plainNode(t, 1).dial(server.addr, server).finish().await().want(accepted)
+		if twin.far.entry == old.far.entry || old.far.cause != nil || twin.far.entry.Addr() != twin.from {
+			t.Errorf("the twin is %v, and the first has ended with %v", twin.far.entry.Addr(), old.far.cause)
 		}
+		wantErr(t, twin.drop().far.entry.Connect(), op.ErrUnreachable)
+	})
+}
+
+func TestRebootedPeerKeepsItsNameThoughTheProbeIsSlow(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *node) {
+		old := plainNode(t, 1).connect(server)
+		old.far.unanswered = true
+		if plainNode(t, 1).dial(server.addr, server).finish().await().want(crossed); old.far.cause != nil {
+			t.Fatal("a connection that may be alive was ended")
+		}
+		if old.drop(); plainNode(t, 1).connect(server).far.entry != old.far.entry {
+			t.Error("it has become another peer")
+		}
+	})
+}
+
+func TestAddressOfAnUndialableThatLeftIsFreeForItsNextOwner(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *node) {
+		gone := newNode(t, 1, life.RosterConfig{Undialable: true}).connect(server).drop().far.entry
+		if next := plainNode(t, 1).connect(server).far.entry; next == gone || server.insert(address(1)) != next {
+			t.Error("the address does not lead to the endpoint that has it now")
+		}
+		newNode(t, 2, life.RosterConfig{Undialable: true}).connect(server).drop()
+		server.connect(plainNode(t, 2))
 	})
 }
 
@@ -129,15 +150,53 @@ func TestClientsBehindANATNeverInherit(t *testing.T) {
 	})
 }
 
-func TestInsertedAddressPassesOnlyToTheDialable(t *testing.T) {
+func behindNAT(t *testing.T, host byte) *node {
+	n := plainNode(t, host)
+	n.seenAs = nat
+	return n
+}
+
+func TestInsertedAddressOfANATIsWhoeverAnswersThere(t *testing.T) {
 	server := plainNode(t, 9)
+	server.unwanted = true
 	forwarded := server.insert(netip.AddrPortFrom(nat, 7000))
-	for host, undialable := range []bool{false, false, true} {
-		client := newNode(t, byte(host), life.RosterConfig{Undialable: undialable})
-		client.seenAs = nat
-		if inherits := client.connect(server).drop().far.entry == forwarded; inherits == undialable {
-			t.Errorf("client %d inherits: %v", host, inherits)
+	for run := range 2 { // it restarts
+		owner := behindNAT(t, 1)
+		c := owner.dial(server.addr, server).finish().want(none)
+		server.last.server = owner
+		server.last.finish().want(crossed) // its own request is under way
+		if c.await().want(accepted).far.entry != forwarded || len(server.failed) > 0 {
+			t.Fatalf("run %d of the endpoint that is there is another peer, or has failed: %v", run, server.failed)
 		}
+		c.drop()
+
+		c = behindNAT(t, 2).dial(server.addr, server).finish().want(none)
+		server.last.server = owner
+		back := server.last.finish()
+		if c.await().want(accepted).far.entry == forwarded {
+			t.Fatal("its neighbour has taken its place")
+		}
+		back.drop()
+	}
+	c := behindNAT(t, 3).dial(server.addr, server).finish()
+	if c.await().want(accepted).far.entry == forwarded {
+		t.Error("a neighbour has taken its place while nobody answers")
+	}
+}
+
+func TestInsertedAddressThatNobodyAnswersAtIsItsFirstClient(t *testing.T) {
+	server := plainNode(t, 9)
+	expected := server.insert(netip.AddrPortFrom(nat, 7000))
+	if behindNAT(t, 1).dial(server.addr, server).finish().await().want(accepted).far.entry != expected {
+		t.Error("the client is another peer")
+	}
+}
+
+func TestInsertDoesNotTakeASenderFromBehindANATForItsAddress(t *testing.T) {
+	server := plainNode(t, 9)
+	sender := behindNAT(t, 1).connect(server).far.entry
+	if inserted := server.insert(sender.Addr()); inserted == sender || server.Find(sender.Addr()) != inserted {
+		t.Error("the address stands for the sender")
 	}
 }
 

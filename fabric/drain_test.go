@@ -121,3 +121,18 @@ func TestDrainingRDMGoesOnReceivingFromAStockPeer(t *testing.T) {
 		wantErr(t, nextCompletion(t, server.cq).Err, op.ErrDraining)
 	})
 }
+
+func TestDrainTakesWhatAnRDMHasSentToItself(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		n := plainNode(t, config)
+		self, _ := greet(t, n, n, n.Addr())
+		check(t, n.PostSend(self, make([]byte, announcedSize), 1))
+		drained := background(func() error { return n.Drain(bounded(t)) })
+		eventually(t, "its sends are stopped", func() bool {
+			health, _ := n.Health(self)
+			return health.PeerDraining
+		})
+		_, _, err := n.Recv(bounded(t), make([]byte, announcedSize))
+		check(t, errors.Join(err, drained()))
+	})
+}

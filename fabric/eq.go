@@ -30,7 +30,8 @@ const (
 	EventListenError
 	// EventPeerConnected says that an RDM has a connection to a Peer, made by either side.
 	EventPeerConnected
-	// EventPeerLost says that it has ended. Err is as for EventShutdown.
+	// EventPeerLost says that it has ended. Err is as for EventShutdown. One follows each
+	// EventPeerConnected that was read, unless the RDM is closed first.
 	EventPeerLost
 )
 
@@ -63,7 +64,7 @@ type Event struct {
 
 // EQ is an event queue. It needs no size: an endpoint has at most two events,
 // and a listener's are bounded by its configuration. An RDM has at most two for
-// each peer, since a new one replaces an unread one of its kind.
+// each peer: if more happens before they are read, that pair is skipped.
 type EQ struct {
 	domain  *Domain
 	events  list.Table[any, queuedEvent]
@@ -177,6 +178,15 @@ func (eq *EQ) add(e Event) {
 		eq.events.Push(&queued.entry, queued)
 		eq.arrival.Raise()
 	}
+}
+
+// has reports whether there is an unread event with a key. A nil EQ has none.
+func (eq *EQ) has(by *list.Index[any, queuedEvent], key any) bool {
+	if eq == nil {
+		return false
+	}
+	found := eq.events.Group(by, key)
+	return found.Len() > 0
 }
 
 // retract removes events that are no longer true. It does nothing on a nil EQ.

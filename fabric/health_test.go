@@ -58,13 +58,17 @@ func TestRDMReportsPeersThatConnectAndAreLost(t *testing.T) {
 			<-server.PeerContext(peer).Done()
 		}
 		greet(t, client, server, server.Addr())
-		expectEvent(t, eq, fabric.EventPeerLost)
 		expectEvent(t, eq, fabric.EventPeerConnected)
+		expectNoEvent(t, eq)
 		ctx := server.PeerContext(peer)
 		check(t, ctx.Err())
 		check(t, server.Remove(peer))
 		wantErr(t, context.Cause(ctx), op.ErrUnknownPeer)
 		wantErr(t, context.Cause(server.PeerContext(peer)), op.ErrUnknownPeer)
+		wantErr(t, expectEvent(t, eq, fabric.EventPeerLost).Err, op.ErrUnknownPeer)
+
+		_, peer = greet(t, plainNode(t, config), server, server.Addr())
+		check(t, server.Remove(peer))
 		expectNoEvent(t, eq)
 
 		greet(t, plainNode(t, config), server, server.Addr())

@@ -131,6 +131,7 @@ func (r *RDM) Drain(ctx context.Context) error {
 // Shutdown refuses further sends and newcomers, and ends every connection in order once its
 // operations are done. It returns the first failure, or a loss that no Flush has
 // reported. If ctx ends first, it aborts. Messages that arrived before can be received until Close.
+// Keep receiving meanwhile if a peer may have more to send than its backlog holds.
 func (r *RDM) Shutdown(ctx context.Context) error {
 	wait := progress.NewContext(ctx)
 	return r.domain.locked(func() error {

@@ -11,7 +11,8 @@ import (
 )
 
 // Insert adds an address to the table, or finds it there. It does not connect. A
-// link-local address needs a zone, by name or by index.
+// link-local address needs a zone, by name or by index. The address of a sender that came through
+// a NAT, or of an undialable one that has left, gives a new peer: another may listen there.
 //
 // Two addresses may turn out to be one endpoint. Their peers then share its connection,
 // its messages and its grants, and a receive from any peer names the one that was met first.
@@ -33,7 +34,7 @@ func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) {
 }
 
 // Remove aborts the connection to a peer, cancels the operations that name it, and takes
-// it and its unread events away. Its held messages can still be received from any peer,
+// it out of the table. Its held messages can still be received from any peer,
 // until another peer needs their room. A connection that peers share is that of the
 // one that was met first.
 func (r *RDM) Remove(peer op.Peer) error {
@@ -104,14 +105,20 @@ type peerObserver RDM
 func (o *peerObserver) Connected(peer op.Peer)         { o.report(EventPeerConnected, peer, nil) }
 func (o *peerObserver) Lost(peer op.Peer, cause error) { o.report(EventPeerLost, peer, cause) }
 
-func (o *peerObserver) Removed(peer op.Peer) {
-	o.eq.retract(bySubject, peerTurn{peer, EventPeerConnected})
-	o.eq.retract(bySubject, peerTurn{peer, EventPeerLost})
-}
+func (o *peerObserver) Removed(peer op.Peer) { o.skip(peer, EventPeerConnected) }
 
 func (o *peerObserver) report(kind EventKind, peer op.Peer, err error) {
 	if o.eq != nil {
-		o.eq.retract(bySubject, peerTurn{peer, kind})
+		o.skip(peer, kind)
 		o.eq.add(Event{Kind: kind, RDM: (*RDM)(o), Peer: peer, Err: err})
+	}
+}
+
+// skip takes back the peer's unread pair of events, if one is of this kind. What the program
+// reads still alternates, and an EQ that nobody reads does not grow.
+func (o *peerObserver) skip(peer op.Peer, kind EventKind) {
+	if o.eq.has(bySubject, peerTurn{peer, kind}) {
+		o.eq.retract(bySubject, peerTurn{peer, EventPeerConnected})
+		o.eq.retract(bySubject, peerTurn{peer, EventPeerLost})
 	}
 }

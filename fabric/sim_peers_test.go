@@ -150,7 +150,8 @@ func (s *simService) pollEveryone() {
 	var events [64]fabric.Event
 	for _, e := range events[:must(s.nodes[0].eq.Poll(events[:]))] {
 		s.logf("%v %#x: %v", e.Kind, e.Peer, e.Err)
-		s.connected[e.Peer] = e.Kind == fabric.EventPeerConnected
+		s.require(s.connected[e.Peer] == (e.Kind == fabric.EventPeerLost), "its events do not alternate")
+		s.connected[e.Peer] = !s.connected[e.Peer]
 	}
 }
 

@@ -197,8 +197,7 @@ func (j *simJob) received(r *simRank, c op.Completion) {
 	j.require(l.receive == 0 && l.to == r && l.tag == c.Tag && bytes.Equal(buffer[:c.Len], l.payload), "it came twice, astray or corrupt")
 	if r.RDM != nil {
 		addr, known := r.Lookup(c.Peer)
-		apart := addr.Port() >= simFirstSourcePort // it has restarted, and its old connection did not answer a probe in time
-		j.require(!known || addr == l.from.addr || addr == l.from.service || apart, "it seems to be from %v", addr)
+		j.require(!known || addr == l.from.addr || addr == l.from.service, "it seems to be from %v", addr)
 	}
 	l.receive = int(c.ID)
 }

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/ringfab/ringfab/op"
@@ -49,7 +50,8 @@ func (r *RDM) reviewDrain() {
 }
 
 func (p *rdmPeer) drain() {
-	if p.drainState = deaf; p.conn.Machine.Drain() {
+	receiving := cmp.Or(p.loopback, p.conn)
+	if p.drainState = deaf; receiving.Machine.Drain() {
 		p.drainState = told
 	}
 	p.rdm.undrained[p.drainState]++

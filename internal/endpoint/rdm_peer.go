@@ -92,6 +92,7 @@ func (p *rdmPeer) retire(cause error) {
 	}
 	if p.conn != nil { // it was an alias, and its primary keeps the connection
 		p.conn = nil
+		r.observer.Lost(p.Peer, cause)
 		for _, o := range r.sends.AllNaming(p.Peer) {
 			if o.Named == p.Peer && o.Stage() != xfer.Done { // an earlier cancel may have aborted the connection
 				o.Link().Cancel(o, cause)

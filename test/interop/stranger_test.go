@@ -27,6 +27,7 @@ var strangers = map[string]string{"tcp;ofi_rxm": "tcp;ofi_rxm provider", "socket
 // pingpong runs until the test ends.
 func pingpong(t *testing.T, program, provider string, args ...string) {
 	cmd := exec.CommandContext(t.Context(), program, append([]string{"-p", provider, "-e", "rdm"}, args...)...)
+	cmd.Dir = t.TempDir() // it may leave a crash report
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // it has been killed
 }
