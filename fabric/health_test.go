@@ -172,10 +172,13 @@ func TestHealthShowsALossyLink(t *testing.T) {
 	}
 	client, server := newPair(t, fabric.Config{})
 	region := must(server.Register(make([]byte, 8), mr.RemoteWrite)).Remote()
-	rule := "add table ip t; add chain ip t in { type filter hook input priority 0; }; add rule ip t in tcp dport %d numgen inc mod 1000 == 0 drop"
+	rule := "add table ip t; add chain ip t in { type filter hook input priority 0; }; add rule ip t in tcp dport %d drop"
 	check(t, exec.CommandContext(t.Context(), nft, fmt.Sprintf(rule, client.PeerAddr().Port())).Run())
 	before := client.Health().Retransmits
-	check(t, client.Write(bounded(t), make([]byte, 8), region))
+	check(t, client.PostWrite(make([]byte, 8), region, 1))
+	eventually(t, "the loss shows", func() bool { return client.Health().Retransmits > before && client.Health().UnsentBytes > 0 })
+	check(t, exec.CommandContext(t.Context(), nft, "delete table ip t").Run())
+	expect(t, client.cq, op.Write, 1)
 	if h := client.Health(); h.Retransmits <= before || h.Pending > 0 {
 		t.Errorf("got %+v", h)
 	}

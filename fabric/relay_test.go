@@ -1,6 +1,7 @@
 package fabric_test
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -23,7 +24,8 @@ func newRelay(t testing.TB, target netip.AddrPort, source string) *relay {
 	r, dialer := &relay{addr: addr}, net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}}
 	var accepting, copying sync.WaitGroup
 	pipe := func(to, from *net.TCPConn) {
-		if _, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}); err == nil { // not spliced: its pipes look like leaks
+		_, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}) // not spliced: its pipes look like leaks
+		if !errors.Is(err, net.ErrClosed) {
 			_ = to.CloseWrite()
 		}
 	}
