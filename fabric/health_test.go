@@ -208,7 +208,8 @@ func TestStatsCountConnectionsAndErrorsByKind(t *testing.T) {
 		client, server = loopedPair(t, d, fabric.EndpointConfig{})
 		check(t, client.Close())
 		<-server.Context().Done()
-		_, err = d.Dial(ctx, client.PeerAddr().String(), fabric.EndpointConfig{})
+		occupant, _ := loopedPair(t, openDomain(t, config), fabric.EndpointConfig{}) // nobody can listen on its port
+		_, err = d.Dial(ctx, occupant.LocalAddr().String(), fabric.EndpointConfig{})
 		wantErr(t, err, op.ErrNoListener)
 
 		s := d.Stats()
