@@ -54,8 +54,9 @@ func newRawPeer(t testing.TB, conn net.Conn) *rawPeer {
 	return p
 }
 
+// rawDial binds first, since tests know a connection by its port, and connect alone may share one.
 func rawDial(t testing.TB, addr netip.AddrPort) *rawPeer {
-	dialer := net.Dialer{KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error {
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{}, KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error {
 		return c.Control(func(fd uintptr) {
 			check(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, rawSocketBuffer))
 		})
