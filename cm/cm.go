@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -34,7 +35,7 @@ const (
 	// Atomics is remote atomic operations.
 	Atomics = Caps(wire.FeatureAtomics)
 
-	allCaps = Extended | Tagged | Atomics
+	allCaps = Caps(life.CapFeatures)
 )
 
 func (c Caps) String() string {

@@ -188,11 +188,10 @@ func TestAnAddressThatConnectRefusesIsInvalid(t *testing.T) {
 
 // A cluster's network may have such a route for an address until its pod is up.
 func TestABlackholeRouteIsUnreachable(t *testing.T) {
-	ip := testenv.Tool(t, "ip")
 	if !testenv.InNamespace(t) {
 		return
 	}
-	check(t, exec.CommandContext(t.Context(), ip, "route", "add", "blackhole", "192.0.2.0/24").Run())
+	testenv.IP(t, "route add blackhole 192.0.2.0/24")
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		_, err := openDomain(t, config).Dial(bounded(t), "192.0.2.1:7000", fabric.EndpointConfig{})
 		wantErr(t, err, op.ErrUnreachable)

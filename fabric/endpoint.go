@@ -55,7 +55,7 @@ func (d *Domain) newEndpoint(config *EndpointConfig, posted bool) (*Endpoint, er
 	switch {
 	case posted && config.EQ == nil:
 		return nil, invalid("PostDial and PostAccept need an EQ in the configuration")
-	case config.EQ != nil && config.EQ.domain != d:
+	case config.EQ.foreignTo(d):
 		return nil, invalid("an EQ of another domain")
 	}
 	checked, err := d.configure(config.Queues, config.Conn)

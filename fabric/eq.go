@@ -171,6 +171,8 @@ func (eq *EQ) read(out []Event) (int, error) {
 	return n, nil
 }
 
+func (eq *EQ) foreignTo(d *Domain) bool { return eq != nil && eq.domain != d }
+
 // add does nothing on a nil EQ.
 func (eq *EQ) add(e Event) {
 	if eq != nil && !eq.closed {

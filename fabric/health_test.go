@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -166,18 +165,17 @@ func TestHealthShowsAFullBacklog(t *testing.T) {
 
 func TestHealthShowsALossyLink(t *testing.T) {
 	t.Parallel()
-	nft := testenv.Tool(t, "nft")
+	testenv.Tool(t, "nft")
 	if !testenv.InNamespace(t) {
 		return
 	}
 	client, server := newPair(t, fabric.Config{})
 	region := must(server.Register(make([]byte, 8), mr.RemoteWrite)).Remote()
-	rule := "add table ip t; add chain ip t in { type filter hook input priority 0; }; add rule ip t in tcp dport %d drop"
-	check(t, exec.CommandContext(t.Context(), nft, fmt.Sprintf(rule, client.PeerAddr().Port())).Run())
+	nft(t, dropOnArrival+fmt.Sprintf("tcp dport %d drop", client.PeerAddr().Port()))
 	before := client.Health().Retransmits
 	check(t, client.PostWrite(make([]byte, 8), region, 1))
 	eventually(t, "the loss shows", func() bool { return client.Health().Retransmits > before && client.Health().UnsentBytes > 0 })
-	check(t, exec.CommandContext(t.Context(), nft, "delete table ip t").Run())
+	nft(t, "delete table inet t")
 	expect(t, client.cq, op.Write, 1)
 	if h := client.Health(); h.Retransmits <= before || h.Pending > 0 {
 		t.Errorf("got %+v", h)

@@ -141,7 +141,7 @@ func (d *Domain) listen(config ListenConfig, open func(engine.Tuning) (*engine.S
 	switch {
 	case err != nil:
 		return nil, err
-	case config.EQ != nil && config.EQ.domain != d:
+	case config.EQ.foreignTo(d):
 		return nil, invalid("an EQ of another domain")
 	case config.MaxHandshakes < 0 || config.MaxRequests < 0:
 		return nil, invalid("limits of %d handshakes and %d requests", config.MaxHandshakes, config.MaxRequests)

@@ -72,7 +72,7 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	if config.MaxPeers < 0 || config.MaxPeers > life.MaxPeers {
 		return invalid("a MaxPeers of %d, at most %d allowed", config.MaxPeers, life.MaxPeers)
 	}
-	if config.EQ != nil && config.EQ.domain != d {
+	if config.EQ.foreignTo(d) {
 		return invalid("an EQ of another domain")
 	}
 	if config.RendezvousFrom < 0 {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os/exec"
 	"sync"
 	"testing"
 
@@ -186,11 +185,10 @@ func TestRemovingAnAliasCancelsOnlyWhatNamesIt(t *testing.T) {
 }
 
 func TestZoneByNameAndByIndexIsOnePeer(t *testing.T) {
-	ip := testenv.Tool(t, "ip")
 	if !testenv.InNamespace(t) {
 		return
 	}
-	check(t, exec.CommandContext(t.Context(), ip, "addr", "add", "fe80::a/64", "dev", "lo", "nodad").Run())
+	testenv.IP(t, "addr add fe80::a/64 dev lo nodad")
 	a, b := newNode(t, fabric.Config{}, "[fe80::a%lo]:0", fabric.RDMConfig{}), newNode(t, fabric.Config{}, "[fe80::a%lo]:0", fabric.RDMConfig{})
 	inZone := func(zone string) netip.AddrPort {
 		return netip.AddrPortFrom(a.Addr().Addr().WithZone(zone), a.Addr().Port())

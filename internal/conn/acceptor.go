@@ -133,7 +133,7 @@ func (a *Acceptor) patienceLeft(r *Request) time.Duration {
 		return readingTime
 	}
 	waited := a.env.Clock.Now().Sub(r.since) // a trickle of bytes wins no time
-	if !r.prompted {
+	if !r.Introduced {
 		waited = max(waited, health.SinceData) // its time in the kernel's queue counts too
 	}
 	return patience - waited
@@ -142,7 +142,7 @@ func (a *Acceptor) patienceLeft(r *Request) time.Duration {
 // shed drops those whose places newcomers have taken.
 func (a *Acceptor) shed() {
 	for r := a.refused.Head(); a.overfull() && r != nil; r = a.refused.Head() {
-		if r.stream.Backlog() > 0 {
+		if r.stream.Buffered() > 0 {
 			return // its Nack leaves in this pass or the next
 		}
 		r.stream.Abort(op.ErrTimedOut)
@@ -180,12 +180,11 @@ const (
 
 // waiting is a Request's place at its acceptor.
 type waiting struct {
-	stage    requestStage
-	prompted bool      // it has spoken, and owes an answer to our message
-	since    time.Time // it has been silent
-	list     *list.List[Request]
-	node     list.Node[Request]
-	timer    progress.Timer
+	stage requestStage
+	since time.Time // it has been silent
+	list  *list.List[Request]
+	node  list.Node[Request]
+	timer progress.Timer
 }
 
 // move lets r wait at another stage, for a limited time.
@@ -194,7 +193,7 @@ func (a *Acceptor) move(r *Request, to requestStage) {
 	timeout, expire := time.Duration(0), func() { r.stream.Abort(op.ErrTimedOut) }
 	switch r.stage = to; to {
 	case silent:
-		r.prompted, r.since, timeout = r.list != nil, a.env.Clock.Now(), a.Policy.ConnectTimeout()
+		r.since, timeout = a.env.Clock.Now(), a.Policy.ConnectTimeout()
 		r.relist(&a.silent)
 	case unanswered:
 		timeout, expire = a.limits.RequestTimeout, r.expire

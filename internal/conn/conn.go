@@ -133,7 +133,7 @@ func (c *Conn) Undelivered() int { return c.stream.Undelivered() }
 // Health returns TCP's view of the connection, and what our stream holds back.
 func (c *Conn) Health() (tcp engine.Health, unsent int, paused bool) {
 	tcp = c.stream.Health()
-	return tcp, c.stream.Backlog() + tcp.Unacked, c.stream.Paused()
+	return tcp, c.stream.Buffered() + tcp.Unacked, c.stream.Paused()
 }
 
 // Source implements life.Connection.
@@ -148,7 +148,7 @@ func (c *Conn) Parted() bool { return c.Machine.Parted() }
 // Probe implements life.Connection. Only a byte that leaves from now on can answer it.
 func (c *Conn) Probe() (answered func() bool) {
 	s := c.stream
-	left := s.Position() - uint64(s.Backlog())
+	left := s.Position() - uint64(s.Buffered())
 	(*framer)(c).Probe()
 	return func() bool {
 		tcp, unsent, _ := c.Health()

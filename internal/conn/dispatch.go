@@ -16,7 +16,7 @@ func (c *framer) HungUp(unread int)           { c.Link.Lane.HungUp, c.Link.Lane.
 
 func (c *framer) Probe() {
 	// A write of nothing is the one frame that libfabric and every release take without a trace.
-	if c.stream.Backlog() == 0 && c.stream.Open() {
+	if c.stream.Buffered() == 0 && c.stream.Open() {
 		c.Link.QueueControl(&wire.Header{Op: wire.Write})
 	}
 }

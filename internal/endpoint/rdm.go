@@ -104,8 +104,9 @@ func (r *RDM) hold(tx *TxQueue, o *xfer.Op) {
 	}
 }
 
-func (r *RDM) aim(o *xfer.Op) {
-	e := r.Roster.Lookup(o.Peer)
+func (r *RDM) aim(o *xfer.Op) { r.aimAt(r.Roster.Lookup(o.Peer), o) }
+
+func (r *RDM) aimAt(e life.Entry, o *xfer.Op) {
 	if e == nil || e.Primary() == o.Peer {
 		return
 	}
@@ -118,7 +119,7 @@ func (r *RDM) aim(o *xfer.Op) {
 // that its peer is dead.
 func (r *RDM) checkSource(o *xfer.Op) (gone, err error) {
 	e := r.Roster.Lookup(o.Peer)
-	switch r.aim(o); {
+	switch r.aimAt(e, o); {
 	case e == nil && r.cause == nil:
 		return nil, op.ErrUnknownPeer
 	case r.recvErr != nil || e.State() != life.Idle || o.Role == xfer.Discard:

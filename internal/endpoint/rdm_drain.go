@@ -44,7 +44,7 @@ func (r *RDM) DrainOutcome() error {
 }
 
 func (r *RDM) reviewDrain() {
-	if r.Changed.Raise(); r.drains && r.undrained[told]+r.undrained[deaf] == 0 {
+	if r.Changed.Raise(); r.undrained[told]+r.undrained[deaf] == 0 {
 		r.endRecvs()
 	}
 }

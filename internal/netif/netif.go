@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/ringfab/ringfab/op"
 )
@@ -135,17 +134,14 @@ func localOn(index int, ip netip.Addr) (Local, error) {
 	return newLocal(*link, ip), nil
 }
 
-// zoneIndex returns the interface that ip's zone names or numbers, and 0 for no zone.
+// zoneIndex returns the index of ip's zone, and 0 for no zone.
 func zoneIndex(ip netip.Addr) (int, error) {
 	if ip.Zone() == "" {
 		return 0, nil
 	}
-	link, err := net.InterfaceByName(ip.Zone())
-	if index, notNumber := strconv.Atoi(ip.Zone()); err != nil && notNumber == nil {
-		link, err = net.InterfaceByIndex(index)
-	}
+	link, err := zoneInterface(ip)
 	if err != nil {
-		return 0, fmt.Errorf("%w: the zone of %q is not an interface", op.ErrInvalid, ip)
+		return 0, err
 	}
 	return link.Index, nil
 }

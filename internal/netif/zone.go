@@ -19,12 +19,21 @@ func Canonical(addr netip.AddrPort) (netip.AddrPort, error) {
 	case lacksZone(ip):
 		return netip.AddrPort{}, errNoZone(ip)
 	}
+	link, err := zoneInterface(ip)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	return netip.AddrPortFrom(ip.WithZone(link.Name), addr.Port()), nil
+}
+
+// zoneInterface returns the interface that ip's zone names or numbers.
+func zoneInterface(ip netip.Addr) (*net.Interface, error) {
 	link, err := net.InterfaceByName(ip.Zone())
 	if index, notNumber := strconv.Atoi(ip.Zone()); err != nil && notNumber == nil {
 		link, err = net.InterfaceByIndex(index)
 	}
 	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("%w: the zone of %v: %w", op.ErrInvalid, addr, err)
+		return nil, fmt.Errorf("%w: the zone of %q is not an interface", op.ErrInvalid, ip)
 	}
-	return netip.AddrPortFrom(ip.WithZone(link.Name), addr.Port()), nil
+	return link, nil
 }

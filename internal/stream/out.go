@@ -147,8 +147,8 @@ func (s *Stream) ZeroCopyPending(from, to uint64) bool {
 	return slices.ContainsFunc(s.zeroCopySends, func(start uint64) bool { return start >= from && start < to })
 }
 
-// Backlog counts the bytes that are queued, and not yet with the kernel.
-func (s *Stream) Backlog() int {
+// Buffered counts the bytes that are queued, and not yet with the kernel.
+func (s *Stream) Buffered() int {
 	if s.state == ended {
 		return 0
 	}
@@ -156,7 +156,7 @@ func (s *Stream) Backlog() int {
 }
 
 // Undelivered counts the bytes that have not reached the peer's host.
-func (s *Stream) Undelivered() int { return s.Backlog() + s.Health().Unacked }
+func (s *Stream) Undelivered() int { return s.Buffered() + s.Health().Unacked }
 
 // Wake has the mux pump and write the stream in its next pass.
 func (s *Stream) Wake() {

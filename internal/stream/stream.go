@@ -190,8 +190,8 @@ func (s *Stream) hangUp(fault error) {
 	if s.state >= hungUp {
 		return
 	}
-	health := s.mux.engine.Health(s.socket)
-	s.state, s.fault = hungUp, cmp.Or(s.fault, health.Err)
+	health := s.Health()
+	s.state = hungUp
 	if s.framer != nil {
 		s.framer.HungUp(len(s.leftover) + health.Unread)
 	}
