@@ -34,6 +34,9 @@ type EndpointConfig struct {
 	DataFor func(Route) ([]byte, error)
 	// Source is the address to dial from. Its port may be 0.
 	Source netip.AddrPort
+	// Rails, at most [MaxRails], are the paths across which a dialled connection stripes
+	// its large transfers, in both directions. The slice is copied.
+	Rails []Rail
 }
 
 // Endpoint is one end of a connection.

@@ -35,6 +35,13 @@ type Health struct {
 	// RTT is TCP's estimate, and Retransmits the segments that it has ever sent again.
 	RTT         time.Duration
 	Retransmits int
+
+	// BulkLane says that large transfers have a connection of their own. Rails counts the
+	// rails that are open. Both open when bulk first appears.
+	BulkLane bool
+	Rails    int
+	// LaneErr says why a lane or a rail could not be opened. Everything works without it.
+	LaneErr error
 }
 
 func (d *Domain) health(o endpoint.Outlook) Health {

@@ -36,6 +36,10 @@ type Send struct {
 	// Inject copies the payload, at most [MaxInject] bytes, so that the
 	// buffers are back as soon as the post returns.
 	Inject bool
+	// Unordered takes the send out of posting order: it may pass what is pending, and be
+	// passed. What is posted after it has completed still follows it. If it is Silent,
+	// only a Flush says that its buffers are back.
+	Unordered bool
 }
 
 // Recv is the general form of a receive.

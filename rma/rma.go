@@ -31,6 +31,10 @@ type Write struct {
 	// Inject copies the payload, at most msg.MaxInject bytes, so that the
 	// buffers are back as soon as the post returns.
 	Inject bool
+	// Unordered takes the write out of posting order: it may pass what is pending, even a
+	// send that waits for its receive, and be passed. What is posted after it has completed
+	// still follows it. If it is Silent, only a Flush says that its buffers are back.
+	Unordered bool
 }
 
 // Read is the general form of a remote read.
@@ -46,6 +50,9 @@ type Read struct {
 	// Silent drops the completion of a post that succeeds. The buffers are back
 	// once a later read from the same peer has succeeded.
 	Silent bool
+	// Unordered is as for a [Write], so the read need not see writes that are pending.
+	// It cannot be Silent.
+	Unordered bool
 }
 
 // AtomicOp is what an [Atomic] does to its word.
@@ -80,4 +87,5 @@ type Atomic struct {
 	Operand, Compare uint64
 	ID               uint64
 	Silent           bool // drops the completion of a post that succeeds
+	Unordered        bool // as for a [Write]
 }
