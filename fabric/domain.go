@@ -108,6 +108,7 @@ func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSourc
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
 	}
 	d.driver = progress.Start(mux, config.Spin, config.ManualProgress)
+	d.env.Lock = d.driver
 	return d
 }
 

@@ -61,12 +61,18 @@ func (d *Domain) newEndpoint(config *EndpointConfig, posted bool) (*Endpoint, er
 	case config.EQ.foreignTo(d):
 		return nil, invalid("an EQ of another domain")
 	}
+	rails, err := checkRails(config.Rails)
+	if err != nil {
+		return nil, err
+	}
 	checked, err := d.configure(config.Queues, config.Conn)
 	if err != nil {
 		return nil, err
 	}
 	e := &Endpoint{eq: config.EQ, posted: posted}
-	e.core.Init(checked, (*endpointObserver)(e))
+	if e.core.Init(checked, (*endpointObserver)(e)); len(rails) > 0 {
+		e.core.Conn.SetRails(rails, netip.AddrPort{})
+	}
 	e.receiver, e.out = receiver{d, &e.core.Base}, sender{d, &e.core.Base}
 	return e, nil
 }

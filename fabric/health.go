@@ -58,6 +58,8 @@ func (d *Domain) health(o endpoint.Outlook) Health {
 	h.Connected, h.PeerDraining, h.UnsentBytes, h.Paused = true, link.PeerDrains(), unsent, paused
 	h.SinceHeard, h.RTT, h.Retransmits = tcp.SinceData, tcp.RTT, tcp.Retransmits
 	h.Credit, h.Window, h.AwaitingMatch = link.Theirs.Window-spent, link.Theirs.Window, link.AwaitingMatch()
+	lanes := o.Conn.Lanes()
+	h.BulkLane, h.Rails, h.LaneErr = lanes.Bulk, lanes.Rails, lanes.Err
 	return h
 }
 

@@ -63,7 +63,7 @@ func setRanges(o *xfer.Op, remotes []mr.Remote) error {
 }
 
 func fillSend(o *xfer.Op, m *msg.Send) error {
-	o.ID, o.Silent, o.Inject = m.ID, m.Silent, m.Inject
+	o.ID, o.Silent, o.Inject, o.Unordered = m.ID, m.Silent, m.Inject, m.Unordered
 	o.Tag, o.Tagged, o.Data, o.HasData = m.Tag, m.Tagged, m.Data, m.HasData
 	if m.Tag != 0 && !m.Tagged {
 		return invalid("Tag is set without Tagged")
@@ -108,7 +108,7 @@ func fillRecv(o *xfer.Op, m *msg.Recv) error {
 }
 
 func fillWrite(o *xfer.Op, w *rma.Write) error {
-	o.ID, o.Silent, o.Inject = w.ID, w.Silent, w.Inject
+	o.ID, o.Silent, o.Inject, o.Unordered = w.ID, w.Silent, w.Inject, w.Unordered
 	o.Data, o.HasData = w.Data, w.HasData
 	if err := setPayload(o, w.Bufs, cmp.Or(w.Level, op.Delivered)); err != nil {
 		return err
@@ -117,7 +117,9 @@ func fillWrite(o *xfer.Op, w *rma.Write) error {
 }
 
 func fillRead(o *xfer.Op, r *rma.Read) error {
-	o.ID, o.Silent = r.ID, r.Silent
+	if o.ID, o.Silent, o.Unordered = r.ID, r.Silent, r.Unordered; r.Silent && r.Unordered {
+		return invalid("a read that is both Silent and Unordered: nothing would say when its buffers are back")
+	}
 	if err := setBufs(o, r.Bufs); err != nil {
 		return err
 	}
@@ -131,7 +133,7 @@ func fillAtomic(o *xfer.Op, a *rma.Atomic) error {
 	case a.Remote.Len != 4 && a.Remote.Len != 8:
 		return invalid("an atomic on %d bytes, want 4 or 8", a.Remote.Len)
 	}
-	o.ID, o.Silent = a.ID, a.Silent
+	o.ID, o.Silent, o.Unordered = a.ID, a.Silent, a.Unordered
 	o.AtomicOp, o.Operand, o.Compare = uint8(a.Op), a.Operand, a.Compare
 	o.AddRange(wire.IOV(a.Remote))
 	return nil

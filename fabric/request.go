@@ -89,6 +89,9 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 	var e *Endpoint
 	var taken stream.Detached
 	data, err := config.privateData(r.Route)
+	if len(config.Rails) > 0 {
+		err = invalid("Rails are for the end that dials, and serve both")
+	}
 	if err == nil {
 		err = on.locked(func() (err error) {
 			e, err = on.newEndpoint(&config, wait == nil)

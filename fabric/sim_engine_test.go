@@ -92,6 +92,8 @@ func (e *simEngine) Health(s *engine.Socket) engine.Health {
 	return health
 }
 
+func (e *simEngine) Unacked(s *engine.Socket) int { return e.find(s).flyingBytes }
+
 func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
 	e.runs++
 	if len(transfers) > engine.MaxBatch {
@@ -197,6 +199,7 @@ func (*simEngine) ListenFile(*os.File) (*engine.Socket, error) { return nil, op.
 func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.ErrUnsupported }
 func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
 func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
+func (*simEngine) ExpectBacklog(*engine.Socket, int)           {}
 func (*simEngine) YieldToNetpoller()                           {}
 func (*simEngine) PrepareSleep()                               {}
 func (*simEngine) Wake()                                       {}

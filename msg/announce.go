@@ -29,10 +29,8 @@ type announcer struct {
 	unpaid        list.List[announcement] // those that credit would let go, oldest first
 }
 
-func (s *announcer) inUse() int { return len(s.announcements) - len(s.unused) }
-
 // announce reports false if o must wait.
-func (c *channel) announce(lane *xfer.Lane, o *xfer.Op) bool {
+func (c *channel) announce(o *xfer.Op) bool {
 	granted := c.link.Theirs.Announcements
 	cost := 0
 	if granted == 0 {
@@ -42,13 +40,14 @@ func (c *channel) announce(lane *xfer.Lane, o *xfer.Op) bool {
 		c.stall()
 		return false
 	}
-	if uint32(c.inUse()) == cmp.Or(granted, wire.MaxStockIndex) {
+	if uint32(c.announcing) == cmp.Or(granted, wire.MaxStockIndex) {
 		return false
 	}
 	if !c.link.Keep(o) {
 		return true
 	}
 	a := c.takeIndex()
+	c.announcing++
 	a.op, a.awaited, o.Index = o, true, a.index
 	if _, tooLarge := c.cost(o.Len); granted > 0 && !tooLarge {
 		c.unpaid.InsertInOrder(&a.unpaid, a, func(a *announcement) uint64 { return a.op.Seq })
@@ -58,9 +57,9 @@ func (c *channel) announce(lane *xfer.Lane, o *xfer.Op) bool {
 		h.Flags |= wire.FlagUntagged
 	}
 	h.SetIndex(a.index)
-	lane.Reserve(&h, 0)
+	c.lane.Reserve(&h, 0)
 	c.credit -= cost
-	c.link.Announce(o)
+	c.lane.Announce(o)
 	return true
 }
 
@@ -76,12 +75,14 @@ func (s *announcer) takeIndex() *announcement {
 }
 
 // update follows a change to a: it can no longer be paid for, and its index may be free.
-func (s *announcer) update(a *announcement) {
+func (c *channel) update(a *announcement) {
 	if a.unpaid.Listed() {
-		s.unpaid.Remove(&a.unpaid)
+		c.unpaid.Remove(&a.unpaid)
 	}
 	if a.op == nil && !a.awaited {
-		s.unused = append(s.unused, a)
+		c.unused = append(c.unused, a)
+		c.announcing--
+		c.link.Wake() // a send on the other lane may wait for one
 	}
 }
 
@@ -92,9 +93,8 @@ func (c *channel) onClear(index uint64) error {
 	a := c.announcements[index-1]
 	a.awaited = false
 	if c.update(a); a.op != nil {
-		c.link.Clear(a.op)
+		c.lane.Clear(a.op)
 	}
-	c.link.Wake()
 	return nil
 }
 
@@ -109,7 +109,7 @@ func (c *channel) Prepay() *xfer.Op {
 	return a.op
 }
 
-func (c *channel) sendBody(lane *xfer.Lane, o *xfer.Op) {
+func (c *channel) sendBody(o *xfer.Op) {
 	a, h, cost := c.announcements[o.Index-1], headerOf(o, wire.Body), 0
 	if a.awaited {
 		h.Flags |= wire.FlagPaid
@@ -118,7 +118,7 @@ func (c *channel) sendBody(lane *xfer.Lane, o *xfer.Op) {
 	}
 	h.SetIndex(a.index)
 	a.op = nil
-	if c.update(a); lane.Emit(&h, o) {
+	if c.update(a); c.lane.Emit(&h, o) {
 		c.credit -= cost
 	} else {
 		c.sendAbout(wire.Withdraw, a.index)

@@ -1,24 +1,40 @@
 package msg
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
-// channel is the message protocol of one connection. This file takes its frames in.
+// channel is the message protocol of one lane. This file takes its frames in.
 type channel struct {
+	*account
+	lane *xfer.Lane // nil once it has stopped
+
+	arriving *message // whose frame is paused or landing
+	streak   bool     // the last message matched a post on arrival
+	// Its places among those that are paused for room, and for rescued messages.
+	waiting   list.HeapNode[channel]
+	overdrawn list.Node[channel]
+
+	announced map[uint32]*message // by index
+	announcer
+}
+
+// account is what the lanes of one connection share: its credit, and its part of the queue.
+type account struct {
 	// link is nil once the connection has ended. The messages that are still held then
 	// must not keep its endpoint alive.
-	link  *xfer.Link
-	queue *queue
-	peer  op.Peer
-	stats *cq.Stats
-
-	arriving *message   // whose frame is paused or landing
-	lane     *xfer.Lane // that the last frame came on
-	streak   bool       // the last message matched a post on arrival
+	link     *xfer.Link
+	queue    *queue
+	peer     op.Peer
+	stats    *cq.Stats
+	channels []*channel
 
 	grant
 	share
@@ -26,17 +42,24 @@ type channel struct {
 	sender
 }
 
-func (q *queue) Attach(l *xfer.Link) xfer.Messenger {
-	c := &channel{link: l, queue: q, peer: l.Peer, stats: l.Stats}
-	c.window, c.batch, c.credit = l.Ours.Window, repayFrom(l.Ours.Window), l.Theirs.Window
-	if c.maxFast = wire.CopyLimit; c.credit > 0 {
-		c.maxFast = min(c.maxFast, largestCost(c.credit)-overhead)
+func (q *queue) Attach(lane *xfer.Lane) xfer.Messenger {
+	l := lane.Link()
+	a := &account{link: l, queue: q, peer: l.Peer, stats: l.Stats}
+	a.window, a.batch, a.credit = l.Ours.Window, repayFrom(l.Ours.Window), l.Theirs.Window
+	if a.maxFast = wire.CopyLimit; a.credit > 0 {
+		a.maxFast = min(a.maxFast, largestCost(a.credit)-overhead)
 	}
+	return a.Fork(lane)
+}
+
+func (a *account) Fork(lane *xfer.Lane) xfer.Messenger {
+	c := &channel{account: a, lane: lane}
+	a.channels = append(a.channels, c)
 	return c
 }
 
-func (c *channel) BeginFrame(lane *xfer.Lane, h *wire.Header) (wire.Verdict, error) {
-	switch c.lane = lane; {
+func (c *channel) BeginFrame(h *wire.Header) (wire.Verdict, error) {
+	switch {
 	case h.Op == wire.Credit:
 		return wire.Proceed, c.earn(h.Count)
 	case h.Op == wire.Clear:
@@ -44,7 +67,7 @@ func (c *channel) BeginFrame(lane *xfer.Lane, h *wire.Header) (wire.Verdict, err
 	case h.Op == wire.Withdraw:
 		return wire.Proceed, c.onWithdraw(h.Index())
 	case c.arriving != nil: // it was paused
-	case !c.mayBegin(lane, h):
+	case !c.mayBegin(h):
 		return wire.Pause, nil
 	default:
 		if err := c.begin(h); err != nil {
@@ -64,15 +87,15 @@ func (c *channel) BeginFrame(lane *xfer.Lane, h *wire.Header) (wire.Verdict, err
 }
 
 // mayBegin reports whether a frame can be answered, and its payload kept if its receive gives it up.
-func (c *channel) mayBegin(lane *xfer.Lane, h *wire.Header) bool {
+func (c *channel) mayBegin(h *wire.Header) bool {
 	switch {
 	case h.Op == wire.Announce:
-		return c.link.MayClear(c.maxIndex() + 1)
-	case !lane.HungUp && c.waitsForRescued():
+		return c.lane.MayClear(c.maxIndex() + 1)
+	case !c.lane.HungUp && c.waitsForRescued():
 		c.stats.Count(cq.RecvStall)
 		return false
 	}
-	return (!h.WantsAck() && h.Op != wire.Body) || c.link.MayReply()
+	return (!h.WantsAck() && h.Op != wire.Body) || c.lane.MayReply()
 }
 
 // begin makes the message of a frame the arriving one, matched or held.
@@ -156,47 +179,61 @@ func (c *channel) aim(m *message) {
 	}
 }
 
-func (c *channel) EndFrame(lane *xfer.Lane, _ *wire.Header) error {
+func (c *channel) EndFrame(_ *wire.Header) error {
 	m := c.arriving
 	if m == nil {
 		return nil
 	}
 	c.arriving = nil
 	if m.wantsAck {
-		c.link.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
 	}
 	switch m.stage = whole; {
 	case m.recv != nil:
-		c.queue.complete(m, lane.Sink.Faulted)
+		c.queue.complete(m, c.lane.Sink.Faulted)
 	case !m.isHeld():
 		c.queue.drop(m)
 	}
 	return nil
 }
 
-// resume has a paused frame tried again.
-func (c *channel) resume() {
-	if c.lane != nil {
-		c.lane.Out.Resume()
+// resume has the paused frames tried again.
+func (a *account) resume() {
+	for _, c := range a.channels {
+		if c.lane != nil {
+			c.lane.Out.Resume()
+		}
 	}
 }
 
-// Stop keeps the whole messages, which can still be received.
-func (c *channel) Stop() {
-	c.stopCredit()
-	c.stopSending()
-	c.stopWaiting()
-	incomplete := c.takeAnnounced()
-	if c.arriving != nil {
-		incomplete = append(incomplete, c.arriving)
+// Stop ends all of the connection's lanes, so that no receive which one sets free takes
+// another's message. It keeps the whole messages, which can still be received.
+func (a *account) Stop() {
+	if a.link == nil {
+		return
 	}
-	c.link, c.lane, c.arriving = nil, nil, nil
-	c.queue.leaveBehind(c.peer, c.heldBytes)
+	a.delay.Stop()
+	a.patience.Stop()
+	var incomplete []*message
+	for _, c := range a.channels {
+		c.stopWaiting()
+		if incomplete = c.takeAnnounced(incomplete); c.arriving != nil {
+			incomplete = append(incomplete, c.arriving)
+		}
+		c.lane, c.arriving, c.announcer = nil, nil, announcer{}
+	}
+	slices.SortFunc(incomplete, func(a, b *message) int { return cmp.Compare(a.arrival, b.arrival) })
+	a.queue.clearedBytes -= a.clearedBytes
+	a.link, a.rendezvous = nil, rendezvous{}
+	a.queue.leaveBehind(a.peer, a.heldBytes)
+	if left := a.queue.leftBehind[a.peer]; left != nil && left.successor == a {
+		left.successor = nil
+	}
 	// The unmatched go first, so that no receive that is set free claims one.
 	for _, matched := range []bool{false, true} {
 		for _, m := range incomplete {
-			if m.from == c && (m.recv != nil) == matched {
-				c.queue.drop(m)
+			if m.from != nil && (m.recv != nil) == matched {
+				a.queue.drop(m)
 			}
 		}
 	}

@@ -65,11 +65,9 @@ func (c *channel) returnCredit(now bool) {
 
 func (c *channel) sendCredit() {
 	c.delay.Stop()
-	c.link.QueueControl(&wire.Header{Op: wire.Credit, Count: uint64(c.owed)})
+	c.lane.QueueControl(&wire.Header{Op: wire.Credit, Count: uint64(c.owed)})
 	c.owed = 0
 }
-
-func (c *channel) stopCredit() { c.delay.Stop() }
 
 func (c *channel) Credit() (spent, spentByPeer int) {
 	return c.link.Theirs.Window - c.credit, c.owed + c.unmatched

@@ -57,13 +57,13 @@ func (q *queue) Promote() {
 
 // RecvFast spares a message that has arrived whole its record, if a receive waits that it
 // fits. It leaves every other outcome to the general path, or to holdWhole.
-func (c *channel) RecvFast(_ *xfer.Lane, h *wire.Header, payload []byte) bool {
+func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 	q := c.queue
 	s, tag := &q.untagged, uint64(0)
 	if h.Op == wire.Tag {
 		s, tag = q.side(true), h.Tag
 	}
-	if (h.Op == wire.Tag && !c.takesTags()) || (h.WantsAck() && !c.link.MayReply()) {
+	if (h.Op == wire.Tag && !c.takesTags()) || (h.WantsAck() && !c.lane.MayReply()) {
 		return false
 	}
 	var recv *xfer.Op
@@ -99,7 +99,7 @@ func (c *channel) RecvFast(_ *xfer.Lane, h *wire.Header, payload []byte) bool {
 	}
 	c.owed += len(payload) + overhead
 	if c.settle(true); h.WantsAck() {
-		c.link.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
 	}
 	return true
 }

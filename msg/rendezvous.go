@@ -1,10 +1,6 @@
 package msg
 
 import (
-	"cmp"
-	"maps"
-	"slices"
-
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/wire"
 )
@@ -16,8 +12,7 @@ import (
 // peer. A receive that gives up before its turn leaves its message at the sender.
 
 type rendezvous struct {
-	announced map[uint32]*message // by index
-	toClear   list.List[message]  // matched, and waiting for their turn
+	toClear list.List[message] // matched, and waiting for their turn
 	// The bodies that are cleared, and have yet to begin.
 	clearedBodies, clearedBytes int
 }
@@ -74,9 +69,8 @@ func (c *channel) clearSome() {
 		c.toClear.Remove(&m.toClear)
 		c.countCleared(m, 1)
 		m.stage = cleared
-		if c.sendAbout(wire.Clear, m.index); c.waiting.Listed() {
-			c.resume()
-		}
+		m.from.sendAbout(wire.Clear, m.index)
+		c.resume() // a frame that waits for room must not hold the body up
 	}
 }
 
@@ -91,7 +85,7 @@ func (c *channel) countCleared(m *message, sign int) {
 func (c *channel) sendAbout(frame wire.Op, index uint32) {
 	h := wire.Header{Op: frame}
 	h.SetIndex(index)
-	c.link.QueueControl(&h)
+	c.lane.QueueControl(&h)
 }
 
 // endRendezvous follows a Body or a Withdraw.
@@ -134,14 +128,13 @@ func (c *channel) onWithdraw(index uint64) error {
 	return nil
 }
 
-// takeAnnounced ends every rendezvous, and returns the messages in order of arrival.
-func (c *channel) takeAnnounced() []*message {
-	all := slices.SortedFunc(maps.Values(c.announced), func(a, b *message) int { return cmp.Compare(a.arrival, b.arrival) })
-	for _, m := range all {
+// takeAnnounced ends the lane's every rendezvous, and appends their messages to all.
+func (c *channel) takeAnnounced(all []*message) []*message {
+	for _, m := range c.announced {
 		c.unwantBody(m)
+		all = append(all, m)
 	}
-	c.queue.endAnnouncements(len(all))
-	c.queue.clearedBytes -= c.clearedBytes
-	c.rendezvous = rendezvous{}
+	c.queue.endAnnouncements(len(c.announced))
+	c.announced = nil
 	return all
 }

@@ -46,17 +46,15 @@ type room struct {
 type remains struct {
 	peer      op.Peer
 	bytes     int
-	successor *channel // the peer's present connection, if it has had to wait for them
+	successor *account // the peer's present connection, if it has had to wait for them
 	departed  list.Node[remains]
 }
 
-// share is a channel's part of that account.
+// share is a connection's part of that account.
 type share struct {
 	heldBytes    int
 	heldTags     int // messages
 	rescuedBytes int
-	waiting      list.HeapNode[channel]
-	overdrawn    list.Node[channel]
 }
 
 // peerLimit is the most that one peer may have held, when its window does not apply.
@@ -121,7 +119,7 @@ func (c *channel) mayHold(m *message) bool {
 func (c *channel) inherit() *remains {
 	left := c.queue.leftBehind[c.peer]
 	if left != nil {
-		left.successor = c
+		left.successor = c.account
 	}
 	return left
 }
@@ -157,7 +155,7 @@ func (c *channel) holdWhole(h *wire.Header, payload []byte) bool {
 		q.pool.Bytes.CloneLazily(&m.body, payload)
 	}
 	if m.wantsAck {
-		c.link.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
 	}
 	return true
 }
@@ -262,9 +260,6 @@ func (q *queue) endAnnouncements(n int) {
 func (c *channel) stopWaiting() {
 	if c.queue.full.Remove(&c.waiting); c.overdrawn.Listed() {
 		c.queue.overdrawn.Remove(&c.overdrawn)
-	}
-	if left := c.queue.leftBehind[c.peer]; left != nil && left.successor == c {
-		left.successor = nil
 	}
 }
 

@@ -30,13 +30,13 @@ const (
 	starved      // and none has come for starvedAfter
 )
 
-// sender is the sending half of a channel.
+// sender is the sending half of an account.
 type sender struct {
-	credit   int
-	maxFast  int // the largest payload for SendFast
-	flow     flow
-	patience progress.Timer
-	announcer
+	credit     int
+	maxFast    int // the largest payload for SendFast
+	flow       flow
+	patience   progress.Timer
+	announcing int // indexes in use, on all lanes
 }
 
 // cost returns the credit that a payload takes, and whether it is too large to be sent on credit.
@@ -52,7 +52,7 @@ func (c *channel) cost(payload int) (cost int, tooLarge bool) {
 // of the operation is needed.
 func (c *channel) SendFast(payload []byte, tag uint64, tagged bool) bool {
 	cost, _ := c.cost(len(payload))
-	if len(payload) > c.maxFast || cost > c.credit || (tagged && !c.takesTags()) || !c.link.Lane.EmitFast(payload, tag, tagged) {
+	if len(payload) > c.maxFast || cost > c.credit || (tagged && !c.takesTags()) || !c.lane.EmitFast(payload, tag, tagged) {
 		return false
 	}
 	c.credit -= cost
@@ -60,13 +60,13 @@ func (c *channel) SendFast(payload []byte, tag uint64, tagged bool) bool {
 	return true
 }
 
-func (c *channel) Start(lane *xfer.Lane, o *xfer.Op) bool {
+func (c *channel) Start(o *xfer.Op) bool {
 	if o.Index != 0 {
-		c.sendBody(lane, o)
+		c.sendBody(o)
 		return true
 	}
 	cost, tooLarge := c.cost(o.Len)
-	if o.Lasting && c.mayHearBack(lane, cost) {
+	if o.Lasting && c.mayHearBack(cost) {
 		// A frame that reaches a dead process draws a reset, which drops what its
 		// kernel has yet to send. So nothing may be left there when one can come.
 		o.WantsAck = true
@@ -76,16 +76,16 @@ func (c *channel) Start(lane *xfer.Lane, o *xfer.Op) bool {
 		c.link.Finish(o, xfer.NotSent(errNoTags))
 		return true
 	case tooLarge || (o.Tagged && from > 0 && o.Len >= from):
-		return c.announce(lane, o)
+		return c.announce(o)
 	case cost > c.credit:
 		c.stall()
-		return (c.flow == starved || (o.Tagged && o.Len >= announceAtOnceFrom)) && c.announce(lane, o)
+		return (c.flow == starved || (o.Tagged && o.Len >= announceAtOnceFrom)) && c.announce(o)
 	}
 	h := headerOf(o, wire.Msg)
 	if o.Tagged {
 		h.Op = wire.Tag
 	}
-	if lane.Emit(&h, o) {
+	if c.lane.Emit(&h, o) {
 		c.credit -= cost
 	}
 	return true
@@ -96,9 +96,9 @@ func headerOf(o *xfer.Op, frame wire.Op) wire.Header {
 }
 
 // mayHearBack reports whether the peer could owe a heartbeat, an ack, a Clear or credit, once we have spent cost more.
-func (c *channel) mayHearBack(lane *xfer.Lane, cost int) bool {
+func (c *channel) mayHearBack(cost int) bool {
 	window := c.link.Theirs.Window
-	return c.link.Heartbeats || lane.Unacked() != nil || c.inUse() > 0 || (window > 0 && window-c.credit+cost >= repayFrom(window))
+	return c.link.Heartbeats || c.lane.Unacked() != nil || c.announcing > 0 || (window > 0 && window-c.credit+cost >= repayFrom(window))
 }
 
 // stall notes that a send lacks credit.
@@ -130,9 +130,4 @@ func (c *channel) earn(credit uint64) error {
 	}
 	c.link.Wake()
 	return nil
-}
-
-func (c *channel) stopSending() {
-	c.patience.Stop()
-	c.announcer = announcer{}
 }

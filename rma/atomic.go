@@ -16,7 +16,7 @@ func (c *channel) serveAtomic(h *wire.Header) error {
 	c.link.Stats.Record(cq.RemoteAtomic, 0, status.Err())
 	answer := c.link.Pool.Get(xfer.Answer)
 	answer.Old, answer.Status[0] = old, byte(status)
-	c.link.QueueResponse(answer)
+	c.lane.QueueResponse(answer)
 	return nil
 }
 

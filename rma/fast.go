@@ -10,11 +10,11 @@ import (
 
 // RecvFast takes the frames of small reads and writes that succeed. A frame that has
 // arrived whole cannot be revoked half way, so it needs no bookkeeping.
-func (c *channel) RecvFast(lane *xfer.Lane, h *wire.Header, payload []byte) bool {
+func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 	switch {
 	case h.Op == wire.ReadResponse:
-		return takeResponse(lane, h, payload)
-	case !c.link.MayReply():
+		return takeResponse(c.lane, h, payload)
+	case !c.lane.MayReply():
 		return false
 	case h.Op == wire.Write:
 		return c.takeWrite(h, payload)
@@ -41,7 +41,7 @@ func (c *channel) takeWrite(h *wire.Header, payload []byte) bool {
 		return false
 	}
 	if c.link.Stats.Succeed(op.RemoteWrite, len(payload)); h.WantsAck() {
-		c.link.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
 	}
 	return true
 }

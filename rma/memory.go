@@ -33,7 +33,9 @@ type use struct {
 // NewMemory is for package fabric. Programs register memory with its Domain.
 func NewMemory(regions xfer.Regions) xfer.Memory { return &memory{regions: regions} }
 
-func (m *memory) Attach(l *xfer.Link) xfer.Protocol { return &channel{link: l, memory: m} }
+func (m *memory) Attach(lane *xfer.Lane) xfer.Protocol {
+	return &channel{lane: lane, link: lane.Link(), memory: m}
+}
 
 // use says that c has begun a transfer that may outlast the pass.
 func (m *memory) use(c *channel) {
@@ -65,7 +67,7 @@ func (m *memory) list(c *channel) {
 	if c.write != nil {
 		add(c.write.IOVs)
 	}
-	for o := c.link.Lane.Responding().Head(); o != nil; o = o.Next() {
+	for o := c.lane.Responding().Head(); o != nil; o = o.Next() {
 		add(o.Ranges())
 	}
 	for i := range c.uses { // only now, since append moves the nodes
@@ -87,22 +89,21 @@ func (m *memory) Revoke(key uint64) {
 		m.forget(c)
 		m.use(c) // for its other keys
 		if c.revoke(key) && !c.link.Extended() {
-			c.link.Lane.Out.Abort(unreportable(wire.BadKey))
+			c.link.Abort(unreportable(wire.BadKey))
 		}
 	}
 }
 
 // revoke reports whether it cut a transfer short.
 func (c *channel) revoke(key uint64) (cut bool) {
-	lane := &c.link.Lane
 	hasKey := func(iov wire.IOV) bool { return iov.Key == key }
 	if c.write != nil && c.status == wire.OK && slices.ContainsFunc(c.write.IOVs, hasKey) {
-		lane.Sink.Clear()
+		c.lane.Sink.Clear()
 		c.status, c.key, cut = wire.BadKey, key, true
 	}
-	for o := lane.Responding().Head(); o != nil; o = o.Next() {
+	for o := c.lane.Responding().Head(); o != nil; o = o.Next() {
 		if slices.ContainsFunc(o.Ranges(), hasKey) {
-			lane.Spoil(o, wire.BadKey)
+			c.lane.Spoil(o, wire.BadKey)
 			cut = true
 		}
 	}

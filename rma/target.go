@@ -39,16 +39,16 @@ func unreportable(status wire.Status) error {
 	return fmt.Errorf("dropped a libfabric peer: %w", status.Err())
 }
 
-func (c *channel) beginRequest(lane *xfer.Lane, h *wire.Header) (wire.Verdict, error) {
+func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
 	switch {
-	case !c.link.MayReply():
+	case !c.lane.MayReply():
 		return wire.Pause, nil
 	case h.Op != wire.Write:
 		return wire.Proceed, nil
-	case h.HasData() && !lane.Admit(c.link.RecvCQ):
+	case h.HasData() && !c.lane.Admit(c.link.RecvCQ):
 		return wire.Pause, nil
 	}
-	c.status, c.key = c.resolve(h.IOVs, h.Payload, mr.RemoteWrite, &lane.Sink.Span)
+	c.status, c.key = c.resolve(h.IOVs, h.Payload, mr.RemoteWrite, &c.lane.Sink.Span)
 	if c.status != wire.OK && !c.link.Extended() {
 		c.link.Stats.Record(op.RemoteWrite, 0, c.status.Err())
 		return wire.Pause, unreportable(c.status)
@@ -58,10 +58,10 @@ func (c *channel) beginRequest(lane *xfer.Lane, h *wire.Header) (wire.Verdict, e
 	return wire.Proceed, nil
 }
 
-func (c *channel) endRequest(lane *xfer.Lane, h *wire.Header) error {
+func (c *channel) endRequest(h *wire.Header) error {
 	switch h.Op {
 	case wire.Write:
-		return c.endWrite(lane, h)
+		return c.endWrite(h)
 	case wire.Atomic:
 		return c.serveAtomic(h)
 	default:
@@ -77,13 +77,13 @@ func (c *channel) queueResponse(request *wire.Header) {
 		o.AddRange(iov)
 		o.Len += int(iov.Len)
 	}
-	c.link.QueueResponse(o)
+	c.lane.QueueResponse(o)
 }
 
-func (c *channel) endWrite(lane *xfer.Lane, h *wire.Header) error {
+func (c *channel) endWrite(h *wire.Header) error {
 	link := c.link
 	c.write = nil
-	if lane.Sink.Faulted && c.status == wire.OK {
+	if c.lane.Sink.Faulted && c.status == wire.OK {
 		c.status, c.key = wire.Denied, h.IOVs[0].Key
 	}
 	if len(h.IOVs) > 0 || h.HasData() { // anything else is a flush
@@ -96,35 +96,37 @@ func (c *channel) endWrite(lane *xfer.Lane, h *wire.Header) error {
 		refusal := wire.Header{Op: wire.Refuse, Code: uint8(c.status), Value: c.key, Count: 1}
 		if h.WantsAck() {
 			refusal.Flags = wire.FlagAck
+			c.lane.QueueControl(&refusal)
+		} else {
+			link.Lane.QueueControl(&refusal) // on the first lane, so that no flush's ack outruns it
 		}
-		link.QueueControl(&refusal)
 		return nil
 	}
 	if h.HasData() && link.RecvCQ != nil {
 		link.RecvCQ.Report(op.Completion{Kind: op.RemoteWrite, Len: h.Payload, Peer: link.Peer, Data: h.Data, HasData: true})
 	}
 	if h.WantsAck() {
-		link.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
 	}
 	return nil
 }
 
 // respond answers a read. A large response leaves straight from the region, and
 // ends in a status in case the region closes while it is half sent.
-func (c *channel) respond(lane *xfer.Lane, o *xfer.Op) {
+func (c *channel) respond(o *xfer.Op) {
 	link := c.link
 	h := wire.Header{Op: wire.ReadResponse, Payload: o.Len}
 	status, _ := c.resolve(o.Ranges(), o.Len, mr.RemoteRead, &o.Bufs)
-	if status == wire.OK && o.Len <= wire.CopyLimit && !lane.EmitCopy(&h, &o.Bufs) {
+	if status == wire.OK && o.Len <= wire.CopyLimit && !c.lane.EmitCopy(&h, &o.Bufs) {
 		status = wire.Denied
 	}
 	link.Stats.Record(cq.RemoteRead, o.Len, status.Err())
 	switch o.Status[0] = byte(status); {
 	case status != wire.OK && link.Extended():
-		c.answer(lane, o)
+		c.answer(o)
 	case status != wire.OK:
 		link.Pool.Put(o)
-		lane.Out.Abort(unreportable(status))
+		link.Abort(unreportable(status))
 	case o.Len <= wire.CopyLimit:
 		link.Pool.Put(o)
 	default:
@@ -133,12 +135,12 @@ func (c *channel) respond(lane *xfer.Lane, o *xfer.Op) {
 			o.Bufs.Add(o.Status[:])
 		}
 		c.memory.use(c)
-		lane.Emit(&h, o)
+		c.lane.Emit(&h, o)
 	}
 }
 
 // answer ends an atomic, or a read that is refused.
-func (c *channel) answer(lane *xfer.Lane, o *xfer.Op) {
-	lane.Reserve(&wire.Header{Op: wire.Answer, Code: o.Status[0], Value: o.Old}, 0)
+func (c *channel) answer(o *xfer.Op) {
+	c.lane.Reserve(&wire.Header{Op: wire.Answer, Code: o.Status[0], Value: o.Old}, 0)
 	c.link.Pool.Put(o)
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
@@ -24,6 +25,7 @@ type Env struct {
 	Memory xfer.Memory
 	Clock  progress.Clock
 	Log    Log
+	Lock   sync.Locker // the domain's
 	stamper
 }
 
@@ -81,6 +83,7 @@ type Conn struct {
 	stream *stream.Stream
 	timer  progress.Timer
 	heart  *heart // nil unless either end wants heartbeats
+	joins  *joins // nil unless either end wants more sockets
 }
 
 // New returns a connection for Dial or Accept, whose handshake opens the link.
@@ -132,8 +135,12 @@ func (c *Conn) Undelivered() int { return c.stream.Undelivered() }
 
 // Health returns TCP's view of the connection, and what our stream holds back.
 func (c *Conn) Health() (tcp engine.Health, unsent int, paused bool) {
-	tcp = c.stream.Health()
-	return tcp, c.stream.Buffered() + tcp.Unacked, c.stream.Paused()
+	tcp, unsent, paused = c.stream.Health(), c.stream.Buffered(), c.stream.Paused()
+	if b := c.bulk(); b != nil {
+		tcp.Add(b.stream.Health())
+		unsent, paused = unsent+b.stream.Buffered(), paused || b.stream.Paused()
+	}
+	return tcp, unsent + tcp.Unacked, paused
 }
 
 // Source implements life.Connection.
@@ -151,25 +158,36 @@ func (c *Conn) Probe() (answered func() bool) {
 	left := s.Position() - uint64(s.Buffered())
 	(*framer)(c).Probe()
 	return func() bool {
-		tcp, unsent, _ := c.Health()
-		return s.Open() && tcp.Err == nil && !tcp.HungUp && s.Position() > left+uint64(unsent)
+		tcp := s.Health()
+		return s.Open() && tcp.Err == nil && !tcp.HungUp && s.Position() > left+uint64(s.Buffered()+tcp.Unacked)
 	}
 }
 
 // Abort ends the connection now.
-func (c *Conn) Abort(cause error) { c.stream.Abort(cause) }
+func (c *Conn) Abort(cause error) {
+	c.stream.Abort(cause)
+	if b := c.bulk(); b != nil { // the first lane had ended, and was waiting for it
+		b.stream.Abort(cause)
+	}
+}
 
 // host is a Conn as its state machine sees it.
 type host Conn
 
 func (c *host) SendControl(control *wire.Control) { c.stream.SendControl(control) }
-func (c *host) Notify(frame wire.Op)              { c.Link.QueueControl(&wire.Header{Op: frame}) }
 func (c *host) Established()                      { c.Owner.Established((*Conn)(c)) }
 func (c *host) StopSends()                        { c.Link.StopSends() }
 func (c *host) Drained()                          { c.Owner.Drained((*Conn)(c)) }
 func (c *host) Settled() bool                     { return c.Link.Settled() }
 func (c *host) CloseWrite()                       { c.stream.CloseWrite() }
-func (c *host) Abort(cause error)                 { c.stream.Abort(cause) }
+func (c *host) Abort(cause error)                 { (*Conn)(c).Abort(cause) }
+
+func (c *host) Notify(frame wire.Op) {
+	if frame == wire.Goodbye { // it says that all of our operations have come
+		c.Link.Lane.Fence()
+	}
+	c.Link.Lane.QueueControl(&wire.Header{Op: frame})
+}
 
 func (c *host) Introduced(data []byte) []byte {
 	c.stream.ExpectControl()
@@ -222,8 +240,16 @@ func (c *handler) Handshake(answer *wire.Control) {
 }
 
 func (c *handler) Ended(end stream.End) {
-	c.heart.stop()
+	if c.heart.stop(); !(*Conn)(c).awaitBulk(end) {
+		(*Conn)(c).end(end)
+	}
+}
+
+func (c *Conn) end(end stream.End) {
 	cause := end.Cause
+	if c.joins != nil {
+		c.joins.end(cause)
+	}
 	if end.Aborted {
 		c.Machine.Aborted(cause)
 	} else {
@@ -237,5 +263,5 @@ func (c *handler) Ended(end stream.End) {
 			link.NoteLoss(fmt.Errorf("earlier sends: %w", xfer.OutcomeUnknown(cause)))
 		}
 	}
-	c.Owner.Ended((*Conn)(c), cause)
+	c.Owner.Ended(c, cause)
 }

@@ -1,44 +1,55 @@
 package conn
 
 import (
+	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 )
 
-// framer is a Conn as its stream sees it once frames flow. It hands each to the link,
-// or to the state machine.
+// framer is a Conn as its stream sees it once frames flow. It hands each to the first
+// lane, or to the state machine.
 type framer Conn
 
 func (c *framer) Sent(position uint64)        { c.Link.Lane.Sent(position) }
 func (c *framer) SendFaulted(position uint64) { c.Link.Lane.SendFaulted(position) }
 func (c *framer) Released()                   { c.Link.Lane.Released() }
-func (c *framer) HungUp(unread int)           { c.Link.Lane.HungUp, c.Link.Lane.Unread = true, int32(unread) }
+func (c *framer) HangUp(unread int)           { c.Link.Lane.HangUp(unread) }
+func (c *framer) Probe()                      { probe(&c.Link.Lane, c.stream) }
+func (c *framer) CarriesBulk()                { (*Conn)(c).carriesBulk() }
 
-func (c *framer) Probe() {
-	// A write of nothing is the one frame that libfabric and every release take without a trace.
-	if c.stream.Buffered() == 0 && c.stream.Open() {
-		c.Link.QueueControl(&wire.Header{Op: wire.Write})
+// probe sends a write of nothing: the one frame that libfabric and every release take without a trace.
+func probe(lane *xfer.Lane, s *stream.Stream) {
+	if s.Buffered() == 0 && s.Open() {
+		lane.QueueControl(&wire.Header{Op: wire.Write})
 	}
 }
 
 func (c *framer) Pump() bool {
-	more := c.Link.Pump()
+	more := c.Link.Lane.Pump()
+	if c.Link.WantsBulk() {
+		(*Conn)(c).seekBulk()
+	}
 	if c.Link.State() != xfer.ShuttingDown {
 		return more
 	}
 	c.Machine.Progressed()
-	return c.Link.Pump()
+	return c.Link.Lane.Pump()
 }
 
-func (c *framer) RecvFast(h *wire.Header, payload []byte) bool    { return c.Link.RecvFast(h, payload) }
-func (c *framer) BeginFrame(h *wire.Header) (wire.Verdict, error) { return c.Link.BeginFrame(h) }
+func (c *framer) RecvFast(h *wire.Header, payload []byte) bool {
+	return c.Link.Lane.RecvFast(h, payload)
+}
+
+func (c *framer) BeginFrame(h *wire.Header) (wire.Verdict, error) { return c.Link.Lane.BeginFrame(h) }
 
 func (c *framer) EndFrame(h *wire.Header) error {
-	if !h.Op.Notice() {
-		return c.Link.EndFrame(h)
-	}
-	if h.Op == wire.Heartbeat {
+	switch err := c.Link.Lane.EndFrame(h); {
+	case !h.Op.Notice():
+		return err
+	case h.Op == wire.Heartbeat:
 		return (*Conn)(c).sendHeartbeats(h.Count)
+	case h.Op.Needs() == wire.FeatureLanes:
+		return (*Conn)(c).ownJoins().notified(h)
 	}
 	c.PeerDone = c.PeerDone || h.Op == wire.Goodbye
 	return c.Machine.Notified(h.Op)

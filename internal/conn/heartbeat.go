@@ -38,11 +38,11 @@ func (h *heart) stop() {
 // expectHeartbeats counts silent checks and not time, so that a process which was
 // frozen itself does not blame its peer.
 func (c *Conn) expectHeartbeats(limit time.Duration) {
-	c.Link.QueueControl(&wire.Header{Op: wire.Heartbeat, Count: uint64(limit.Milliseconds())})
-	h, heard, silent := c.ownHeart(), c.stream.LastHeard(), 0
+	c.Link.Lane.QueueControl(&wire.Header{Op: wire.Heartbeat, Count: uint64(limit.Milliseconds())})
+	h, heard, silent := c.ownHeart(), c.lastHeard(), 0
 	var check func()
 	check = func() {
-		if last := c.stream.LastHeard(); last != heard || c.stream.Paused() || c.stream.Health().Unread > 0 {
+		if last := c.lastHeard(); last != heard || c.stream.Behind() || (c.bulk() != nil && c.bulk().stream.Behind()) {
 			heard, silent = last, 0
 		} else if silent++; silent == beatsPerLimit {
 			c.Abort(fmt.Errorf("%w: no heartbeat for %v", op.ErrTimedOut, limit))
@@ -51,6 +51,13 @@ func (c *Conn) expectHeartbeats(limit time.Duration) {
 		h.check.Set(c.setup.Clock, limit/beatsPerLimit, check)
 	}
 	h.check.Set(c.setup.Clock, limit/beatsPerLimit, check)
+}
+
+func (c *Conn) lastHeard() uint64 {
+	if b := c.bulk(); b != nil {
+		return max(c.stream.LastHeard(), b.stream.LastHeard())
+	}
+	return c.stream.LastHeard()
 }
 
 // sendHeartbeats obeys the peer's Heartbeat frame.

@@ -84,6 +84,10 @@ func (*handshaker) Connected() {}
 
 func (h *handshaker) Handshake(c *wire.Control) {
 	r, a := (*Request)(h), h.acceptor
+	if c.Type == wire.Join && !r.Introduced {
+		r.join(c)
+		return
+	}
 	if c.Type != wire.Request {
 		r.stream.Abort(wire.Violation("the client sent a handshake message of type %d", c.Type))
 		return

@@ -57,6 +57,9 @@ func (h *rosterHost) Waiting(e life.Entry) (sends, recvs bool) {
 func (h *rosterHost) Connected(e life.Entry, connection life.Connection) {
 	p, c := h.peerOf(e), connection.(*conn.Conn)
 	p.conn = c
+	if len(p.rails) > 0 {
+		c.SetRails(p.rails, e.Addr())
+	}
 	p.markPresent()
 	h.observer.Connected(p.Peer)
 	if !p.ownsConn() {

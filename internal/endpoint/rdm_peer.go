@@ -20,6 +20,7 @@ type rdmPeer struct {
 
 	conn       *conn.Conn // while it is Connected or Sharing
 	loopback   *conn.Conn // the accepting end of a connection to ourselves
+	rails      []conn.Rail
 	drainState drainState
 
 	gone      error           // why its last connection or attempts ended, until there are new ones
@@ -37,6 +38,19 @@ func (r *RDM) PeerContext(e life.Entry) context.Context {
 		}
 	}
 	return p.ctx
+}
+
+// SetRails names the rails for a peer's connections.
+func (r *RDM) SetRails(peer op.Peer, rails []conn.Rail) error {
+	e := r.Roster.Lookup(peer)
+	if e == nil {
+		return cmp.Or(r.cause, op.ErrUnknownPeer)
+	}
+	p := r.peerOf(e)
+	if p.rails = rails; p.conn != nil {
+		p.conn.SetRails(rails, e.Addr())
+	}
+	return nil
 }
 
 func (p *rdmPeer) markGone(cause error) {

@@ -10,6 +10,7 @@
 package engine
 
 import (
+	"cmp"
 	"net/netip"
 	"os"
 	"time"
@@ -76,7 +77,11 @@ type Sockets interface {
 	Tune(s *Socket, t Tuning) error
 	// ProbeEvery bounds how far TCP backs off when the peer does not answer.
 	ProbeEvery(s *Socket, interval time.Duration)
+	// ExpectBacklog lets so many bytes wait to be read, as far as the system allows.
+	ExpectBacklog(s *Socket, bytes int)
 
+	// Unacked is the quick way to that part of Health.
+	Unacked(s *Socket) int
 	Addrs(s *Socket) (local, peer netip.AddrPort)
 	Health(s *Socket) Health
 	CloseWrite(s *Socket)
@@ -173,6 +178,15 @@ type Health struct {
 	SinceData   time.Duration // since the peer's last byte arrived
 	RTT         time.Duration
 	Retransmits int // segments, ever
+}
+
+// Add makes h describe one more socket to the same peer. The RTT stays the first one's.
+func (h *Health) Add(other Health) {
+	h.Unread += other.Unread
+	h.Unacked += other.Unacked
+	h.Retransmits += other.Retransmits
+	h.Err = cmp.Or(h.Err, other.Err)
+	h.Unanswered, h.SinceData = max(h.Unanswered, other.Unanswered), min(h.SinceData, other.SinceData)
 }
 
 // Feature is something optional that the system has or lacks.

@@ -118,6 +118,18 @@ func (kernelSockets) ProbeEvery(s *Socket, interval time.Duration) {
 	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, tcpRTOMaxMS, int(min(max(interval, time.Second), 2*time.Minute).Milliseconds()))
 }
 
+// ExpectBacklog raises the low-water mark for a moment. That grows the receive buffer,
+// and unlike SO_RCVBUF it leaves the kernel's tuning on and needs no privilege.
+func (kernelSockets) ExpectBacklog(s *Socket, bytes int) {
+	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) // it is only a help
+	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1)
+}
+
+func (kernelSockets) Unacked(s *Socket) int {
+	bytes, _ := unix.IoctlGetInt(s.FD, unix.SIOCOUTQ) // a failed socket has none
+	return bytes
+}
+
 func bind(fd int, addr netip.AddrPort) error {
 	sa, err := toSockaddr(addr)
 	if err != nil {

@@ -164,7 +164,8 @@ func (f *fakeFramer) Pump() bool           { return false }
 func (f *fakeFramer) Sent(position uint64) { f.sentUpTo = position }
 func (f *fakeFramer) SendFaulted(uint64)   {}
 func (f *fakeFramer) Released()            {}
-func (f *fakeFramer) HungUp(int)           {}
+func (f *fakeFramer) HangUp(int)           {}
+func (f *fakeFramer) CarriesBulk()         {}
 func (f *fakeFramer) Probe()               { f.probes++ }
 func (f *fakeFramer) Ended(end End)        { f.ends = append(f.ends, end) }
 

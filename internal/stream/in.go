@@ -33,6 +33,8 @@ const (
 	awaitingHeader
 	awaitingVerdict
 	awaitingPayload
+	awaitingStripe // that says where the payload goes on
+	awaitingRail   // for the bytes of one
 )
 
 // inbound is the receiving half of a stream.
@@ -48,6 +50,7 @@ type inbound struct {
 
 	reading  bool   // the mux will read it in the next pass
 	paused   bool   // until Resume
+	waits    bool   // it is paused for the other lane
 	more     bool   // the last read filled its buffers
 	lastData uint64 // the pass that last brought bytes
 }
@@ -67,7 +70,18 @@ func (s *Stream) ExpectControl() { s.phase = awaitingControl }
 func (s *Stream) LastHeard() uint64 { return s.lastData }
 
 // Paused reports whether a frame waits for room, with all that is behind it.
-func (s *Stream) Paused() bool { return s.paused }
+func (s *Stream) Paused() bool { return s.paused && !s.waits }
+
+// Behind reports whether it is our doing, and not the peer's, that no more has been read.
+func (s *Stream) Behind() bool {
+	if s.paused {
+		return !s.waits
+	}
+	return s.state != ended && s.mux.engine.Health(s.source()).Unread > 0
+}
+
+// Expect has the mux read the stream without waiting to be told that it is readable.
+func (s *Stream) Expect() { s.wantRead() }
 
 // Resume has the mux offer a paused frame again in its next pass.
 func (s *Stream) Resume() {
@@ -87,6 +101,10 @@ type read struct {
 // prepareRead describes the next receive, which may use the staging memory in area,
 // and read at most limit bytes straight to their place.
 func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte, limit int) {
+	if s.phase == awaitingRail {
+		s.prepareRailRead(t, r, area, limit)
+		return
+	}
 	kept := len(s.leftover)
 	if kept > 0 {
 		if kept+lookAhead > len(area) {
@@ -103,18 +121,22 @@ func (s *Stream) prepareRead(t *engine.Transfer, r *read, area []byte, limit int
 	} else if s.mux.readAhead >= maxReadAhead {
 		area = area[:min(len(area), s.stagedToCome(direct)+scarceReadAhead-kept)]
 	}
-	bufs := t.Bufs
 	if direct {
-		for _, p := range s.sink.Bufs() {
-			if p = p[:min(len(p), limit-r.direct)]; len(p) > 0 {
-				bufs, r.direct = append(bufs, p), r.direct+len(p)
-			}
-		}
+		r.aim(t, limit)
 	}
 	if !direct || r.direct == s.header.Payload-s.sink.Arrived {
-		bufs = append(bufs, area)
+		t.Bufs = append(t.Bufs, area)
 	}
-	t.Socket, t.Bufs, t.Speculative = s.socket, bufs, !s.more
+	t.Socket, t.Speculative = s.socket, !s.more
+}
+
+// aim has at most limit bytes go straight to the sink.
+func (r *read) aim(t *engine.Transfer, limit int) {
+	for _, p := range r.stream.sink.Bufs() {
+		if p = p[:min(len(p), limit-r.direct)]; len(p) > 0 {
+			t.Bufs, r.direct = append(t.Bufs, p), r.direct+len(p)
+		}
+	}
 }
 
 // stagedToCome is how much of the present payload must still pass through staging memory.
@@ -147,8 +169,13 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 		return
 	}
 	if t.N > 0 {
-		s.lastData = s.mux.passes
-		staged = s.consume(staged)
+		if s.lastData = s.mux.passes; s.phase == awaitingRail {
+			s.afterRailRead(staged, t.N)
+			staged = nil
+		} else {
+			staged = s.consume(staged)
+		}
+		s.noteRead(t.N)
 	}
 	switch {
 	case s.state == ended:
@@ -171,11 +198,15 @@ func (s *Stream) retry() {
 	if s.state == ended {
 		return
 	}
+	s.consumeLeftover()
+	s.wantRead()
+}
+
+func (s *Stream) consumeLeftover() {
 	rest := s.consume(s.leftover)
 	if s.leftover = rest; len(rest) == 0 {
 		s.setLeftover(nil)
 	}
-	s.wantRead()
 }
 
 // consume handles the frames in p, and returns the bytes that must wait.
@@ -190,7 +221,7 @@ func (s *Stream) consume(p []byte) []byte {
 				return nil
 			case n == 0:
 				return p
-			case end <= len(p) && s.framer.RecvFast(&s.header, p[n:end]):
+			case end <= len(p) && !s.isStriped() && s.framer.RecvFast(&s.header, p[n:end]):
 				p = p[end:]
 				continue
 			}
@@ -200,7 +231,14 @@ func (s *Stream) consume(p []byte) []byte {
 			if !s.begin() {
 				return p
 			}
-			fallthrough
+		case awaitingStripe:
+			if len(p) < wire.StripeSize {
+				return p
+			}
+			s.beginStripe(wire.DecodeStripe(p))
+			p = p[wire.StripeSize:]
+		case awaitingRail:
+			return p
 		case awaitingPayload:
 			sink := s.sink // the frame may end the stream
 			if n := min(len(p), s.header.Payload-sink.Arrived); n > 0 {
@@ -233,14 +271,18 @@ func (s *Stream) begin() bool {
 		s.end(err)
 	case s.state == ended:
 	case verdict == wire.Proceed:
-		s.phase = awaitingPayload
+		if s.phase = awaitingPayload; s.isStriped() {
+			s.phase = awaitingStripe
+		}
 		return true
 	case verdict == wire.Yield:
 		s.mux.resumed = append(s.mux.resumed, s)
+	case verdict == wire.Wait:
+		s.paused, s.waits = true, true
 	case s.state == hungUp:
 		s.end(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
 	default:
-		s.paused = true
+		s.paused, s.waits = true, false
 		s.mux.engine.Arm(s.socket, engine.HungUp)
 	}
 	return false

@@ -64,6 +64,8 @@ type Mux struct {
 	latest            *Stream // to bring data
 	readAhead         int     // memory in leftovers
 	passes            uint64
+	heard             uint64 // reads that have brought a quiet stream bytes
+	courtesy
 
 	watched    list.Heap[Stream] // by when their next check is due
 	epoch      time.Time         // from which those times count
@@ -72,6 +74,7 @@ type Mux struct {
 
 	// One round's work, kept to spare allocations.
 	sending []*Stream
+	heavy   []*Stream
 	faults  []error
 	reads   []read
 	batch   []engine.Transfer
@@ -152,9 +155,12 @@ func (m *Mux) Pass() bool {
 		m.events, busy = append(m.events, events...), true
 		m.dispatch()
 	}
-	busy = m.round(read) || busy
+	if m.courteous {
+		return m.courteousRounds(read) || busy
+	}
+	busy = m.round(read, roundBytes) || busy
 	if len(m.dirty) > 0 || (read && m.newlyReadable) {
-		m.round(read && m.newlyReadable) // replies, and sockets just found ready
+		m.round(read && m.newlyReadable, roundBytes) // replies, and sockets just found ready
 		return true
 	}
 	return busy
@@ -165,7 +171,14 @@ func (m *Mux) Flush() {
 	for _, s := range m.dirty {
 		s.flushedAfter = m.passes
 	}
-	m.round(false)
+	m.round(false, m.budget())
+}
+
+func (m *Mux) budget() int {
+	if m.courteous {
+		return shortRun
+	}
+	return roundBytes
 }
 
 // FlushLone is Flush for a post that looks like the only one: no other stream has
@@ -186,15 +199,16 @@ func (m *Mux) retryResumed() {
 
 // round is one trip to the engine, or more if very many streams are dirty.
 // Handlers run only at its end, so that none changes a stream under its transfer.
-func (m *Mux) round(read bool) bool {
+// The budget is what its sends share, and its receives likewise.
+func (m *Mux) round(read bool, budget int) bool {
 	if len(m.dirty) > 0 {
-		m.pumpDirty()
+		m.pumpDirty(budget)
 	}
-	unsent, limit := m.sending, fairShare(len(m.sending))
+	unsent, limit := m.sending, fairShare(budget, len(m.sending))
 	for ; len(unsent) > maxSends; unsent = unsent[maxSends:] {
-		m.run(unsent[:maxSends], limit, false)
+		m.run(unsent[:maxSends], limit, false, budget)
 	}
-	m.run(unsent, limit, read)
+	m.run(unsent, limit, read, budget)
 	m.staged, m.gathered, m.lastToStage = 0, 0, nil
 
 	busy := len(m.sending) > 0 || len(m.events) > 0
@@ -210,25 +224,32 @@ func (m *Mux) round(read bool) bool {
 	return busy
 }
 
-// fairShare is what each of n transfers may move of roundBytes: at most half, and
-// at least what is worth a system call.
-func fairShare(n int) int { return roundBytes / min(max(n, 2), maxSends) }
+// fairShare is what each of n transfers may move of a budget: at most half, and
+// at least what is worth a system call. A short round has one long transfer each way.
+func fairShare(budget, n int) int {
+	if budget < roundBytes {
+		return shortRun
+	}
+	return budget / min(max(n, 2), maxSends)
+}
 
 // pumpDirty picks the streams that send in this round. Those that it passes over
 // are first in the next.
-func (m *Mux) pumpDirty() {
+func (m *Mux) pumpDirty(budget int) {
 	starved := 0 // how many of unfinished got no staging memory
-	budget, limit := roundBytes, fairShare(len(m.dirty))
+	short, limit := budget < roundBytes, fairShare(budget, len(m.dirty))
 	passedOver := 0
 	for i := 0; i < len(m.dirty); i++ { // a pump may wake another stream
 		s := m.dirty[i]
-		if budget <= 0 && !s.staged && !s.sending { // staged bytes cannot wait
+		if budget <= 0 && !s.sending && s.standBack(short) {
 			m.dirty[passedOver] = s
 			passedOver++
 		} else if s.pump() {
 			if !s.sending {
 				s.sending, m.sending = true, append(m.sending, s)
-				budget -= min(int(s.queued-s.sent), limit)
+				if s.heavySends() || !short {
+					budget -= min(int(s.queued-s.sent), limit)
+				}
 			}
 		} else if n := len(m.unfinished); n > 0 && m.unfinished[n-1] == s {
 			m.unfinished[n-1], m.unfinished[starved] = m.unfinished[starved], s
@@ -240,13 +261,26 @@ func (m *Mux) pumpDirty() {
 	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.state == ended })
 }
 
-func (m *Mux) run(sending []*Stream, limit int, read bool) {
+// standBack reports whether s can wait for the next round. Staged bytes cannot, and
+// moving them is worth it only to keep a round short.
+func (s *Stream) standBack(short bool) bool {
+	if !short {
+		return !s.staged
+	}
+	if s.heavySends() && s.staged {
+		s.closeTail()
+		s.leaveStaging()
+	}
+	return s.heavySends()
+}
+
+func (m *Mux) run(sending []*Stream, limit int, read bool, budget int) {
 	m.batch = m.batch[:0]
 	for _, s := range sending {
 		s.prepareSend(m.nextTransfer(), limit)
 	}
 	if read {
-		m.prepareReads()
+		m.prepareReads(budget)
 	}
 	if events := m.engine.Run(m.batch); len(events) > 0 {
 		m.events = append(m.events, events...)
@@ -274,9 +308,13 @@ func (m *Mux) nextTransfer() *engine.Transfer {
 }
 
 // prepareReads shares staging memory among the streams that have waited longest.
-func (m *Mux) prepareReads() {
+func (m *Mux) prepareReads(budget int) {
 	m.newlyReadable = false
-	n := min(len(m.reading), maxReads)
+	n := len(m.reading)
+	if budget < roundBytes {
+		n = m.pickLightReads(budget > 0)
+	}
+	n = min(n, maxReads)
 	if n == 0 {
 		return
 	}
@@ -290,13 +328,32 @@ func (m *Mux) prepareReads() {
 		}
 		reads := m.reads[:len(m.reads)+1]
 		m.reads = reads
-		s.prepareRead(m.nextTransfer(), &reads[len(reads)-1], m.in[j*share:(j+1)*share], fairShare(n))
+		s.prepareRead(m.nextTransfer(), &reads[len(reads)-1], m.in[j*share:(j+1)*share], fairShare(budget, n))
 	}
 	if n == len(m.reading) {
 		m.reading = m.reading[:0]
 	} else {
 		m.reading = slices.Delete(m.reading, 0, n)
 	}
+}
+
+// pickLightReads moves to the front the streams that have little to read, and perhaps the
+// heavy one that has waited longest. It returns their number.
+func (m *Mux) pickLightReads(oneHeavy bool) (n int) {
+	heavy := m.heavy[:0]
+	for _, s := range m.reading {
+		if s.load.heavyReads && !oneHeavy {
+			heavy = append(heavy, s)
+			continue
+		}
+		oneHeavy = oneHeavy && !s.load.heavyReads
+		m.reading[n] = s
+		n++
+	}
+	copy(m.reading[n:], heavy)
+	clear(heavy)
+	m.heavy = heavy
+	return n
 }
 
 func (m *Mux) afterSends() {
@@ -337,7 +394,7 @@ func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 // cool has the engine say when s is readable.
 func (s *Stream) cool() {
 	s.reading = false
-	s.mux.engine.Arm(s.socket, engine.Readable)
+	s.mux.engine.Arm(s.source(), engine.Readable)
 }
 
 func (m *Mux) dispatch() {
@@ -368,7 +425,7 @@ func (m *Mux) PrepareSleep() bool {
 		}
 		return s.state == ended || !s.reading
 	})
-	if (m.engine.Pending() && m.round(false)) || m.Pending() {
+	if (m.engine.Pending() && m.round(false, m.budget())) || m.Pending() {
 		return false
 	}
 	m.engine.PrepareSleep()

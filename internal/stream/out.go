@@ -15,7 +15,7 @@ const (
 	// maxQueued is how many unsent bytes stop a stream from taking frames.
 	maxQueued = 1 << 20
 
-	largestCopy      = wire.MaxHeader + wire.CopyLimit
+	largestCopy      = wire.FenceSize + wire.MaxHeader + wire.CopyLimit
 	segmentsPerFrame = 8
 	maxSpareRoom     = 32 << 10
 )
@@ -28,6 +28,7 @@ type segment struct {
 	padding  int    // zeros to send after them
 	pooled   []byte // to give back when they are sent
 	zeroCopy bool
+	striped  bool
 }
 
 func (g *segment) size() int { return len(g.bytes) + g.padding }
@@ -127,12 +128,16 @@ func (s *Stream) Unreserve(n int) {
 // AppendRef queues p itself, and reports whether it goes as a zero-copy send.
 func (s *Stream) AppendRef(p []byte, mayZeroCopy bool) bool {
 	zeroCopy := mayZeroCopy && s.zeroCopy && len(p) >= s.mux.options.ZeroCopyFrom && s.mux.engine.CanLend(p)
-	s.closeTail()
-	s.segments = append(s.segments, segment{bytes: p, zeroCopy: zeroCopy})
-	s.queued += uint64(len(p))
-	s.mux.gathered += len(p)
-	s.Wake()
+	s.append(segment{bytes: p, zeroCopy: zeroCopy})
 	return zeroCopy
+}
+
+func (s *Stream) append(g segment) {
+	s.closeTail()
+	s.segments = append(s.segments, g)
+	s.queued += uint64(len(g.bytes))
+	s.mux.gathered += len(g.bytes)
+	s.Wake()
 }
 
 // SendControl queues a handshake message, which leaves in one piece.
@@ -195,7 +200,7 @@ func (s *Stream) CopyUnsent(from, to uint64) bool {
 // ZeroUnsent is CopyUnsent that sends zeros instead. The memory is not for a zero-copy send.
 func (s *Stream) ZeroUnsent(from, to uint64) {
 	for g := range s.referred(from, to) {
-		*g = segment{padding: g.size()}
+		*g = segment{padding: g.size(), striped: g.striped}
 	}
 }
 
@@ -227,6 +232,9 @@ func (s *Stream) pump() bool {
 	more := s.framer != nil && s.writable() && s.framer.Pump()
 	s.closeTail()
 	s.dirty = false
+	if s.rails != nil && s.writable() && len(s.segments) > 0 && s.segments[0].striped {
+		s.blocked = !s.rails.choose()
+	}
 	if !s.writable() {
 		s.leaveStaging()
 		return false
@@ -244,10 +252,13 @@ func (s *Stream) pump() bool {
 // memory. A zero-copy segment goes alone.
 func (s *Stream) prepareSend(t *engine.Transfer, limit int) {
 	t.Socket, t.Send, t.ZeroCopy = s.socket, true, s.zeroCopy && s.segments[0].zeroCopy
-	bufs := t.Bufs
+	bufs, striped := t.Bufs, s.segments[0].striped
+	if striped {
+		t.Socket, limit = s.rails.to.socket, min(limit, s.rails.to.stripeLimit())
+	}
 	for i := range min(len(s.segments), engine.MaxBufs) {
 		g := &s.segments[i]
-		if i > 0 && (limit == 0 || s.singly || t.ZeroCopy || (g.zeroCopy && s.zeroCopy)) {
+		if i > 0 && (limit == 0 || s.singly || t.ZeroCopy || (g.zeroCopy && s.zeroCopy) || g.striped != striped) {
 			break
 		}
 		if g.padding > 0 {
@@ -271,6 +282,7 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 	} else if t.Lent {
 		s.emptyZeroCopySends++
 	}
+	s.noteSend(t.N)
 	s.sent += uint64(t.N)
 	done := 0
 	for n := t.N; n > 0; {
@@ -289,6 +301,9 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 	}
 	s.segments = slices.Delete(s.segments, 0, done)
 	s.sending, s.blocked, s.singly = false, !t.Full, s.singly && len(s.segments) > 0
+	if t.Socket != s.socket {
+		s.settleStripe(t)
+	}
 	s.leaveStaging()
 }
 
@@ -310,7 +325,7 @@ func (s *Stream) afterSend(err error) {
 	case errors.Is(err, syscall.EFAULT):
 		s.faulted()
 	case err != nil:
-		s.hangUp(err)
+		s.HangUp(err)
 		return
 	case s.blocked:
 		s.mux.engine.Arm(s.socket, engine.Writable)

@@ -66,10 +66,12 @@ type Framer interface {
 	SendFaulted(position uint64)
 	// Released follows Ended, if the kernel still held memory from a zero-copy send.
 	Released()
-	// HungUp says that only so many more bytes will arrive, and none can leave.
-	HungUp(unread int)
+	// HangUp says that only so many more bytes will arrive, and none can leave.
+	HangUp(unread int)
 	// Probe queues a frame that has no effect, so that the peer's host must answer.
 	Probe()
+	// CarriesBulk comes once, with the first large payload in either direction.
+	CarriesBulk()
 }
 
 // Stream is one connection.
@@ -79,7 +81,9 @@ type Stream struct {
 	handler Handler
 	framer  Framer // nil until Start
 	state   state
-	fault   error // why the connection failed, if it is known
+	fault   error  // why the connection failed, if it is known
+	rails   *rails // nil until it has one
+	load    load
 
 	outbound
 	inbound
@@ -142,6 +146,9 @@ func (s *Stream) Health() engine.Health {
 		return engine.Health{}
 	}
 	health := s.mux.engine.Health(s.socket)
+	if s.rails != nil {
+		s.rails.addHealth(&health)
+	}
 	s.fault = cmp.Or(s.fault, health.Err) // the kernel says it only once, and after that a reset reads as EOF
 	health.Err = s.fault
 	return health
@@ -177,15 +184,15 @@ func (s *Stream) Handle(e engine.Event) {
 		s.blocked = false
 		s.Wake()
 	case e.Kind == engine.HungUp:
-		s.hangUp(nil)
+		s.HangUp(nil)
 	case e.Kind == engine.Connected:
 		s.wantRead()
 		s.handler.Connected()
 	}
 }
 
-// hangUp stops sending. What the peer sent before it went is still read.
-func (s *Stream) hangUp(fault error) {
+// HangUp stops sending. What the peer sent before it went is still read.
+func (s *Stream) HangUp(fault error) {
 	s.fault = cmp.Or(s.fault, fault)
 	if s.state >= hungUp {
 		return
@@ -193,7 +200,7 @@ func (s *Stream) hangUp(fault error) {
 	health := s.Health()
 	s.state = hungUp
 	if s.framer != nil {
-		s.framer.HungUp(len(s.leftover) + health.Unread)
+		s.framer.HangUp(len(s.leftover) + health.Unread)
 	}
 	s.Resume()
 	s.wantRead()
@@ -219,6 +226,7 @@ func (s *Stream) close(end End) {
 	end.CutShort = s.phase > awaitingHeader || len(s.leftover) > 0 || s.sent < s.queued
 	handler := s.handler
 	s.mux.engine.CloseSocket(s.socket)
+	s.closeRails()
 	s.forget()
 	handler.Ended(end)
 }

@@ -7,10 +7,11 @@ import (
 	"github.com/ringfab/ringfab/internal/xfer"
 )
 
-// End is one host's side of a connection.
+// End is one host's side of a connection's lane.
 type End struct {
 	*Host
 	Link *xfer.Link
+	Lane *xfer.Lane
 	Out  Writer
 	Far  *End
 	// Piece, unless 0, is how many bytes arrive here at a time.
@@ -30,7 +31,22 @@ func (h *Host) open(to *Host, terms xfer.Terms) *End {
 	env := xfer.Env{Pool: &h.Pool, Clock: &h.Clock, Stats: &h.Stats, SendCQ: &h.cq, RecvCQ: &h.cq}
 	e := &End{Host: h, Link: xfer.NewLink(env, to.Peer)}
 	e.Link.Open(terms, &e.Out, h.Queue, h.Memory)
+	e.Lane = &e.Link.Lane
 	return e
+}
+
+// AddBulk gives e's connection a bulk lane, and returns that lane's end at e's host.
+func (e *End) AddBulk() *End {
+	near, far := e.fork(), e.Far.fork()
+	near.Far, far.Far = far, near
+	return near
+}
+
+func (e *End) fork() *End {
+	bulk := &End{Host: e.Host, Link: e.Link}
+	bulk.Lane = e.Link.AddBulk(&bulk.Out, e.Memory)
+	e.Link.UseBulk()
+	return bulk
 }
 
 // Carry takes at most limit bytes to the far end, and reports whether there were any.
@@ -38,13 +54,13 @@ func (h *Host) open(to *Host, terms xfer.Terms) *End {
 func (e *End) Carry(limit int) bool {
 	if e.Out.woken {
 		e.Out.woken = false
-		e.Link.Pump()
+		e.Lane.Pump()
 	}
 	p := e.Out.take(limit)
 	if len(p) == 0 {
 		return false
 	}
-	e.Link.Lane.Sent(e.Out.sent)
+	e.Lane.Sent(e.Out.sent)
 	e.Far.Feed(p)
 	return true
 }

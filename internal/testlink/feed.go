@@ -64,7 +64,7 @@ func (e *End) takeHeader() bool {
 	noted := *h
 	noted.IOVs = nil
 	e.got[h.Op] = append(e.got[h.Op], noted)
-	if end := n + h.Payload; end <= len(e.unread) && e.Link.RecvFast(h, e.unread[n:end]) {
+	if end := n + h.Payload; end <= len(e.unread) && e.Lane.RecvFast(h, e.unread[n:end]) {
 		e.unread = e.unread[end:]
 	} else {
 		e.unread, e.phase = e.unread[n:], awaitingVerdict
@@ -73,7 +73,7 @@ func (e *End) takeHeader() bool {
 }
 
 func (e *End) begin() bool {
-	verdict, err := e.Link.BeginFrame(&e.header)
+	verdict, err := e.Lane.BeginFrame(&e.header)
 	e.check(err)
 	e.Out.resumed = verdict == wire.Yield // a stream ignores any Resume before its pause
 	if verdict == wire.Proceed {
@@ -83,7 +83,7 @@ func (e *End) begin() bool {
 }
 
 func (e *End) takePayload() bool {
-	lane := &e.Link.Lane
+	lane := e.Lane
 	if n := min(len(e.unread), e.header.Payload-lane.Sink.Arrived); n > 0 {
 		lane.Sink.Fill(e.unread[:n])
 		e.unread = e.unread[n:]
@@ -92,7 +92,7 @@ func (e *End) takePayload() bool {
 		return false
 	}
 	e.phase = awaitingHeader
-	e.check(e.Link.EndFrame(&e.header))
+	e.check(e.Lane.EndFrame(&e.header))
 	lane.Sink.Reset()
 	return true
 }

@@ -18,6 +18,9 @@ func (w *Writer) Position() uint64                 { return w.queued }
 func (w *Writer) ZeroCopyPending(_, _ uint64) bool { return false }
 func (w *Writer) Wake()                            { w.woken = true }
 func (w *Writer) Resume()                          { w.resumed = true }
+func (w *Writer) Expect()                          {}
+func (w *Writer) Stripes() bool                    { return false }
+func (w *Writer) AppendStriped(p []byte)           { w.AppendRef(p, false) }
 func (w *Writer) Abort(cause error)                { w.Aborted = cause }
 
 func (w *Writer) Reserve(n int) []byte {

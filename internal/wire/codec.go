@@ -80,9 +80,9 @@ func (h *Header) encodeWords(b []byte) {
 		w.put(h.Value).put(h.Compare)
 	case Answer:
 		w.put(h.Value)
-	case Refuse:
+	case Refuse, Invite:
 		w.put(h.Value).put(h.Count)
-	case Credit, Heartbeat:
+	case Credit, Heartbeat, Fence, Joined:
 		w.put(h.Count)
 	}
 	if h.isWide() {
@@ -165,9 +165,9 @@ func (h *Header) decodeWords(b []byte) error {
 		}
 	case h.Op == Answer:
 		w.get(&h.Value)
-	case h.Op == Refuse:
+	case h.Op == Refuse || h.Op == Invite:
 		w.get(&h.Value).get(&h.Count)
-	case h.Op == Credit || h.Op == Heartbeat:
+	case h.Op == Credit || h.Op == Heartbeat || h.Op == Fence || h.Op == Joined:
 		w.get(&h.Count)
 	}
 	if h.isWide() {

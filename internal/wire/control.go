@@ -33,6 +33,9 @@ const (
 	Nack     ControlType = 6
 	// Introduction answers a Request that has FeatureIntroduce. A second Request follows it.
 	Introduction ControlType = 0x49
+	// Join asks to add this connection to another, as a lane or a rail. The type is unknown to
+	// an end without FeatureLanes, so its program never takes it for a client.
+	Join ControlType = 0x4a
 	// longRequest is a Request whose data libfabric could not take. The type is
 	// unknown there, so it hangs up before it reads any of the data.
 	longRequest ControlType = 0x52
@@ -49,6 +52,7 @@ const (
 	FeatureConfirm   // in a Response: the server waits for a Confirm frame
 	FeatureUpkeep    // drains and heartbeats
 	FeatureIntroduce // in a Request: a connectionless endpoint asks who the server is
+	FeatureLanes     // further connections
 )
 
 // Reason says why a ringfab server sent a Nack.
@@ -61,6 +65,7 @@ const (
 	Expired                  // nobody answered the request
 	Closing                  // a connectionless endpoint drains or shuts down
 	Crossed                  // it has, or is making, another connection to the client
+	Uninvited                // a Join names no connection of this process
 )
 
 // Control is a handshake message.
@@ -121,9 +126,9 @@ func (c *Control) Decode(b []byte) (int, error) {
 	case Request, Response, Nack:
 	case longRequest:
 		c.Type = Request
-	case Introduction:
+	case Introduction, Join:
 		if c.Features == 0 {
-			return 0, Violation("an introduction from a peer without the extensions")
+			return 0, Violation("handshake message of type %d from a peer without the extensions", c.Type)
 		}
 	default:
 		return 0, Violation("handshake message of type %d", c.Type)

@@ -12,6 +12,8 @@ const (
 	// CopyLimit is the largest payload that is copied beside its header. A larger one
 	// leaves from where it is.
 	CopyLimit = 8 << 10
+	// BulkFrom is the least payload that counts as bulk. It is worth a lane, and rails.
+	BulkFrom = 64 << 10
 	// MaxStockIndex is the highest rendezvous index that libfabric's frames can carry.
 	MaxStockIndex = 255
 
@@ -48,6 +50,12 @@ const (
 	Drained   // its answer, behind the last of them
 	Heartbeat // never be silent for longer than Count milliseconds
 
+	// These need FeatureLanes.
+	Fence  // wait until Count frames of the other lane have taken effect
+	Knock  // send an Invite
+	Invite // Value and Count are a token for Joins
+	Joined // how the Join for a slot has gone
+
 	// Ack has no number of its own: on the wire it is a marked Msg.
 	Ack
 )
@@ -56,10 +64,22 @@ const (
 func (o Op) Extension() bool { return o >= Atomic && o < Ack }
 
 // Notice reports whether o is about the connection's own life, and not about a transfer.
-func (o Op) Notice() bool { return o == Goodbye || o == Farewell || o == Confirm || o.Upkeep() }
+func (o Op) Notice() bool {
+	return o == Goodbye || o == Farewell || o == Confirm || (o >= Drain && o <= Joined && o != Fence)
+}
 
-// Upkeep reports whether o needs FeatureUpkeep.
-func (o Op) Upkeep() bool { return o >= Drain && o <= Heartbeat }
+// Needs returns the feature that both ends must have for o, if there is one.
+func (o Op) Needs() Features {
+	switch {
+	case !o.Extension():
+		return 0
+	case o >= Fence:
+		return FeatureLanes
+	case o >= Drain:
+		return FeatureUpkeep
+	}
+	return FeatureExtended
+}
 
 // Flags modify a frame.
 type Flags uint16
@@ -74,6 +94,8 @@ const (
 	FlagTrailer  Flags = 0x200 // on ReadResponse: the payload ends in a Status
 	FlagWide     Flags = 0x400 // on the frames of a rendezvous: its index is a last word, not the Code
 	FlagPaid     Flags = 0x800 // on Body: it costs credit, and has not waited for its Clear
+
+	FlagStriped Flags = 0x1000 // the payload comes on rails, and Stripes follow the header in its place
 )
 
 // Status is a target's answer to an access.
@@ -121,7 +143,7 @@ type Header struct {
 	Payload int    // bytes that follow the header
 	Data    uint64 // CQ data
 	Tag     uint64
-	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds.
+	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds. Fence: frames.
 	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key. With FlagWide: the index.
 	Compare uint64
 	IOVs    []IOV
@@ -178,6 +200,9 @@ var layouts = [256]layout{
 	Credit:       {fixed: wordSize},
 	Withdraw:     {index: true},
 	Heartbeat:    {fixed: wordSize},
+	Fence:        {fixed: wordSize},
+	Invite:       {fixed: 2 * wordSize},
+	Joined:       {fixed: wordSize},
 }
 
 // Size returns the length of h's encoding.
@@ -204,4 +229,5 @@ const (
 	Proceed Verdict = iota // its payload may come
 	Yield                  // offer it again in the next pass
 	Pause                  // offer it again when told to resume
+	Wait                   // Pause for the other lane, which will tell even if the peer hangs up
 )

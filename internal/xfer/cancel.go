@@ -33,9 +33,9 @@ func (l *Link) Cancel(o *Op, cause error) {
 	case Announced, Cleared:
 		l.cancelAnnounced(o, cause)
 	case Writing:
-		l.Lane.cancelWriting(o, cause)
+		o.lane.cancelWriting(o, cause)
 	case Awaiting:
-		l.Lane.bury(o)
+		o.lane.bury(o)
 		l.Finish(o, OutcomeUnknown(cause))
 	case Stranded:
 	default:
@@ -47,23 +47,28 @@ func (l *Link) Cancel(o *Op, cause error) {
 // cancelAnnounced withdraws a send. libfabric has no frame for that, so it gets the
 // message from a copy, as it would one that is half sent.
 func (l *Link) cancelAnnounced(o *Op, cause error) {
+	lane := o.lane
 	if l.Extended() {
 		o.queue.Remove(o)
-		l.messages.Withdraw(o, nil)
+		lane.messages.Withdraw(o, nil)
+		lane.noteCutOff(lane.queuedFrames())
 		l.Finish(o, NotSent(cause))
 		return
 	}
 	c := l.Pool.Get(Copy)
 	if o.Len > maxCopy-int(l.copied) || !l.Pool.copyPayload(c, o) {
 		l.Pool.Put(c)
-		l.Lane.Out.Abort(fmt.Errorf("an announced message was taken back: %w", cause))
+		l.Abort(fmt.Errorf("an announced message was taken back: %w", cause))
 		return
 	}
-	c.link, c.Len, c.Seq, c.Index, c.WantsAck = l, o.Len, o.Seq, o.Index, o.WantsAck
+	c.link, c.Len, c.Seq, c.Index, c.WantsAck, c.loose = l, o.Len, o.Seq, o.Index, o.WantsAck, o.loose
+	if o.loose { // a flush must wait for the copy instead
+		l.stragglers.ops.Insert(&c.astray, c, &o.astray)
+	}
 	l.unfinished++
 	l.copied += int32(c.Len)
 	o.queue.replace(o, c)
-	l.messages.Withdraw(o, c)
+	lane.messages.Withdraw(o, c)
 	if o.WantsAck {
 		l.Finish(o, OutcomeUnknown(cause))
 	} else {
@@ -74,7 +79,7 @@ func (l *Link) cancelAnnounced(o *Op, cause error) {
 // cancelWriting lets a half-sent frame go on from a copy: it cannot be cut short.
 func (l *Lane) cancelWriting(o *Op, cause error) {
 	if from, to := o.payloadSpan(); o.refersToCaller() && (l.Out.Unsent(from, to) > maxCopy || !l.Out.CopyUnsent(from, to)) {
-		l.Out.Abort(fmt.Errorf("a half-sent frame was taken back: %w", cause))
+		l.link.Abort(fmt.Errorf("a half-sent frame was taken back: %w", cause))
 		return
 	}
 	l.bury(o)
@@ -98,6 +103,9 @@ func (l *Lane) bury(o *Op) {
 	if o == l.filling {
 		l.filling = nil
 		l.Sink.Clear()
+	}
+	if o.isPush() {
+		l.noteCutOff(o.frame)
 	}
 	t := l.link.Pool.Get(Tombstone)
 	t.standsFor, t.Len, t.WantsAck, t.frame, t.sentEnd = o.Role, o.Len, o.WantsAck, o.frame, o.sentEnd
@@ -137,7 +145,7 @@ func (l *Lane) SendFaulted(position uint64) {
 		l.Spoil(response, wire.Denied)
 		return
 	}
-	l.Out.Abort(fmt.Errorf("%w by this end: the memory of a half-sent frame faults", op.ErrReset))
+	l.link.Abort(fmt.Errorf("%w by this end: the memory of a half-sent frame faults", op.ErrReset))
 }
 
 // Fail ends the link and everything that is pending on it. Its stream, if it has
@@ -148,13 +156,19 @@ func (l *Link) Fail(cause error) {
 	}
 	wasOpen := l.state != Connecting
 	if l.become(Ended); wasOpen {
-		l.messages.Stop()
-		l.memory.Stop()
-		l.messages, l.memory = nil, nil
-		l.Lane.fail(cause)
+		for lane := range l.lanes {
+			lane.stop(cause)
+		}
 	}
-	l.control, l.farewell = controlQueue{}, false
-	for _, q := range l.waiting() {
+	var unsent []*Queue
+	for lane := range l.lanes {
+		lane.control, lane.farewell = controlQueue{}, false
+		unsent = append(unsent, lane.unsent()...)
+	}
+	if l.stragglers != nil {
+		unsent = append(unsent, &l.stragglers.flushes)
+	}
+	for _, q := range append(unsent, &l.untagged, &l.tagged, &l.queued) {
 		l.finishAll(q, NotSent, cause)
 	}
 }
@@ -168,8 +182,12 @@ func (l *Link) finishAll(q *Queue, outcome func(error) error, cause error) {
 	}
 }
 
-func (l *Lane) fail(cause error) {
+// stop ends the lane's protocols, and the operations that it has framed.
+func (l *Lane) stop(cause error) {
 	link := l.link
+	l.messages.Stop()
+	l.memory.Stop()
+	l.messages, l.memory = nil, nil
 	l.producer.Leave()
 	l.Sink.Reset()
 	l.filling = nil
@@ -191,7 +209,7 @@ func (l *Lane) fail(cause error) {
 func (l *Lane) Released() {
 	pool := l.link.Pool
 	for o := range pool.Stranded.ops.All {
-		if o.link == l.link {
+		if o.lane == l {
 			pool.Stranded.Remove(o)
 			l.link.Finish(o, o.Err)
 		}

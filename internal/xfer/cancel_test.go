@@ -37,7 +37,7 @@ func TestCancelWithdrawsAnAnnouncedSend(t *testing.T) {
 		a := r.announce("a")
 		r.post("b", Send, small)
 		if stage == Cleared {
-			r.Clear(a)
+			r.Lane.Clear(a)
 		}
 		r.cancelAt(a, stage)
 		r.wantDone("a", errCause, op.ErrNotSent)
@@ -63,7 +63,7 @@ func TestStockPeerGetsACancelledSendFromACopy(t *testing.T) {
 		t.Error("an unsent copy counts as confirmed")
 	}
 	r.wantFrames("") // the copy keeps the send's place
-	r.Clear(r.protocol.copied)
+	r.Lane.Clear(r.protocol.copied)
 	if f := r.frames(); len(f) != 2 || string(f[0].payload) != "aaaaaaaa" || f[1].name != "b" {
 		t.Fatalf("frames %+v", f)
 	}

@@ -5,7 +5,7 @@ import "github.com/ringfab/ringfab/internal/wire"
 // This file hands each arriving frame to its protocol.
 
 // protocolOf returns nil for a frame that is neither protocol's.
-func (l *Link) protocolOf(frame wire.Op) Protocol {
+func (l *Lane) protocolOf(frame wire.Op) Protocol {
 	switch frame {
 	case wire.Msg, wire.Tag, wire.Announce, wire.Clear, wire.Body, wire.Credit, wire.Withdraw:
 		return l.messages
@@ -16,44 +16,51 @@ func (l *Link) protocolOf(frame wire.Op) Protocol {
 }
 
 // RecvFast may take a frame that has arrived whole, in place of BeginFrame and EndFrame.
-func (l *Link) RecvFast(h *wire.Header, payload []byte) bool {
+func (l *Lane) RecvFast(h *wire.Header, payload []byte) (taken bool) {
 	switch {
 	case h.Op == wire.Msg || h.Op == wire.Tag:
-		return l.messages.RecvFast(&l.Lane, h, payload)
-	case h.Op == wire.Ack && l.Lane.Unacked() != nil:
-		l.Lane.Acked(nil)
-		return true
+		taken = l.messages.RecvFast(h, payload)
+	case h.Op == wire.Ack && l.Unacked() != nil:
+		l.Acked(nil)
+		taken = true
 	case h.Op == wire.Write || h.Op == wire.ReadRequest || h.Op == wire.ReadResponse:
-		return l.memory.RecvFast(&l.Lane, h, payload)
+		taken = l.memory.RecvFast(h, payload)
 	}
-	return false
+	if taken {
+		l.arrive()
+	}
+	return taken
 }
 
 // BeginFrame says whether a frame's payload may come. An error is the peer's fault.
-func (l *Link) BeginFrame(h *wire.Header) (wire.Verdict, error) {
-	lane, protocol := &l.Lane, l.protocolOf(h.Op)
+func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
+	protocol := l.protocolOf(h.Op)
 	switch {
-	case h.Op.Extension() && !l.Extended():
+	case h.Op.Extension() && !l.link.Extended():
 		return wire.Pause, wire.Violation("frame op %d from a peer without the extensions", h.Op)
-	case h.Op.Upkeep() && l.Features&wire.FeatureUpkeep == 0:
+	case h.Op.Needs()&^l.link.Features != 0:
 		return wire.Pause, wire.Violation("frame op %d, which the handshake has not agreed", h.Op)
 	case h.Op == wire.Ack:
-		return lane.Expect(lane.Unacked(), "an ack")
-	case h.Op.Notice():
+		return l.Expect(l.Unacked(), "an ack")
+	case h.Op == wire.Fence:
+		return l.meetFence(h.Count)
+	case h.Op.Notice() && l.isFirst():
 		return wire.Proceed, nil
 	case protocol == nil:
 		return wire.Pause, wire.Violation("frame op %d, which no protocol takes", h.Op)
 	}
-	verdict, err := protocol.BeginFrame(lane, h)
-	lane.producer.Tried(verdict == wire.Pause)
+	verdict, err := protocol.BeginFrame(h)
+	l.producer.Tried(verdict == wire.Pause)
 	return verdict, err
 }
 
-// EndFrame follows the payload of any frame but a notice.
-func (l *Link) EndFrame(h *wire.Header) error {
+// EndFrame follows a frame's payload. A notice is then for the caller to take.
+func (l *Lane) EndFrame(h *wire.Header) (err error) {
 	if h.Op == wire.Ack {
-		l.Lane.Acked(nil)
-		return nil
+		l.Acked(nil)
+	} else if protocol := l.protocolOf(h.Op); protocol != nil {
+		err = protocol.EndFrame(h)
 	}
-	return l.protocolOf(h.Op).EndFrame(&l.Lane, h)
+	l.arrive()
+	return err
 }

@@ -67,11 +67,15 @@ func (w *fakeWriter) ZeroCopyPending(_, _ uint64) bool { return w.lent }
 func (w *fakeWriter) ZeroUnsent(from, to uint64)       { clear(w.bytes[from:to]) }
 func (w *fakeWriter) Wake()                            { w.wakes++ }
 func (w *fakeWriter) Resume()                          {}
+func (w *fakeWriter) Expect()                          {}
+func (w *fakeWriter) Stripes() bool                    { return false }
+func (w *fakeWriter) AppendStriped(p []byte)           { w.AppendRef(p, false) }
 func (w *fakeWriter) Abort(cause error)                { w.aborted = cause }
 
 // fakeProtocol serves as both protocols, and frames each operation under its name.
 type fakeProtocol struct {
 	Messenger
+	first     *Lane
 	names     []string          // by id
 	at        map[uint64]string // the name of the frame that starts at a position
 	announces map[string]bool
@@ -87,7 +91,11 @@ var frameOf = [roles]wire.Op{
 	Read: wire.ReadRequest, Atomic: wire.Atomic, Response: wire.ReadResponse,
 }
 
-func (p *fakeProtocol) Start(lane *Lane, o *Op) bool {
+func (p *fakeProtocol) Start(o *Op) bool {
+	lane := o.lane
+	if lane == nil { // a response
+		lane = p.first
+	}
 	name := p.names[o.ID]
 	if p.stalls[name] {
 		return false
@@ -96,7 +104,7 @@ func (p *fakeProtocol) Start(lane *Lane, o *Op) bool {
 		o.Index = 1
 		p.at[lane.Out.Position()] = name + "?"
 		lane.Reserve(&wire.Header{Op: wire.Announce}, 0)
-		lane.link.Announce(o)
+		lane.Announce(o)
 		return true
 	}
 	h := wire.Header{Op: frameOf[o.Role], IOVs: []wire.IOV{{Len: uint64(o.Len)}}}
@@ -122,14 +130,17 @@ type fakeQueue struct {
 	protocol *fakeProtocol
 }
 
-func (q fakeQueue) Attach(*Link) Messenger { return q.protocol }
+func (q fakeQueue) Attach(lane *Lane) Messenger {
+	q.protocol.first = lane
+	return q.protocol
+}
 
 type fakeMemory struct {
 	Memory
 	protocol *fakeProtocol
 }
 
-func (m fakeMemory) Attach(*Link) Protocol { return m.protocol }
+func (m fakeMemory) Attach(*Lane) Protocol { return m.protocol }
 
 // rig is a link among fakes.
 type rig struct {
@@ -191,7 +202,7 @@ func (r *rig) announce(name string, options ...func(*Op)) *Op {
 	return r.post(name, Send, small, options...)
 }
 
-func (r *rig) respond(name string, size int) { r.QueueResponse(r.newOp(name, Response, size)) }
+func (r *rig) respond(name string, size int) { r.Lane.QueueResponse(r.newOp(name, Response, size)) }
 
 type frame struct {
 	wire.Header
@@ -207,7 +218,7 @@ var controlNames = map[wire.Op]string{
 func (r *rig) frames() (frames []frame) {
 	r.t.Helper()
 	r.out.room = plenty
-	r.Pump()
+	r.Lane.Pump()
 	for r.seen < len(r.out.bytes) {
 		f := frame{name: r.protocol.at[uint64(r.seen)]}
 		n, err := f.Decode(r.out.bytes[r.seen:], false)

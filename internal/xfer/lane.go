@@ -13,7 +13,7 @@ import (
 // Writer is a socket's stream of bytes, as a Lane uses it. Positions count the bytes
 // ever queued.
 type Writer interface {
-	// Room reports whether one more frame may be queued.
+	// Room reports whether one more frame may be queued, with a Fence before it.
 	Room() bool
 	// Reserve queues n bytes, for the caller to fill at once.
 	Reserve(n int) []byte
@@ -23,6 +23,9 @@ type Writer interface {
 	Unreserve(n int)
 	// AppendRef queues p itself, and reports whether the kernel will not copy it.
 	AppendRef(p []byte, mayZeroCopy bool) bool
+	// Stripes is asked before each bulk payload. If it reports true, that is for AppendStriped.
+	Stripes() bool
+	AppendStriped(p []byte)
 	// Position returns where the last queued byte ends.
 	Position() uint64
 
@@ -38,6 +41,8 @@ type Writer interface {
 	// Wake asks for a Pump, and Resume for another try at a paused frame.
 	Wake()
 	Resume()
+	// Expect says that frames are on their way here, which the other lane waits for.
+	Expect()
 	Abort(cause error)
 }
 
@@ -49,9 +54,16 @@ type Lane struct {
 
 	// HungUp is set once the peer can send no more than the Unread bytes.
 	HungUp bool
+	// Ended is set if its stream has, and the link waits for the rest of the other lane's frames.
+	Ended  bool
 	Unread int32
 
-	link       *Link
+	link     *Link
+	messages Messenger
+	memory   Protocol
+	scheduler
+	fences
+
 	writing    Queue // our own operations, which complete in this order
 	responding Queue // the responses that leave straight from a region
 	acks       Queue
@@ -64,6 +76,12 @@ type Lane struct {
 	// ack, and confirmed that of the last one that was acked.
 	lastLocal, confirmed uint64
 }
+
+// Link returns the link that the lane is part of.
+func (l *Lane) Link() *Link { return l.link }
+
+// HangUp says that the peer can send no more than so many bytes.
+func (l *Lane) HangUp(unread int) { l.HungUp, l.Unread = true, int32(unread) }
 
 // takesOwn reports whether one of our own operations may start.
 func (l *Lane) takesOwn() bool { return !l.awaitsTooMany() && l.Out.Room() }
@@ -138,9 +156,15 @@ func (l *Lane) emitRef(h *wire.Header, o *Op) {
 	if o.Inject {
 		o.misused("is an inject that is not copied")
 	}
+	striped := h.Payload >= wire.BulkFrom && l.Out.Stripes()
+	if striped {
+		h.Flags |= wire.FlagStriped
+	}
 	l.Reserve(h, 0)
 	for _, p := range o.Bufs.Bufs() {
-		if l.Out.AppendRef(p, o.Quota != nil) {
+		if striped {
+			l.Out.AppendStriped(p)
+		} else if l.Out.AppendRef(p, o.Quota != nil) {
 			l.link.Stats.Count(cq.ZeroCopy)
 		}
 	}
@@ -154,7 +178,7 @@ func (l *Lane) Sent(position uint64) {
 	for l.writing.Len() > 0 && l.writing.Head().sentEnd <= position {
 		l.written(l.writing.Pop())
 	}
-	l.link.Wake()
+	l.Wake()
 }
 
 func (l *Lane) written(o *Op) {
@@ -172,7 +196,9 @@ func (l *Lane) written(o *Op) {
 
 // finishLocal completes an operation with no word from the peer that it has arrived.
 func (l *Lane) finishLocal(o *Op) {
-	l.lastLocal = max(l.lastLocal, o.frame)
+	if l.lastLocal = max(l.lastLocal, o.frame); o.loose {
+		l.link.unhindered = false
+	}
 	l.link.Finish(o, nil)
 }
 
@@ -199,9 +225,9 @@ func (l *Lane) Expect(waiting *Op, answer string) (wire.Verdict, error) {
 // Acked finishes the operation that Unacked returns.
 func (l *Lane) Acked(err error) {
 	o := l.acks.Pop()
-	l.confirmed = o.frame
+	l.confirm(o.frame)
 	l.link.Finish(o, err)
-	l.link.Wake()
+	l.Wake()
 }
 
 // Fill points the Sink at the buffers of the read that Fetching returns.
@@ -214,7 +240,7 @@ func (l *Lane) Fill() {
 func (l *Lane) Fetched(err error) {
 	l.filling = nil
 	l.link.Finish(l.fetches.Pop(), err)
-	l.link.Wake()
+	l.Wake()
 }
 
 // Admit reports whether a CQ, which may be nil, has room for an entry that the

@@ -20,7 +20,7 @@ func TestMaxAwaitedHoldsBackOnlyOwnOperations(t *testing.T) {
 		t.Fatalf("%d frames, want %d", n, maxAwaited)
 	}
 	r.respond("response", small)
-	r.QueueControl(&wire.Header{Op: wire.Ack})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Ack})
 	r.wantFrames("Ack response")
 
 	r.out.wakes = 0
@@ -39,24 +39,24 @@ func TestMayReplyCountsRepliesAndResponses(t *testing.T) {
 	r := newRig(t)
 	r.out.room = 0
 	for range maxReplies/2 - 1 {
-		r.QueueControl(&wire.Header{Op: wire.Ack})
+		r.Lane.QueueControl(&wire.Header{Op: wire.Ack})
 		r.respond("response", small)
 	}
 	r.respond("response", small)
-	r.QueueControl(&wire.Header{Op: wire.Clear})
-	r.QueueControl(&wire.Header{Op: wire.Withdraw})
-	if !r.MayReply() {
+	r.Lane.QueueControl(&wire.Header{Op: wire.Clear})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Withdraw})
+	if !r.Lane.MayReply() {
 		t.Fatal("refused below the limit")
 	}
-	if r.QueueControl(&wire.Header{Op: wire.Ack}); r.MayReply() {
+	if r.Lane.QueueControl(&wire.Header{Op: wire.Ack}); r.Lane.MayReply() {
 		t.Fatal("allowed at the limit")
 	}
 	r.out.room = 1
-	if r.Pump(); !r.MayReply() {
+	if r.Lane.Pump(); !r.Lane.MayReply() {
 		t.Fatal("refused after a reply has left")
 	}
 	r.respond("response", small)
-	if r.Lane.HungUp = true; !r.MayReply() {
+	if r.Lane.HungUp = true; !r.Lane.MayReply() {
 		t.Fatal("the last frames of a peer that has hung up are refused")
 	}
 }
@@ -65,12 +65,12 @@ func TestMayClearHasALimitOfItsOwn(t *testing.T) {
 	r := newRig(t)
 	r.out.room = 0
 	for _, frame := range []wire.Op{wire.Clear, wire.Ack, wire.Clear} {
-		r.QueueControl(&wire.Header{Op: frame})
+		r.Lane.QueueControl(&wire.Header{Op: frame})
 	}
-	if r.MayClear(2) || !r.MayClear(3) {
+	if r.Lane.MayClear(2) || !r.Lane.MayClear(3) {
 		t.Error("two Clears do not count as two")
 	}
-	if r.frames(); !r.MayClear(1) {
+	if r.frames(); !r.Lane.MayClear(1) {
 		t.Error("Clears count after they have left")
 	}
 }
@@ -78,12 +78,12 @@ func TestMayClearHasALimitOfItsOwn(t *testing.T) {
 func TestCreditsMergeWhileTheyWait(t *testing.T) {
 	r := newRig(t)
 	r.out.room = 0
-	credit := func(n uint64) { r.QueueControl(&wire.Header{Op: wire.Credit, Count: n}) }
+	credit := func(n uint64) { r.Lane.QueueControl(&wire.Header{Op: wire.Credit, Count: n}) }
 	credit(1)
-	r.QueueControl(&wire.Header{Op: wire.Ack})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Ack})
 	credit(2)
 	r.out.room = 1
-	r.Pump() // the first Credit is out of reach now
+	r.Lane.Pump() // the first Credit is out of reach now
 	credit(40)
 	credit(80)
 	var counts []uint64
@@ -100,11 +100,11 @@ func TestRefusalsMergeOnlyAsALastResort(t *testing.T) {
 	r := newRig(t)
 	r.out.room = 0
 	for key := range uint64(maxAwaited + extra) {
-		r.QueueControl(&wire.Header{Op: wire.Refuse, Value: key, Count: 1})
+		r.Lane.QueueControl(&wire.Header{Op: wire.Refuse, Value: key, Count: 1})
 	}
 	// This one stands for an ack, so it neither merges nor takes others in.
-	r.QueueControl(&wire.Header{Op: wire.Refuse, Flags: wire.FlagAck, Count: 1})
-	r.QueueControl(&wire.Header{Op: wire.Refuse, Count: 1})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Refuse, Flags: wire.FlagAck, Count: 1})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Refuse, Count: 1})
 
 	frames := r.frames()
 	if len(frames) != maxAwaited+1 {

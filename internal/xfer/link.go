@@ -53,13 +53,14 @@ type Link struct {
 	Env
 	Terms
 	Peer op.Peer
-	// Lane is its socket, from Open on.
+	// Lane is its first socket, from Open on.
 	Lane Lane
+	// Refusable counts the writes that have asked for no ack, which the peer could still refuse.
+	Refusable uint64
 
-	state    LinkState
-	messages Messenger
-	memory   Protocol
-	scheduler
+	state LinkState
+	bulk  bulkState
+	order
 
 	unfinished int32 // callers' operations, and copies of them
 	copied     int32 // bytes in those copies
@@ -86,16 +87,39 @@ func (l *Link) become(to LinkState) {
 // Open lets frames flow.
 func (l *Link) Open(terms Terms, out Writer, queue RecvQueue, memory Memory) {
 	l.become(Open)
-	l.Terms, l.Lane.Out, l.Lane.producer.Stream = terms, out, out
-	l.messages, l.memory = queue.Attach(l), memory.Attach(l)
+	lane := &l.Lane
+	l.Terms, lane.Out, lane.producer.Stream = terms, out, out
+	lane.messages, lane.memory = queue.Attach(lane), memory.Attach(lane)
+	l.loosenQueued()
 	l.Wake()
+}
+
+// lanes yields the first lane, and then the bulk lane if there is one.
+func (l *Link) lanes(yield func(*Lane) bool) {
+	if yield(&l.Lane) && l.Lane.other != nil {
+		yield(l.Lane.other)
+	}
+}
+
+// Wake asks for a Pump of each lane on which anything waits.
+func (l *Link) Wake() {
+	if l.Lane.Wake(); l.Lane.other != nil {
+		l.Lane.other.Wake()
+	}
+}
+
+// Abort ends the connection now. One lane may have ended already, and wait for the other.
+func (l *Link) Abort(cause error) {
+	for lane := range l.lanes {
+		lane.Out.Abort(cause)
+	}
 }
 
 // Shutdown says that no more operations will be posted.
 func (l *Link) Shutdown() { l.become(ShuttingDown) }
 
 // Messages returns the protocol for messages, from Open until the end.
-func (l *Link) Messages() Messenger { return l.messages }
+func (l *Link) Messages() Messenger { return l.Lane.messages }
 
 // Extended reports whether the peer is a ringfab end.
 func (l *Link) Extended() bool { return l.Features&wire.FeatureExtended != 0 }
@@ -109,6 +133,9 @@ func (l *Link) Finish(o *Op, err error) {
 		l.copied -= int32(o.Len)
 	}
 	if o.link != nil {
+		if o.loose || o.Silent {
+			l.forget(o)
+		}
 		if l.unfinished--; l.unfinished == 0 && l.state == ShuttingDown {
 			l.Lane.Out.Wake() // the shutdown goes on from the next Pump
 		}
@@ -130,7 +157,14 @@ func (l *Link) Keep(o *Op) bool {
 func (l *Link) Settled() bool { return l.unfinished == 0 }
 
 // Unconfirmed reports whether something that completed at Local may not have arrived.
-func (l *Link) Unconfirmed() bool { return l.Lane.lastLocal > l.Lane.confirmed || l.copied > 0 }
+func (l *Link) Unconfirmed() bool {
+	for lane := range l.lanes {
+		if lane.lastLocal > lane.confirmed {
+			return true
+		}
+	}
+	return l.copied > 0
+}
 
 // NoteLoss keeps the first failure of an operation that has already completed.
 func (l *Link) NoteLoss(err error) { l.loss = cmp.Or(l.loss, err) }

@@ -53,11 +53,11 @@ func TestFailFinishesEverything(t *testing.T) {
 	r.post("tagged", Send, small, tagged)
 	r.post("queued", Write, small)
 	r.wantFrames("buried unacked fetching writing responding cleared? announced?")
-	r.Clear(cleared)
+	r.Lane.Clear(cleared)
 	r.respond("waiting", small)
 	r.out.room = 0
-	r.QueueControl(&wire.Header{Op: wire.Ack})
-	r.QueueControl(&wire.Header{Op: wire.Farewell})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Ack})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Farewell})
 
 	r.Fail(errCause)
 	for _, name := range []string{"unacked", "fetching", "writing"} {

@@ -87,6 +87,7 @@ type Op struct {
 
 	ranges  [op.MaxSegments]wire.IOV
 	node    list.Node[Op]
+	astray  list.Node[Op] // among its link's loose sends and writes
 	pending list.Entry[pendingKey, Op]
 }
 
@@ -114,6 +115,7 @@ type fields struct {
 	Stats   *cq.Stats
 	list    *Pending // that it is in
 	link    *Link
+	lane    *Lane // that it has been started on
 	queue   *Queue
 	copied  []byte // the pooled copy of its payload
 	frame   uint64 // the number of its frame on the lane
@@ -132,7 +134,8 @@ type fields struct {
 	Status [wire.TrailerSize]byte
 
 	Tagged, HasData, WantsAck, Silent, Inject bool
-	Blocking                                  bool
+	Blocking, Unordered                       bool
+	loose                                     bool // it has left posting order, and may be passed
 	Forgiven                                  bool // a failure is not counted
 	// Lasting makes a send complete only once it would arrive even if the process exited.
 	Lasting bool

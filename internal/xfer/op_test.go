@@ -18,7 +18,7 @@ func TestMisusePanics(t *testing.T) {
 		"cancel after finish":  func(r *rig) { r.Cancel(r.post("a", Send, small), errCause) },
 		"finish in a queue":    func(r *rig) { r.Finish(r.announce("a"), nil) },
 		"put in a queue":       func(r *rig) { r.Pool.Put(r.announce("a")) },
-		"clear, not announced": func(r *rig) { r.Clear(r.post("a", Read, small)) },
+		"clear, not announced": func(r *rig) { r.Lane.Clear(r.post("a", Read, small)) },
 		"post in a shutdown":   func(r *rig) { r.Shutdown(); r.post("a", Send, small) },
 		"second open":          func(r *rig) { r.open(ringfab) },
 		"second fail":          func(r *rig) { r.Fail(errCause); r.Fail(errCause) },

@@ -11,13 +11,13 @@ func TestControlFramesGoFirstInTheirOrder(t *testing.T) {
 	r.out.room = 0
 	r.post("send", Send, small)
 	r.respond("response", small)
-	r.QueueControl(&wire.Header{Op: wire.Clear})
-	r.QueueControl(&wire.Header{Op: wire.Ack})
-	if !r.Pump() {
+	r.Lane.QueueControl(&wire.Header{Op: wire.Clear})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Ack})
+	if !r.Lane.Pump() {
 		t.Error("Pump does not ask for room")
 	}
 	r.out.room = plenty // newcomers must not use it to jump the queue
-	r.QueueControl(&wire.Header{Op: wire.Credit})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Credit})
 	r.post("late", Send, small)
 	r.wantFrames("Clear Ack Credit response send late")
 }
@@ -91,10 +91,10 @@ func TestFarewellFollowsEveryResponse(t *testing.T) {
 	r.out.room = 0
 	r.respond("a", small)
 	r.respond("b", large)
-	r.QueueControl(&wire.Header{Op: wire.Farewell})
-	r.QueueControl(&wire.Header{Op: wire.Ack})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Farewell})
+	r.Lane.QueueControl(&wire.Header{Op: wire.Ack})
 	r.out.room = 3
-	if !r.Pump() {
+	if !r.Lane.Pump() {
 		t.Error("Pump asks for no room for the Farewell")
 	}
 	r.wantFrames("Ack a b Farewell")
@@ -106,8 +106,8 @@ func TestBodiesGoFirstAmongOwnOperations(t *testing.T) {
 	r.out.room = 0
 	r.post("read", Read, small)
 	r.post("tagged", Send, small, tagged)
-	r.Clear(b)
-	r.Clear(a)
+	r.Lane.Clear(b)
+	r.Lane.Clear(a)
 	r.wantFrames("a? b? b a read tagged")
 }
 
@@ -143,7 +143,7 @@ func TestWhatPassesAnAnnouncedSend(t *testing.T) {
 					r.post(string(letter), roleOf[letter], small, func(o *Op) { o.Tagged = letter == 't' })
 				}
 				r.wantFrames("a?" + c.pass)
-				r.Clear(a)
+				r.Lane.Clear(a)
 				r.wantFrames("a" + c.wait)
 			})
 		}
@@ -172,7 +172,7 @@ func TestTaggedSendWaitsIfThePeerGrantsNoAnnouncements(t *testing.T) {
 	r.post("untagged", Send, small)
 	r.post("tagged", Send, small, tagged)
 	r.wantFrames("a?")
-	r.Clear(a)
+	r.Lane.Clear(a)
 	r.wantFrames("a untagged tagged")
 }
 

@@ -9,25 +9,27 @@ import (
 // This file declares what packages msg, rma and mr do for the rest of the library.
 // Being internal, it keeps all of that out of their public API.
 
-// Protocol is one connection's side of messages or of RMA.
+// Protocol is one lane's side of messages or of RMA.
 type Protocol interface {
 	// Start emits o's frame, announces o or finishes o. The lane has room, and the link
 	// has found that it is o's turn. Only a send may have to wait still, for credit.
-	Start(lane *Lane, o *Op) bool
+	Start(o *Op) bool
 	// BeginFrame and EndFrame enclose the arrival of a payload in the lane's Sink. An
 	// error is the peer's fault, and ends the connection.
-	BeginFrame(lane *Lane, h *wire.Header) (wire.Verdict, error)
-	EndFrame(lane *Lane, h *wire.Header) error
+	BeginFrame(h *wire.Header) (wire.Verdict, error)
+	EndFrame(h *wire.Header) error
 	// RecvFast may take a message, a write, a read or its response that has arrived whole,
 	// in place of those two.
-	RecvFast(lane *Lane, h *wire.Header, payload []byte) bool
-	// Stop follows the end of the connection.
+	RecvFast(h *wire.Header, payload []byte) bool
+	// Stop follows the end of the connection, on each of its lanes.
 	Stop()
 }
 
 // Messenger is the Protocol for messages.
 type Messenger interface {
 	Protocol
+	// Fork returns the protocol for a second lane, which shares this one's credit.
+	Fork(lane *Lane) Messenger
 	// Prepay returns an announced send whose body it has found the credit for, or nil.
 	Prepay() *Op
 	// Withdraw takes back an announced send. If a copy is given, that goes in its place.
@@ -60,8 +62,8 @@ type RecvQueues interface {
 
 // RecvQueue matches messages to receives.
 type RecvQueue interface {
-	// Attach returns the protocol by which a link sends, and feeds this queue.
-	Attach(l *Link) Messenger
+	// Attach returns the protocol by which a link's first lane sends, and feeds this queue.
+	Attach(lane *Lane) Messenger
 	// Announcements returns how many of those a peer may be granted.
 	Announcements() uint32
 
@@ -90,7 +92,7 @@ type RecvQueue interface {
 
 // Memory serves the regions of one domain to its peers.
 type Memory interface {
-	Attach(l *Link) Protocol
+	Attach(lane *Lane) Protocol
 	// Revoke ends every use of a key that Regions no longer has.
 	Revoke(key uint64)
 }

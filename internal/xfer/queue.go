@@ -51,6 +51,16 @@ func (q *Queue) Pop() *Op {
 // Find returns the first operation that is wanted, or nil.
 func (q *Queue) Find(wanted func(*Op) bool) *Op { return q.ops.Find(wanted) }
 
+// tryHead leaves q as it was if its first operation must wait.
+func (q *Queue) tryHead(start func(*Op) bool) bool {
+	o := q.Pop()
+	if start(o) {
+		return true
+	}
+	q.InsertInOrder(o, Queued)
+	return false
+}
+
 // replace gives o's place and stage to a new operation.
 func (q *Queue) replace(o, by *Op) {
 	by.Become(o.stage)

@@ -1,24 +1,15 @@
 package xfer
 
-import (
-	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/op"
-)
+import "github.com/ringfab/ringfab/internal/wire"
 
-// This file decides what leaves next. It is the only home of these rules.
+// This file decides which frame leaves a lane next.
 //
 //  1. Control frames go first, in their order. They have no payload.
 //  2. Responses to the peer's reads and atomics, in their order, take turns by bytes
 //     with our own operations. A Farewell follows every response.
 //  3. Among our own, the body of a send that its receiver has cleared goes first. The
 //     send was older than all that wait, or had the right to pass them.
-//  4. The rest start in posting order. A send that is announced still waits, until its
-//     body starts, and so does whatever is behind it.
-//  5. But a read passes any send or flush that waits. A tagged send passes those that
-//     are announced, and the untagged sends and flushes that wait behind those.
-//     Nothing passes a write or an atomic.
-//
-// A send that lacks credit holds up the sends behind it only until msg announces it.
+//  4. Loose operations take turns by bytes with those in posting order.
 
 const (
 	// maxAwaited bounds the frames that wait for an answer. It is well below
@@ -28,145 +19,144 @@ const (
 	maxReplies = 4096
 )
 
-// scheduler is the part of a Link that holds what waits to leave.
+// scheduler is the part of a Lane that holds what waits to leave.
 type scheduler struct {
 	control   controlQueue
 	responses Queue
+	bodies    Queue  // of cleared sends
+	announced Queue  // in posting order; none is loose
+	loose     *loose // nil until a loose operation has had to wait
 
-	bodies Queue // of cleared sends
-	queued Queue // not yet looked at, or behind a write or an atomic that must wait
-	// What has been passed, or may be. Each is older than all that are queued.
-	tagged, untagged Queue // the second has the flushes too
-	announced        Queue // in posting order
-
-	posts uint64
-	// lead is how many bytes the responses are ahead of our own operations. Only one
-	// frame counts towards it, so neither side saves up while the other has nothing.
-	lead int64
-
-	farewell   bool // is due
-	peerDrains bool
-	// unhindered remembers that MaySendFast, until anything is queued or the state changes.
-	unhindered bool
+	responseLead lead
+	farewell     bool // is due
 }
+
+// loose holds a lane's loose operations. Sends are apart, since they may lack credit.
+type loose struct {
+	sends, others, announced Queue
+	lead                     lead
+}
+
+// lead is how many bytes one kind of frame is ahead of another. Only one frame
+// counts towards it, so neither saves up while the other has nothing.
+type lead int64
+
+func (l *lead) gain(bytes uint64) { *l = min(*l, 0) + lead(bytes) }
+func (l *lead) lose(bytes uint64) { *l = max(*l, 0) - lead(bytes) }
 
 // idle reports whether nothing waits for its turn.
-func (s *scheduler) idle() bool {
-	return s.control.frames.Len()|s.responses.Len()|s.bodies.Len()|s.queued.Len()|s.tagged.Len()|s.untagged.Len() == 0
+func (l *Lane) idle() bool {
+	n := l.control.frames.Len() | l.responses.Len() | l.bodies.Len()
+	if l.isFirst() {
+		n |= l.link.waiting()
+	}
+	return n == 0 && (l.loose == nil || l.loose.sends.Len()|l.loose.others.Len() == 0)
 }
 
-// MaySendFast reports whether a send has nothing to wait for, and nothing to complete after.
-func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
-
-func (l *Link) checkUnhindered() bool {
-	l.unhindered = l.state == Open && !l.peerDrains && l.idle() && l.announced.Len()|l.Lane.writing.Len() == 0 && !l.Lane.awaitsTooMany()
-	return l.unhindered
+func (l *Lane) waits() bool {
+	return !l.idle() || l.awaitingMatch() > 0 || l.farewell || (l.link.stragglers != nil && l.link.stragglers.flushes.Len() > 0)
 }
 
-// Post takes a caller's outgoing operation.
-func (l *Link) Post(o *Op) {
-	if l.state > Open {
-		o.misused("is posted to a link that takes no more")
+func (l *Lane) awaitingMatch() int {
+	if l.loose == nil {
+		return l.announced.Len()
 	}
-	l.posts++
-	l.unfinished++
-	o.link, o.Peer, o.Seq, l.unhindered = l, l.Peer, l.posts, false
-	if l.state == Open && l.idle() && l.Lane.takesOwn() && (l.announced.Len() == 0 || o.Role == Read || o.Tagged) && l.start(o) {
-		return
-	}
-	if l.Keep(o) {
-		l.queued.Push(o, Queued)
-		l.Wake()
-	}
+	return l.announced.Len() + l.loose.announced.Len()
 }
-
-// TakeOver posts, in their order, the operations that wait in a link that will never open.
-func (l *Link) TakeOver(from *Link) {
-	for from.queued.Len() > 0 {
-		from.unfinished--
-		if o := from.queued.Pop(); o.Role == Send && l.peerDrains {
-			l.Pool.Finish(o, NotSent(op.ErrDraining))
-		} else {
-			l.Post(o)
-		}
-	}
-}
-
-// StopSends obeys a peer that drains. It is told once the sends that were accepted have left.
-func (l *Link) StopSends() {
-	if l.peerDrains, l.unhindered = true, false; l.state == Open { // or else our Goodbye tells it
-		l.Post(l.Pool.Get(Drained))
-	}
-}
-
-// PeerDrains reports whether the peer has asked for no more messages.
-func (l *Link) PeerDrains() bool { return l.peerDrains }
 
 // AwaitingMatch counts the sends that the peer knows of, and has no receive for.
-func (l *Link) AwaitingMatch() int { return l.announced.Len() }
+func (l *Link) AwaitingMatch() (n int) {
+	for lane := range l.lanes {
+		n += lane.awaitingMatch()
+	}
+	return n
+}
 
 // QueueControl sends a frame that has no payload.
-func (l *Link) QueueControl(h *wire.Header) {
-	switch lane := &l.Lane; {
-	case lane.HungUp || l.state == Ended:
+func (l *Lane) QueueControl(h *wire.Header) {
+	switch {
+	case l.HungUp || l.link.state == Ended:
 	case h.Op == wire.Farewell && l.responses.Len() > 0:
 		l.farewell = true
-		lane.Out.Wake()
-	case l.control.frames.Len() == 0 && lane.Out.Room():
-		lane.Reserve(h, 0)
+		l.Out.Wake()
+	case l.control.frames.Len() == 0 && l.Out.Room():
+		l.Reserve(h, 0)
 	default:
 		l.control.push(h)
-		l.unhindered = false
-		lane.Out.Wake()
+		l.link.unhindered = false
+		l.Out.Wake()
 	}
 }
 
 // QueueResponse takes a Response or an Answer.
-func (l *Link) QueueResponse(o *Op) {
-	switch lane := &l.Lane; {
-	case lane.HungUp:
-		l.Pool.Put(o)
-	case l.idle() && lane.Out.Room():
-		l.memory.Start(lane, o)
+func (l *Lane) QueueResponse(o *Op) {
+	switch {
+	case l.HungUp:
+		l.link.Pool.Put(o)
+	case l.idle() && l.Out.Room():
+		l.memory.Start(o)
 	default:
 		l.responses.Push(o, Queued)
-		l.unhindered = false
-		lane.Out.Wake()
+		l.link.unhindered = false
+		l.Out.Wake()
 	}
 }
 
+func (l *Lane) takeLoose(o *Op) {
+	if (l.idle() && l.takesOwn() && l.start(o)) || !l.link.Keep(o) {
+		return
+	}
+	if o.Role == Send {
+		l.ownLoose().sends.Push(o, Queued)
+	} else {
+		l.ownLoose().others.Push(o, Queued)
+	}
+	l.Out.Wake()
+}
+
+func (l *Lane) ownLoose() *loose {
+	if l.loose == nil {
+		l.loose = new(loose)
+	}
+	return l.loose
+}
+
 // Announce lists a send whose Announce frame has been queued.
-func (l *Link) Announce(o *Op) { l.announced.InsertInOrder(o, Announced) }
+func (l *Lane) Announce(o *Op) {
+	if o.loose {
+		l.ownLoose().announced.InsertInOrder(o, Announced)
+	} else {
+		l.announced.InsertInOrder(o, Announced)
+	}
+}
 
 // Clear lets an announced send's body go.
-func (l *Link) Clear(o *Op) {
-	l.announced.Remove(o)
+func (l *Lane) Clear(o *Op) {
+	o.queue.Remove(o)
 	l.bodies.Push(o, Cleared)
 	l.Wake()
 }
 
 // MayReply reports whether a frame that calls for a reply may be taken. If not,
 // the stream offers it again after it has sent something.
-func (l *Link) MayReply() bool {
-	return int(l.control.replies)+l.responses.Len() < maxReplies || l.Lane.HungUp
+func (l *Lane) MayReply() bool {
+	return int(l.control.replies)+l.responses.Len() < maxReplies || l.HungUp
 }
 
 // MayClear is MayReply for an Announce, of which the peer may have so many open.
-func (l *Link) MayClear(limit uint32) bool { return uint32(l.control.clears) < limit || l.Lane.HungUp }
+func (l *Lane) MayClear(limit uint32) bool { return uint32(l.control.clears) < limit || l.HungUp }
 
 // Wake asks for a Pump if anything waits.
-func (l *Link) Wake() {
-	if l.waits() && l.Lane.Out != nil {
-		l.Lane.Out.Wake()
+func (l *Lane) Wake() {
+	if l.waits() && l.Out != nil {
+		l.Out.Wake()
 	}
 }
 
-func (s *scheduler) waits() bool { return !s.idle() || s.announced.Len() > 0 || s.farewell }
-
 // Pump frames what waits, and reports whether more could go given room.
-func (l *Link) Pump() bool {
+func (l *Lane) Pump() bool {
 	for l.waits() {
-		if !l.Lane.Out.Room() {
+		if !l.Out.Room() {
 			return true
 		}
 		if !l.startNext() {
@@ -176,25 +166,24 @@ func (l *Link) Pump() bool {
 	return false
 }
 
-func (l *Link) startNext() bool {
-	lane := &l.Lane
+func (l *Lane) startNext() bool {
 	if l.control.frames.Len() > 0 {
 		h := l.control.pop()
-		lane.Reserve(&h, 0)
+		l.Reserve(&h, 0)
 		return true
 	}
 	if l.farewell && l.responses.Len() == 0 {
 		l.farewell = false
-		lane.Reserve(&wire.Header{Op: wire.Farewell}, 0)
+		l.Reserve(&wire.Header{Op: wire.Farewell}, 0)
 		return true
 	}
-	from := lane.Out.Position()
+	from := l.Out.Position()
 	switch {
-	case (l.lead > 0 || l.responses.Len() == 0) && l.startOwn():
-		l.lead = max(l.lead, 0) - int64(lane.Out.Position()-from)
+	case (l.responseLead > 0 || l.responses.Len() == 0) && l.startOwn():
+		l.responseLead.lose(l.Out.Position() - from)
 	case l.responses.Len() > 0:
-		l.memory.Start(lane, l.responses.Pop())
-		l.lead = min(l.lead, 0) + int64(lane.Out.Position()-from)
+		l.memory.Start(l.responses.Pop())
+		l.responseLead.gain(l.Out.Position() - from)
 	default:
 		return false
 	}
@@ -202,83 +191,73 @@ func (l *Link) startNext() bool {
 }
 
 // startOwn starts one of our own operations, if any can.
-func (l *Link) startOwn() bool {
-	if !l.Lane.takesOwn() {
+func (l *Lane) startOwn() bool {
+	switch {
+	case !l.takesOwn():
+		return false
+	case l.bodies.Len() > 0:
+		return l.start(l.bodies.Pop())
+	case l.loose == nil:
+		return l.startInOrder()
+	}
+	from, looseFirst := l.Out.Position(), l.loose.lead <= 0
+	switch {
+	case looseFirst && l.startLoose():
+	case l.startInOrder():
+		l.loose.lead.lose(l.Out.Position() - from)
+		return true
+	case looseFirst || !l.startLoose():
 		return false
 	}
-	if l.bodies.Len() > 0 {
-		return l.start(l.bodies.Pop())
-	}
-	for {
-		if l.startPassed() {
-			return true
-		}
-		o := l.queued.Head()
-		switch {
-		case o == nil:
-			return false
-		case o.Role == Send && o.Tagged:
-			l.tagged.Push(l.queued.Pop(), Queued)
-		case o.Role == Send || o.Role == Flush || o.Role == Drained:
-			l.untagged.Push(l.queued.Pop(), Queued)
-		case o.Role == Read || !l.heldBack(o):
-			return l.start(l.queued.Pop())
-		default:
-			return false
-		}
-	}
+	l.loose.lead.gain(l.Out.Position() - from)
+	return true
 }
 
-// startPassed tries the oldest send of each kind that could start.
-func (l *Link) startPassed() bool {
-	untagged := l.untagged.Head()
-	if untagged != nil && !l.heldBack(untagged) {
-		return l.startHead(&l.untagged)
-	}
-	if l.announced.Len() > 0 {
-		if o := l.messages.Prepay(); o != nil {
-			l.announced.Remove(o)
-			return l.start(o)
-		}
-	}
-	tagged := l.tagged.Head()
-	return tagged != nil && (!isOlder(untagged, tagged) || l.mayTakeCredit()) && l.startHead(&l.tagged)
-}
+func (l *Lane) startInOrder() bool { return l.isFirst() && l.link.giveTurn() }
 
-// mayTakeCredit reports whether a send that is passed can do without the credit that
-// the other takes. Towards release 9e01acb it cannot.
-func (l *Link) mayTakeCredit() bool { return l.Theirs.Announcements > 0 || l.Theirs.Window == 0 }
-
-// heldBack reports whether an older send or flush still waits.
-func (s *scheduler) heldBack(o *Op) bool {
-	return isOlder(s.announced.Head(), o) || isOlder(s.tagged.Head(), o) || isOlder(s.untagged.Head(), o)
-}
-
-func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
-
-// startHead leaves q as it was if its head must wait.
-func (l *Link) startHead(q *Queue) bool {
-	o := q.Pop()
-	if l.start(o) {
+func (l *Lane) startLoose() bool {
+	q := l.loose
+	if q.announced.Len() > 0 && l.prepay() {
 		return true
 	}
-	q.InsertInOrder(o, Queued)
-	return false
+	send := q.sends.Head()
+	if send != nil && !isOlder(q.others.Head(), send) && q.sends.tryHead(l.start) {
+		return true
+	}
+	return q.others.Len() > 0 && l.start(q.others.Pop())
 }
 
-func (l *Link) start(o *Op) bool {
+// prepay starts the body of an announced send, if there is the credit for one.
+func (l *Lane) prepay() bool {
+	o := l.messages.Prepay()
+	if o == nil {
+		return false
+	}
+	o.queue.Remove(o)
+	return l.start(o)
+}
+
+// start reports false if o is a send that must wait for credit.
+func (l *Lane) start(o *Op) bool {
+	if o.lane = l; l.other != nil {
+		l.Fence()
+	}
 	switch o.Role {
 	case Send, Copy:
-		return l.messages.Start(&l.Lane, o)
+		return l.messages.Start(o)
 	case Drained:
-		l.Lane.Reserve(&wire.Header{Op: wire.Drained}, 0)
-		l.Finish(o, nil)
+		l.Reserve(&wire.Header{Op: wire.Drained}, 0)
+		l.link.Finish(o, nil)
 		return true
 	}
-	return l.memory.Start(&l.Lane, o)
+	return l.memory.Start(o)
 }
 
-// waiting returns the queues whose operations have had no effect at the peer.
-func (s *scheduler) waiting() [6]*Queue {
-	return [...]*Queue{&s.responses, &s.bodies, &s.announced, &s.untagged, &s.tagged, &s.queued}
+// unsent returns the queues whose operations have had no effect at the peer.
+func (l *Lane) unsent() []*Queue {
+	queues := []*Queue{&l.responses, &l.bodies, &l.announced}
+	if l.loose != nil {
+		queues = append(queues, &l.loose.announced, &l.loose.sends, &l.loose.others)
+	}
+	return queues
 }

@@ -1,0 +1,226 @@
+package stream
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/wire"
+)
+
+// A stream may have further sockets, its rails, for the payloads of large frames. It stays one
+// sequence of bytes. Each run that a rail has taken is followed, on the stream's own socket, by
+// a wire.Stripe that names it. The receiver reads the rails in that order, so their socket
+// buffers put the bytes in order for us, and each byte is still copied once.
+
+const (
+	// A stripe takes its rail about stripeTime, so that a slow one holds up little.
+	stripeTime           = time.Millisecond
+	minStripe, maxStripe = 16 << 10, 1 << 20
+
+	// The rails that are ahead go on arriving while the receiver waits for one that lags.
+	// Their buffers are made to hold railBuffer, which lasts for maxLag at a few Gbit/s.
+	railBuffer = 4 << 20
+	maxLag     = 10 * time.Millisecond
+	// A rail that lags by more rests for so many times its lag.
+	restPerLag = 32
+)
+
+// rails are a stream's further sockets.
+type rails struct {
+	all []*rail
+	to  *rail // takes the next stripe
+
+	from *rail // has the stripe that is arriving
+	left int   // of that
+}
+
+type rail struct {
+	stream    *Stream
+	socket    *engine.Socket
+	number    uint8
+	usable    bool // for sending, since the peer has it too
+	full      bool
+	restUntil time.Duration
+	gauge
+}
+
+// AddRail takes a connection to the stream's peer, which may send on it from now on.
+func (s *Stream) AddRail(number uint8, d Detached, t engine.Tuning) error {
+	e := s.mux.engine
+	r := &rail{stream: s, socket: e.Adopt(d.fd), number: number}
+	if err := e.Tune(r.socket, t); err != nil {
+		e.CloseSocket(r.socket)
+		return err
+	}
+	if e.ExpectBacklog(r.socket, railBuffer); s.peerTimeout > 0 {
+		e.ProbeEvery(r.socket, s.peerTimeout/checksPerTimeout)
+	}
+	if r.socket.Owner = r; s.rails == nil {
+		s.rails = new(rails)
+	}
+	s.rails.all = append(s.rails.all, r)
+	return nil
+}
+
+func (s *Stream) rail(number uint8) *rail {
+	if s.rails != nil {
+		for _, r := range s.rails.all {
+			if r.number == number {
+				return r
+			}
+		}
+	}
+	return nil
+}
+
+// UseRail lets the stream send on a rail, unless it has ended.
+func (s *Stream) UseRail(number uint8) {
+	if r := s.rail(number); r != nil {
+		r.usable = true
+	}
+}
+
+// DropRail closes a rail that the peer does not have, if there is one.
+func (s *Stream) DropRail(number uint8) {
+	if r := s.rail(number); r != nil && r != s.rails.from {
+		s.mux.engine.CloseSocket(r.socket)
+		s.rails.all = slices.DeleteFunc(s.rails.all, func(other *rail) bool { return other == r })
+	}
+}
+
+func (s *Stream) closeRails() {
+	if s.rails != nil {
+		for _, r := range s.rails.all {
+			s.mux.engine.CloseSocket(r.socket)
+		}
+		s.rails = nil
+	}
+}
+
+// Rails counts those that it may send on.
+func (s *Stream) Rails() (n int) {
+	if s.rails != nil {
+		for _, r := range s.rails.all {
+			if r.usable {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// Handle takes an event from the engine.
+func (r *rail) Handle(e engine.Event) {
+	r.full = r.full && e.Kind != engine.Writable
+	r.stream.Handle(e)
+}
+
+func (rs *rails) addHealth(sum *engine.Health) {
+	for _, r := range rs.all {
+		if r.usable {
+			sum.Add(r.stream.mux.engine.Health(r.socket))
+		}
+	}
+}
+
+// Stripes is asked before each bulk payload. If it reports true, that is for AppendStriped.
+func (s *Stream) Stripes() bool {
+	s.noteLargeFrame()
+	return s.Rails() > 0
+}
+
+// AppendStriped is AppendRef for the rails.
+func (s *Stream) AppendStriped(p []byte) { s.append(segment{bytes: p, striped: true}) }
+
+// choose picks the rail whose backlog will be gone first, and reports false if that one is full.
+// A rail that could carry more has no backlog, so the shares correct themselves.
+func (rs *rails) choose() bool {
+	m := rs.all[0].stream.mux
+	now := m.elapsed()
+	rs.to = nil
+	for _, r := range rs.all {
+		if r.usable {
+			if m.measure(&r.gauge, r.socket, now); rs.to == nil || r.compare(rs.to, now) < 0 {
+				rs.to = r
+			}
+		}
+	}
+	for _, r := range rs.all {
+		if lag := r.drainTime() - rs.to.drainTime(); lag > maxLag && r.rate < rs.to.rate/2 {
+			r.restUntil = max(r.restUntil, now+restPerLag*min(lag, time.Second))
+		}
+	}
+	return !rs.to.full
+}
+
+func (r *rail) compare(other *rail, now time.Duration) int {
+	return cmp.Or(
+		cmp.Compare(max(r.restUntil, now), max(other.restUntil, now)),
+		cmp.Compare(r.drainTime(), other.drainTime()),
+		cmp.Compare(r.written, other.written))
+}
+
+func (r *rail) stripeLimit() int {
+	return min(max(int(r.rate*stripeTime.Seconds()), minStripe), maxStripe)
+}
+
+// settleStripe follows a send on a rail.
+func (s *Stream) settleStripe(t *engine.Transfer) {
+	r := s.rails.to
+	if s.blocked = false; !t.Full && t.Err == nil {
+		r.full = true
+		s.mux.engine.Arm(r.socket, engine.Writable)
+	}
+	if t.N == 0 {
+		return
+	}
+	r.written += uint64(t.N)
+	// The Stripe has no position of its own, so it stands in for the last bytes that it names.
+	encoded := wire.Stripe{Rail: r.number, Len: t.N}.Append(s.mux.pool.Get(wire.StripeSize)[:0])
+	s.segments = slices.Insert(s.segments, 0, segment{bytes: encoded, pooled: encoded})
+	s.sent -= wire.StripeSize
+}
+
+func (s *Stream) isStriped() bool { return s.header.Flags&wire.FlagStriped != 0 && s.rails != nil }
+
+func (s *Stream) beginStripe(stripe wire.Stripe) {
+	r := s.rail(stripe.Rail)
+	if left := s.header.Payload - s.sink.Arrived; r == nil || stripe.Len == 0 || stripe.Len > left {
+		s.end(wire.Violation("a stripe of %d bytes on rail %d, with %d to come", stripe.Len, stripe.Rail, left))
+		return
+	}
+	s.rails.from, s.rails.left = r, stripe.Len
+	s.phase, s.more = awaitingRail, true
+}
+
+// prepareRailRead leaves the leftover where it is. Bytes that the sink has no room for go to area.
+func (s *Stream) prepareRailRead(t *engine.Transfer, r *read, area []byte, limit int) {
+	r.stream, r.staged, r.direct = s, area[:0], 0
+	if r.aim(t, min(limit, s.rails.left)); r.direct == 0 {
+		t.Bufs = append(t.Bufs, area[:min(len(area), s.rails.left)])
+	}
+	t.Socket, t.Speculative = s.rails.from.socket, !s.more
+}
+
+// afterRailRead follows the arrival of n bytes, of which those that are staged have not landed.
+func (s *Stream) afterRailRead(staged []byte, n int) {
+	s.sink.Fill(staged)
+	if s.rails.left -= n; s.rails.left > 0 {
+		return
+	}
+	s.rails.from, s.more = nil, true
+	if s.phase = awaitingStripe; s.sink.Arrived == s.header.Payload {
+		s.phase = awaitingPayload
+	}
+	s.consumeLeftover()
+}
+
+// source returns the socket that the next bytes come from.
+func (s *Stream) source() *engine.Socket {
+	if s.phase == awaitingRail {
+		return s.rails.from.socket
+	}
+	return s.socket
+}

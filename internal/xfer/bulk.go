@@ -1,0 +1,152 @@
+package xfer
+
+import "github.com/ringfab/ringfab/internal/wire"
+
+// This file has a link's second lane, which takes the loose operations that are large.
+//
+// Each lane keeps its own order, and answers come on the lane that asked. Between the two,
+// a Fence has the peer wait with one lane until so many frames of the other have taken effect.
+//
+//   - The bulk lane follows all that the first has framed.
+//   - The first follows what its callers have seen the end of: the sends and writes that
+//     have completed at Local, or were cut off.
+//
+// A Fence names only frames that were queued before it, so two never wait for each other.
+
+// bulkState is how far a link has got with its bulk lane.
+type bulkState uint8
+
+const (
+	noBulkYet bulkState = iota
+	bulkWanted
+	bulkSought // it is being opened, or cannot be
+	bulkOpen
+)
+
+// fences is what a Lane knows of the order between it and the other.
+type fences struct {
+	other *Lane // nil unless the link has two
+
+	// Our last Fence named so many of the other's frames, and was our frame number fencedAt.
+	fenced, fencedAt uint64
+	cutOff           uint64 // the last frame about an operation that was taken back
+
+	arrived uint64 // the frames that have taken effect here
+	awaited uint64 // by the other lane, or 0
+}
+
+func (l *Lane) isFirst() bool { return l == &l.link.Lane }
+
+// WantsBulk reports, once, that an operation would have taken the bulk lane.
+func (l *Link) WantsBulk() bool {
+	if l.bulk != bulkWanted {
+		return false
+	}
+	l.bulk = bulkSought
+	return true
+}
+
+// AddBulk returns a second lane, which serves the peer. Our own operations wait for UseBulk.
+func (l *Link) AddBulk(out Writer, memory Memory) *Lane {
+	first, bulk := &l.Lane, &Lane{link: l, Out: out}
+	first.other, bulk.other, bulk.producer.Stream = bulk, first, out
+	bulk.messages, bulk.memory = first.messages.Fork(bulk), memory.Attach(bulk)
+	l.bulk = bulkSought
+	return bulk
+}
+
+// UseBulk follows AddBulk, once both ends have the lane.
+func (l *Link) UseBulk() {
+	l.bulk = bulkOpen
+	waiting := l.Lane.loose
+	if waiting == nil {
+		return
+	}
+	for _, q := range [...]*Queue{&waiting.sends, &waiting.others} {
+		for o := range q.ops.All {
+			if l.isBulk(o) {
+				q.Remove(o)
+				l.Lane.other.takeLoose(o)
+			}
+		}
+	}
+}
+
+// UsesBulk reports whether UseBulk has been called.
+func (l *Link) UsesBulk() bool { return l.bulk == bulkOpen }
+
+// Used reports whether a frame has gone or come on the lane.
+func (l *Lane) Used() bool { return l.frames|l.arrived != 0 }
+
+func (l *Link) laneFor(o *Op) *Lane {
+	switch {
+	case !l.isBulk(o):
+	case l.bulk == bulkOpen:
+		return l.Lane.other
+	case l.bulk == noBulkYet:
+		l.bulk = bulkWanted
+		l.Lane.Out.Wake() // whoever pumps sees to it
+	}
+	return &l.Lane
+}
+
+// precedes returns how many of the lane's frames the other's next operation must follow.
+func (l *Lane) precedes() uint64 {
+	if l.isFirst() {
+		return max(l.frames, l.cutOff)
+	}
+	return max(l.lastLocal, l.cutOff)
+}
+
+func (l *Lane) needsFence() bool {
+	return l.other != nil && l.other.precedes() > max(l.fenced, l.other.confirmed)
+}
+
+// Fence has the lane's next frame follow what it must of the other's.
+func (l *Lane) Fence() {
+	if !l.needsFence() {
+		return
+	}
+	l.fenced = l.other.precedes()
+	l.QueueControl(&wire.Header{Op: wire.Fence, Count: l.fenced})
+	l.fencedAt = l.queuedFrames()
+}
+
+func (l *Lane) queuedFrames() uint64 { return l.frames + uint64(l.control.frames.Len()) }
+
+// noteCutOff says that an operation whose last frame has this number was taken back.
+// Its caller may repeat it, on either lane.
+func (l *Lane) noteCutOff(frame uint64) { l.cutOff, l.link.unhindered = max(l.cutOff, frame), false }
+
+// confirm says that a frame has taken effect, and with it all that it follows.
+func (l *Lane) confirm(frame uint64) {
+	if l.confirmed = max(l.confirmed, frame); l.other != nil && frame > l.fencedAt {
+		l.other.confirmed = max(l.other.confirmed, l.fenced)
+	}
+}
+
+// meetFence takes the peer's.
+func (l *Lane) meetFence(frames uint64) (wire.Verdict, error) {
+	switch other := l.other; {
+	case other == nil:
+		return wire.Pause, wire.Violation("a fence on a connection with one lane")
+	case other.arrived >= frames:
+		return wire.Proceed, nil
+	case l.awaited != 0:
+		return wire.Pause, wire.Violation("fences that wait for each other")
+	case other.Ended:
+		return wire.Pause, nil
+	default:
+		other.awaited = frames
+		other.Out.Expect()
+		return wire.Wait, nil
+	}
+}
+
+// arrive follows each frame that has taken effect.
+func (l *Lane) arrive() {
+	if l.arrived++; l.arrived == l.awaited {
+		l.awaited = 0
+		l.other.Out.Resume()
+	}
+}

@@ -1,0 +1,201 @@
+package xfer
+
+import (
+	"github.com/ringfab/ringfab/internal/list"
+	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
+)
+
+// This file decides when an operation has its turn. It is the only home of these rules.
+//
+//  1. Operations have their turns in posting order, on the first lane. A send that is
+//     announced still waits, until its body starts, and so does whatever is behind it.
+//  2. But a read passes any send or flush that waits. A tagged send passes those that
+//     are announced, and the untagged sends and flushes that wait behind those.
+//     Nothing passes a write or an atomic.
+//  3. A loose operation holds up nothing. An Unordered one is loose from the start. A large
+//     blocking call becomes so at its turn, since no caller can tell what came after it.
+//  4. A flush, or the answer to a drain, steps aside at its turn, until the loose sends
+//     and writes that are older have finished.
+//
+// A send that lacks credit holds up the sends behind it only until msg announces it.
+
+// order is the part of a Link that holds the operations before their turn.
+type order struct {
+	queued Queue // not yet looked at, or behind a write or an atomic that must wait
+	// What has been passed, or may be. Each is older than all that are queued.
+	tagged, untagged Queue // the second has the flushes too
+
+	posts       uint64
+	stragglers  *stragglers // nil until an operation is loose
+	silentReads int32       // pending; the success of a later read says that they are over
+
+	peerDrains bool
+	// unhindered remembers that MaySendFast, until anything is queued or the state changes.
+	unhindered bool
+}
+
+// stragglers are the loose sends and writes that are pending, and what waits for them.
+type stragglers struct {
+	ops     list.List[Op] // in posting order
+	flushes Queue
+}
+
+func (s *order) waiting() int { return s.queued.Len() | s.tagged.Len() | s.untagged.Len() }
+
+// MaySendFast reports whether a send has nothing to wait for, and nothing to complete after.
+func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
+
+func (l *Link) checkUnhindered() bool {
+	lane := &l.Lane
+	l.unhindered = l.state == Open && !l.peerDrains && lane.idle() && lane.announced.Len()|lane.writing.Len() == 0 &&
+		!lane.awaitsTooMany() && !lane.needsFence()
+	return l.unhindered
+}
+
+// Post takes a caller's outgoing operation.
+func (l *Link) Post(o *Op) {
+	if l.state > Open {
+		o.misused("is posted to a link that takes no more")
+	}
+	l.posts++
+	l.unfinished++
+	o.link, o.Peer, o.Seq, l.unhindered = l, l.Peer, l.posts, false
+	if o.Silent && o.Role == Read {
+		l.silentReads++
+	}
+	switch lane := &l.Lane; {
+	case l.state != Open:
+	case o.Unordered:
+		l.loosen(o)
+		return
+	case lane.idle() && lane.takesOwn() && (lane.announced.Len() == 0 || o.Role == Read || o.Tagged) && l.takeTurn(o):
+		return
+	}
+	if l.Keep(o) {
+		l.queued.Push(o, Queued)
+		l.Lane.Wake()
+	}
+}
+
+// TakeOver posts, in their order, the operations that wait in a link that will never open.
+func (l *Link) TakeOver(from *Link) {
+	for from.queued.Len() > 0 {
+		from.unfinished--
+		if o := from.queued.Pop(); o.Role == Send && l.peerDrains {
+			l.Pool.Finish(o, NotSent(op.ErrDraining))
+		} else {
+			l.Post(o)
+		}
+	}
+}
+
+// StopSends obeys a peer that drains. It is told once the sends that were accepted have left.
+func (l *Link) StopSends() {
+	if l.peerDrains, l.unhindered = true, false; l.state == Open { // or else our Goodbye tells it
+		l.Post(l.Pool.Get(Drained))
+	}
+}
+
+// PeerDrains reports whether the peer has asked for no more messages.
+func (l *Link) PeerDrains() bool { return l.peerDrains }
+
+// giveTurn gives the next operation its turn, if any can have it. The first lane has room.
+func (l *Link) giveTurn() bool {
+	if s := l.stragglers; s != nil && s.flushes.Len() > 0 && !l.awaitsStragglers(s.flushes.Head()) {
+		return l.Lane.start(s.flushes.Pop())
+	}
+	for {
+		if l.turnToPassed() {
+			return true
+		}
+		o := l.queued.Head()
+		switch {
+		case o == nil:
+			return false
+		case o.Role == Send && o.Tagged:
+			l.tagged.Push(l.queued.Pop(), Queued)
+		case o.Role == Send || o.Role == Flush || o.Role == Drained:
+			l.untagged.Push(l.queued.Pop(), Queued)
+		case o.Role == Read || !l.heldBack(o):
+			return l.takeTurn(l.queued.Pop())
+		default:
+			return false
+		}
+	}
+}
+
+// turnToPassed tries the oldest send of each kind that could start.
+func (l *Link) turnToPassed() bool {
+	untagged := l.untagged.Head()
+	if untagged != nil && !l.heldBack(untagged) {
+		return l.untagged.tryHead(l.takeTurn)
+	}
+	if l.Lane.announced.Len() > 0 && l.Lane.prepay() {
+		return true
+	}
+	tagged := l.tagged.Head()
+	return tagged != nil && (!isOlder(untagged, tagged) || l.mayTakeCredit()) && l.tagged.tryHead(l.takeTurn)
+}
+
+// mayTakeCredit reports whether a send that is passed can do without the credit that
+// the other takes. Towards release 9e01acb it cannot.
+func (l *Link) mayTakeCredit() bool { return l.Theirs.Announcements > 0 || l.Theirs.Window == 0 }
+
+// heldBack reports whether an older send or flush still waits.
+func (l *Link) heldBack(o *Op) bool {
+	return isOlder(l.Lane.announced.Head(), o) || isOlder(l.tagged.Head(), o) || isOlder(l.untagged.Head(), o)
+}
+
+func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
+
+// takeTurn reports false if o must wait still.
+func (l *Link) takeTurn(o *Op) bool {
+	switch {
+	case o.Blocking && l.isBulk(o) && (o.Role != Read || l.silentReads == 0):
+		l.loosen(o)
+	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
+		l.stragglers.flushes.Push(o, Queued)
+	default:
+		return l.Lane.start(o)
+	}
+	return true
+}
+
+func (l *Link) isBulk(o *Op) bool { return o.Len >= wire.BulkFrom && l.Features&wire.FeatureLanes != 0 }
+
+func (l *Link) awaitsStragglers(o *Op) bool {
+	return l.stragglers != nil && isOlder(l.stragglers.ops.Head(), o)
+}
+
+// loosen takes o out of posting order, and hands it to its lane.
+func (l *Link) loosen(o *Op) {
+	if o.loose = true; o.isPush() {
+		if l.stragglers == nil {
+			l.stragglers = new(stragglers)
+		}
+		l.stragglers.ops.InsertInOrder(&o.astray, o, func(o *Op) uint64 { return o.Seq })
+	}
+	l.laneFor(o).takeLoose(o)
+}
+
+// loosenQueued sees to the Unordered operations that have waited for the handshake.
+func (l *Link) loosenQueued() {
+	for o := range l.queued.ops.All {
+		if o.Unordered {
+			l.queued.Remove(o)
+			l.loosen(o)
+		}
+	}
+}
+
+// forget follows the end of an operation that is loose or silent.
+func (l *Link) forget(o *Op) {
+	if o.Silent && o.Role == Read {
+		l.silentReads--
+	}
+	if o.astray.Listed() {
+		l.stragglers.ops.Remove(&o.astray)
+		l.Lane.Wake()
+	}
+}
