@@ -92,6 +92,25 @@ func (w *simWorld) newPush(kind op.Kind, e *simEnd, size int) *simOp {
 	return &simOp{
 		kind: kind, end: e, node: e.node, size: size, level: simPick(w.random, op.Local, op.Delivered),
 		hasData: w.oneIn(3), silent: w.oneIn(10), inject: size <= msg.MaxInject && w.oneIn(4),
+		unordered: w.mayBeUnordered(size),
+	}
+}
+
+func (w *simWorld) mayBeUnordered(size int) bool {
+	return !w.Stock && (w.oneIn(8) || (size >= wire.BulkFrom && w.oneIn(2)))
+}
+
+func (w *simWorld) bulkSize() int { return wire.BulkFrom + w.random.IntN(100<<10) }
+
+// bulk posts something that is large enough for the bulk lane, and for rails.
+func (w *simWorld) bulk() {
+	switch e, size := w.anyEnd(), w.bulkSize(); w.random.IntN(3) {
+	case 0:
+		w.postSend(e, size)
+	case 1:
+		w.postWrite(e, size, false)
+	default:
+		w.postRead(e, size, false)
 	}
 }
 
@@ -109,7 +128,7 @@ func (w *simWorld) newSend(e *simEnd, size int) *simOp {
 func (w *simWorld) describeSend(o *simOp) msg.Send {
 	return msg.Send{
 		Bufs: w.splitMessage(o.buffer), ID: o.id, Level: o.level, Tag: o.tag, Tagged: o.tagged,
-		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject,
+		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered,
 	}
 }
 
@@ -117,7 +136,7 @@ func (w *simWorld) postSend(e *simEnd, size int) bool {
 	o := w.newSend(e, size)
 	return w.post(o, func() error {
 		m := w.describeSend(o)
-		if o.level == op.Local && !o.tagged && !o.hasData && !o.silent && !o.inject && w.oneIn(2) {
+		if o.level == op.Local && !o.tagged && !o.hasData && !o.silent && !o.inject && !o.unordered && w.oneIn(2) {
 			if !w.General {
 				return e.PostSend(o.buffer, o.id)
 			}
@@ -208,18 +227,23 @@ func (w *simWorld) postWrite(e *simEnd, size int, bad bool) bool {
 	return w.post(o, func() error {
 		return e.PostWriteMsg(rma.Write{
 			Bufs: w.split(o.buffer), Remotes: remotes, ID: o.id, Level: o.level,
-			Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject,
+			Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered,
 		})
 	})
 }
 
 func (w *simWorld) postRead(e *simEnd, size int, bad bool) bool {
-	o := &simOp{kind: op.Read, end: e, node: e.node, size: size}
+	return w.postReadOp(&simOp{kind: op.Read, end: e, node: e.node, size: size, unordered: w.mayBeUnordered(size)}, bad)
+}
+
+func (w *simWorld) postReadOp(o *simOp, bad bool) bool {
 	remotes := w.aim(o)
 	if bad {
 		w.spoil(o, &remotes[0])
 	}
-	return w.post(o, func() error { return e.PostReadMsg(rma.Read{Bufs: w.split(o.buffer), Remotes: remotes, ID: o.id}) })
+	return w.post(o, func() error {
+		return o.end.PostReadMsg(rma.Read{Bufs: w.split(o.buffer), Remotes: remotes, ID: o.id, Unordered: o.unordered})
+	})
 }
 
 func (w *simWorld) atomic() {
@@ -385,7 +409,12 @@ func (w *simWorld) closeEnd() {
 
 func (w *simWorld) reset() {
 	e := w.anyEnd()
-	w.logf("the connection of %s is reset", e.name)
 	e.mayBreak, e.wasReset = true, true
-	e.socket.abort()
+	socket := e.socket
+	if handles := e.node.engine.handles; e.node != w.nodes[0] && len(handles) > 0 { // a client's are all of one connection
+		socket = simPick(w.random, handles...).simSocket
+		socket = simPick(w.random, socket, socket.other)
+	}
+	w.logf("socket %d of %s is reset", socket.fd, e.name)
+	socket.abort()
 }

@@ -1,6 +1,7 @@
 package fabric_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -17,7 +18,7 @@ var simBesideACall = []func(*simWorld){
 
 // call is post for a blocking call, which times out sooner or later.
 func (w *simWorld) call(o *simOp, transfer func(context.Context) op.Completion) {
-	o.blocking, o.silent, o.inject = true, false, false
+	o.blocking, o.silent, o.inject, o.unordered = true, false, false, false
 	w.post(o, func() error { return nil })
 	var c op.Completion
 	patience := simPick(w.random, 0, 2, 8, 30)
@@ -41,8 +42,15 @@ func (w *simWorld) callOut(o *simOp, transfer func(context.Context) error) {
 	})
 }
 
-func (w *simWorld) blockingSend() {
-	o := w.newSend(w.anyEnd(), w.anySize())
+func (w *simWorld) blockingSend()  { w.callSend(w.anySize()) }
+func (w *simWorld) blockingWrite() { w.callWrite(w.anySize()) }
+func (w *simWorld) blockingRead()  { w.callRead(w.anySize()) }
+func (w *simWorld) blockingBulk() {
+	simPick(w.random, w.callSend, w.callWrite, w.callRead)(w.bulkSize())
+}
+
+func (w *simWorld) callSend(size int) {
+	o := w.newSend(w.anyEnd(), size)
 	w.callOut(o, func(ctx context.Context) error { return o.end.SendMsg(ctx, w.describeSend(o)) })
 }
 
@@ -58,17 +66,17 @@ func (w *simWorld) blockingRecv() {
 	})
 }
 
-func (w *simWorld) blockingWrite() {
-	o := w.newPush(op.Write, w.anyEnd(), w.anySize())
+func (w *simWorld) callWrite(size int) {
+	o := w.newPush(op.Write, w.anyEnd(), size)
 	remotes := w.aim(o)
 	w.callOut(o, func(ctx context.Context) error {
 		return o.end.WriteMsg(ctx, rma.Write{Bufs: w.split(o.buffer), Remotes: remotes, Level: o.level, Data: o.data(), HasData: o.hasData})
 	})
 }
 
-func (w *simWorld) blockingRead() {
+func (w *simWorld) callRead(size int) {
 	e := w.anyEnd()
-	o := &simOp{kind: op.Read, end: e, node: e.node, size: w.anySize()}
+	o := &simOp{kind: op.Read, end: e, node: e.node, size: size}
 	remotes := w.aim(o)
 	w.callOut(o, func(ctx context.Context) error {
 		return e.ReadMsg(ctx, rma.Read{Bufs: w.split(o.buffer), Remotes: remotes})
@@ -89,6 +97,11 @@ func (w *simWorld) flush() {
 	w.logf("the flush of %s ends: %v", e.name, err)
 	w.require(err == nil || errors.Is(err, op.ErrCanceled) || e.mayBreak || e.shuttingDown, "it failed for no good reason")
 	for _, o := range earlier {
-		o.flushed = o.flushed || err == nil
+		if err == nil && o.payload != nil {
+			o.flushed, o.overAt = true, cmp.Or(o.overAt, uint64(len(w.ops)))
+		}
+		if err == nil && o.silent && o.buffer != nil {
+			w.takeBack(o)
+		}
 	}
 }

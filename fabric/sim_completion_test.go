@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
 )
@@ -32,7 +34,7 @@ type simOp struct {
 	tag, ignore             uint64
 	tagged, multi, onShared bool
 	hasData, silent, inject bool
-	blocking                bool
+	blocking, unordered     bool
 
 	region  *simRegion
 	offset  int
@@ -43,6 +45,7 @@ type simOp struct {
 	flushed        bool // a Flush after it has succeeded
 	err            error
 	canceledAt     uint64 // the id of the next post
+	overAt         uint64 // the id of the next post, when it was known to be over
 	doneAt         int    // in the trace
 	old            uint64 // an atomic's result
 	reported       bool   // a write, by its RemoteWrite entry
@@ -67,6 +70,7 @@ func (o *simOp) String() string {
 	add(o.tagged, "tag %d ignoring %x", o.tag, o.ignore)
 	add(o.region != nil, "offset %d", o.offset)
 	add(o.blocking, "blocking")
+	add(o.unordered, "unordered")
 	add(o.multi, "multi")
 	add(o.hasData, "data")
 	add(o.silent, "silent")
@@ -80,6 +84,16 @@ func (o *simOp) data() uint64 {
 		return o.id
 	}
 	return 0
+}
+
+// loose reports whether o may be passed while it is pending.
+func (w *simWorld) loose(o *simOp) bool {
+	return o.unordered || (o.blocking && o.size >= wire.BulkFrom && !w.Stock)
+}
+
+// precedes reports whether one outgoing operation must take effect before another, if it does at all.
+func (w *simWorld) precedes(o, later *simOp) bool {
+	return o.id < later.id && ((!w.loose(o) && !later.unordered) || (o.overAt != 0 && o.overAt <= later.id))
 }
 
 func (o *simOp) notSent() bool { return errors.Is(o.err, op.ErrNotSent) }
@@ -126,7 +140,7 @@ func (w *simWorld) completed(n *simNode, c op.Completion) {
 }
 
 func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
-	o.done, o.err, o.old = true, c.Err, c.Data
+	o.done, o.err, o.old, o.overAt = true, c.Err, c.Data, cmp.Or(o.overAt, uint64(len(w.ops)))
 	defer w.takeBack(o)
 	if c.Err != nil {
 		w.checkFailure(o)
@@ -141,11 +155,11 @@ func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
 	case o.kind == op.Write && o.level == op.Delivered:
 		w.observeWrite(o)
 	}
-	if o.canceled || o.tagged { // a tagged send overtakes those that wait for their receives
+	if o.canceled || o.tagged || o.unordered { // a tagged send overtakes those that wait for their receives
 		return
 	}
 	for _, earlier := range o.end.outgoing {
-		if earlier.id < o.id && earlier.silent && earlier.buffer != nil && earlier.level == o.level {
+		if earlier.id < o.id && earlier.silent && !earlier.unordered && earlier.buffer != nil && earlier.level == o.level {
 			w.takeBack(earlier)
 		}
 	}
@@ -169,10 +183,12 @@ func (w *simWorld) peerCaused(at *simEnd, c op.Completion) {
 		at.refusals += c.Len
 		return
 	}
-	w.require(c.Data > at.lastRemoteWrite && c.Data < uint64(len(w.ops)), "a remote write was reported twice or out of order")
+	w.require(c.Data < uint64(len(w.ops)), "a remote write that nobody posted")
 	o := w.ops[c.Data]
+	passed := slices.ContainsFunc(w.ops[o.id:], func(later *simOp) bool { return later.reported && later.end == o.end && w.precedes(o, later) })
+	w.require(!o.reported && !passed, "%v was reported twice or out of order", o)
 	w.require(o.kind == op.Write && o.end == at.other && o.hasData && o.size == c.Len && o.refusal == nil, "%v was reported as a remote write", o)
-	at.lastRemoteWrite, o.reported = o.id, true
+	o.reported = true
 	w.observeWrite(o)
 }
 

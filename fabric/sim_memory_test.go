@@ -36,8 +36,8 @@ type simSighting struct {
 	by     any
 	offset int
 	seen   []byte
-	after  uint64 // the writes up to this id had taken effect
-	before uint64 // and none from this id on had been posted
+	after  func(write *simOp) bool // it had taken effect, unless it has failed
+	before uint64                  // no write from this id on had been posted
 }
 
 func (w *simWorld) register(e *simEnd, p []byte, access mr.Access) *simRegion {
@@ -56,7 +56,8 @@ func (w *simWorld) addWords(e *simEnd) {
 
 func (w *simWorld) observe(o *simOp, seen []byte) {
 	r := o.region
-	r.sightings = append(r.sightings, simSighting{o, o.offset, bytes.Clone(seen), o.id, uint64(len(w.ops))})
+	after := func(write *simOp) bool { return write == o || w.precedes(write, o) }
+	r.sightings = append(r.sightings, simSighting{o, o.offset, bytes.Clone(seen), after, uint64(len(w.ops))})
 }
 
 // observeWrite looks at the memory of a write that is said to be in place.
@@ -70,7 +71,7 @@ func (w *simWorld) observeWriteBefore(m *simOp) {
 		if o.end != m.end || o.kind == op.Recv {
 			continue
 		}
-		if o.kind == op.Write && o.region.atClose == nil {
+		if o.kind == op.Write && o.region.atClose == nil && w.precedes(o, m) {
 			w.observeWrite(o)
 		}
 		return
@@ -91,9 +92,7 @@ func (w *simWorld) checkMemory() {
 		writes := slices.DeleteFunc(slices.Clone(e.outgoing), func(o *simOp) bool { return o.kind != op.Write })
 		for _, r := range e.other.regions {
 			last := simSighting{by: "the last look", seen: r.contents(), before: uint64(len(w.ops))}
-			if r.atClose == nil && !e.mayBreak {
-				last.after = last.before
-			}
+			last.after = func(*simOp) bool { return r.atClose == nil && !e.mayBreak }
 			for _, s := range append(r.sightings, last) {
 				w.checkSighting(r, s, writes)
 			}
@@ -105,25 +104,45 @@ func (w *simWorld) checkMemory() {
 	}
 }
 
-// checkSighting holds that each byte is from the last write that had surely taken
-// effect, or from a later one that may have.
+// checkSighting holds that each byte is from a write that may have taken effect, and
+// that precedes none which surely has.
 func (w *simWorld) checkSighting(r *simRegion, s simSighting, writes []*simOp) {
-	want := bytes.Clone(simNoise()[s.offset:][:len(s.seen)])
-	for _, o := range writes {
+	// overlap returns where o lies in what was seen, and its bytes for there.
+	overlap := func(o *simOp) (at int, written []byte) {
 		from, to := max(o.offset, s.offset), min(o.offset+o.size, s.offset+len(s.seen))
 		if from >= to || o.region != r || o.id >= s.before || o.refusal != nil || o.notSent() {
-			continue
+			return 0, nil
 		}
-		written, place, seen := o.payload[from-o.offset:to-o.offset], want[from-s.offset:], s.seen[from-s.offset:to-s.offset]
-		if (o.id <= s.after && o.err == nil) || bytes.Equal(written, seen) {
-			copy(place, written)
-			continue
-		}
+		return from - s.offset, o.payload[from-o.offset : to-o.offset]
+	}
+	want := bytes.Clone(simNoise()[s.offset:][:len(s.seen)])
+	allow := func(at int, written []byte, hidden []bool) {
 		for i, b := range written {
-			if seen[i] == b {
-				place[i] = b
+			if s.seen[at+i] == b && (hidden == nil || !hidden[at+i]) {
+				want[at+i] = b
 			}
 		}
+	}
+	sure := func(o *simOp) bool { return o.err == nil && s.after(o) }
+	for _, o := range writes { // as if all kept their posting order, which is quick
+		if at, written := overlap(o); sure(o) || bytes.Equal(written, s.seen[at:][:len(written)]) {
+			copy(want[at:], written)
+		} else {
+			allow(at, written, nil)
+		}
+	}
+	for i := len(writes) - 1; i >= 0 && !bytes.Equal(want, s.seen); i-- {
+		at, written := overlap(writes[i])
+		if written == nil {
+			continue
+		}
+		hidden := make([]bool, len(want))
+		for _, later := range writes[i+1:] {
+			if at, written := overlap(later); sure(later) && w.precedes(writes[i], later) {
+				copy(hidden[at:], slices.Repeat([]bool{true}, len(written)))
+			}
+		}
+		allow(at, written, hidden)
 	}
 	if !bytes.Equal(want, s.seen) {
 		i := 0

@@ -56,7 +56,7 @@ func (w *simWorld) heldBeyondBacklog(n *simNode) (bytes int) {
 	for _, e := range n.ends {
 		for _, m := range e.other.outgoing {
 			saved := func(r *simOp) bool { return r.canceledAt > m.id && r.accepts(m) }
-			if m.kind == op.Send && m.receive == nil && (e.socket.hungUp() || e.closed || slices.ContainsFunc(receives, saved)) {
+			if m.kind == op.Send && m.receive == nil && (e.socket.hungUp() || e.wasReset || e.other.socket.closed || e.closed || slices.ContainsFunc(receives, saved)) {
 				bytes += m.size + simMessageOverhead
 			}
 		}
@@ -92,17 +92,17 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 	var sendWaits, writeWaits bool // may, among those so far
 	for _, o := range e.outgoing {
 		if o.awaitsReceive() {
-			passes := !sendWaits || (o.tagged && !writeWaits)
+			passes := !sendWaits || (o.tagged && !writeWaits) || o.unordered
 			wanted := slices.ContainsFunc(idle, func(r *simOp) bool { return r.accepts(o) })
 			w.require(!wanted || !o.owed() || !passes, "%v does not reach a receive that waits for it", o)
 			tooLarge := !w.Stock && o.size+simMessageOverhead > w.Backlog/2
 			ownWait := full || tooLarge
 			w.require(o.done || o.silent || ownWait || !passes, "%v hangs although there is room for it", o)
-			sendWaits = sendWaits || ownWait
+			sendWaits = sendWaits || (ownWait && !o.unordered)
 		} else if !o.done {
-			passes := o.kind == op.Read && !w.Stock && !writeWaits
+			passes := (o.kind == op.Read && !w.Stock && !writeWaits) || o.unordered
 			w.require(o.silent || (sendWaits && !passes), "%v hangs", o)
-			writeWaits = writeWaits || o.kind == op.Write || o.kind == op.Atomic
+			writeWaits = writeWaits || ((o.kind == op.Write || o.kind == op.Atomic) && !o.unordered)
 		}
 	}
 }
@@ -152,7 +152,7 @@ func (w *simWorld) promised(m *simOp) bool {
 func (w *simWorld) checkNotOvertaking(m *simOp, earlier, canceled []*simOp) {
 	r := m.receive
 	for _, first := range earlier {
-		if first.receive == nil || !r.accepts(first) || first.receive.id < r.id {
+		if first.receive == nil || !r.accepts(first) || first.receive.id < r.id || !w.precedes(first, m) {
 			continue
 		}
 		if first.receive == r && (first.place <= m.place || m.size == 0) {

@@ -29,10 +29,10 @@ var (
 		{3, (*simWorld).drain},
 		{3, (*simWorld).tick},
 	}
-	simAtomics = []simAction{{5, (*simWorld).atomic}}
-	simCancels = []simAction{
+	simExtended = []simAction{{5, (*simWorld).atomic}, {6, (*simWorld).bulk}}
+	simCancels  = []simAction{
 		{12, (*simWorld).cancelAny}, {3, (*simWorld).blockingSend}, {4, (*simWorld).blockingRecv},
-		{1, (*simWorld).blockingWrite}, {1, (*simWorld).blockingRead}, {2, (*simWorld).flush},
+		{1, (*simWorld).blockingWrite}, {1, (*simWorld).blockingRead}, {2, (*simWorld).flush}, {3, (*simWorld).blockingBulk},
 	}
 	simRefusals = []simAction{{2, (*simWorld).closeRegion}, {1, (*simWorld).badWrite}, {1, (*simWorld).badRead}}
 	simShutdown = []simAction{{2, (*simWorld).shutDownAny}}
@@ -59,7 +59,7 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 	return rapid.Custom(func(t *rapid.T) simScript {
 		actions := slices.Concat(simTraffic, troubles.Draw(t, "troubles"))
 		if !stock {
-			actions = append(actions, simAtomics...)
+			actions = append(actions, simExtended...)
 		}
 		oneOf := func(label string, values ...int) int { return rapid.SampledFrom(values).Draw(t, label) }
 		setup := simSetup{
@@ -76,6 +76,8 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 			CQSize:       oneOf("CQ size", 4096, 64, 3),
 			ZeroCopyFrom: oneOf("zero copy from", -1, 16<<10, 64<<10),
 			Spinning:     rapid.Bool().Draw(t, "spinning"),
+			Lanes:        rapid.SampledFrom([]simLanes{simLanesOpen, simLanesOnDemand, simLanesOpen, simLanesRefused}).Draw(t, "lanes"),
+			Rails:        oneOf("rails", 0, 2, 0, 1, 3),
 		}
 		// Drawn slices are short. Nested, they come to about a hundred steps.
 		nested := rapid.SliceOf(rapid.SliceOf(rapid.SliceOf(rapid.Uint64()))).Draw(t, "steps")

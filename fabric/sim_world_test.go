@@ -14,6 +14,7 @@ import (
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testlink"
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -23,6 +24,7 @@ const (
 	simQuietRounds = 4       // in which nothing moves, before it counts as drained
 	// simPatience is longer than the library waits for anything but a handshake or a shutdown.
 	simPatience        = 10 * time.Millisecond
+	simLastBytes       = 200 * time.Millisecond // but for one lane, once the other has ended
 	simShutdownTimeout = time.Hour
 )
 
@@ -39,7 +41,18 @@ type simSetup struct {
 	ZeroCopyFrom int
 	Spinning     bool
 	General      bool // no post is in a form that a fast path takes
+	Lanes        simLanes
+	Rails        int
 }
+
+// simLanes is how a run stands with further connections.
+type simLanes uint8
+
+const (
+	simLanesOnDemand simLanes = iota
+	simLanesOpen              // before the first step
+	simLanesRefused           // since the listener has closed
+)
 
 // simWorld is a server and its clients, with the model of what they have done.
 type simWorld struct {
@@ -80,9 +93,8 @@ type simEnd struct {
 	regions []*simRegion // in its own memory, for the other end
 	words   *simRegion
 
-	outgoing        []*simOp
-	refusals        int
-	lastRemoteWrite uint64
+	outgoing []*simOp
+	refusals int
 
 	connected, closed, calledShutdown bool
 	cause                             error // from its EventShutdown
@@ -156,11 +168,33 @@ func (w *simWorld) build() {
 	for i := range w.Clients {
 		w.connect(w.addNode(fmt.Sprint("client", i)), server)
 	}
-	w.require(listener.Close() == nil, "the listener did not close")
+	switch {
+	case w.Lanes == simLanesRefused:
+		w.require(listener.Close() == nil, "the listener did not close")
+	case w.Lanes == simLanesOpen && !w.Stock:
+		w.openLanes()
+	}
+}
+
+// openLanes takes two steps: the first lane's rails and the bulk lane, and then that one's rails.
+func (w *simWorld) openLanes() {
+	for range 2 {
+		for _, n := range w.nodes[1:] {
+			e := simPick(w.random, n.ends[0], n.ends[0].other)
+			w.postReadOp(&simOp{kind: op.Read, end: e, node: e.node, size: wire.BulkFrom, unordered: true}, false)
+			w.drain()
+		}
+	}
+	for _, e := range w.ends {
+		h := e.Health()
+		w.require(h.BulkLane && h.Rails == w.Rails && h.LaneErr == nil, "%s has %+v", e.name, h)
+	}
 }
 
 func (w *simWorld) connect(client, server *simNode) {
-	near := w.addEnd(client, client.name, must(client.domain.PostDial(simAddr, w.endpointConfig(client))))
+	config := w.endpointConfig(client)
+	config.Rails = make([]fabric.Rail, w.Rails)
+	near := w.addEnd(client, client.name, must(client.domain.PostDial(simAddr, config)))
 	var events [1]fabric.Event
 	for round := 0; must(server.eq.Poll(events[:])) == 0; round++ {
 		w.require(round < simMaxRounds, "no request arrived")
@@ -236,7 +270,7 @@ func (w *simWorld) drain() {
 		}
 		if quiet++; w.network.moves != moves {
 			quiet = 0
-		} else if quiet == simQuietRounds && w.clock.Advance(simPatience) {
+		} else if quiet == simQuietRounds && (w.clock.Advance(simPatience) || (w.mayLackALane() && w.clock.Advance(simLastBytes))) {
 			quiet = 0
 		}
 	}
@@ -245,6 +279,10 @@ func (w *simWorld) drain() {
 	w.checkStep()
 	w.checkNothingHangs()
 	w.checkConservation()
+}
+
+func (w *simWorld) mayLackALane() bool {
+	return slices.ContainsFunc(w.ends, func(e *simEnd) bool { return e.mayBreak && e.cause == nil && !e.closed && !w.Stock })
 }
 
 // finish has every message received and every connection shut down, and then

@@ -14,7 +14,8 @@ import (
 //     are announced, and the untagged sends and flushes that wait behind those.
 //     Nothing passes a write or an atomic.
 //  3. A loose operation holds up nothing. An Unordered one is loose from the start. A large
-//     blocking call becomes so at its turn, since no caller can tell what came after it.
+//     blocking call becomes so at its turn, since no caller can tell what came after it;
+//     but not beside a silent post, which it must not finish before.
 //  4. A flush, or the answer to a drain, steps aside at its turn, until the loose sends
 //     and writes that are older have finished.
 //
@@ -26,9 +27,10 @@ type order struct {
 	// What has been passed, or may be. Each is older than all that are queued.
 	tagged, untagged Queue // the second has the flushes too
 
-	posts       uint64
-	stragglers  *stragglers // nil until an operation is loose
-	silentReads int32       // pending; the success of a later read says that they are over
+	posts      uint64
+	stragglers *stragglers // nil until an operation is loose
+	// silent counts the pending operations whose buffers are back once a later one has succeeded.
+	silent int32
 
 	peerDrains bool
 	// unhindered remembers that MaySendFast, until anything is queued or the state changes.
@@ -61,8 +63,8 @@ func (l *Link) Post(o *Op) {
 	l.posts++
 	l.unfinished++
 	o.link, o.Peer, o.Seq, l.unhindered = l, l.Peer, l.posts, false
-	if o.Silent && o.Role == Read {
-		l.silentReads++
+	if o.Silent && !o.Unordered {
+		l.silent++
 	}
 	switch lane := &l.Lane; {
 	case l.state != Open:
@@ -152,7 +154,7 @@ func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
 // takeTurn reports false if o must wait still.
 func (l *Link) takeTurn(o *Op) bool {
 	switch {
-	case o.Blocking && l.isBulk(o) && (o.Role != Read || l.silentReads == 0):
+	case o.Blocking && l.isBulk(o) && l.silent == 0:
 		l.loosen(o)
 	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
 		l.stragglers.flushes.Push(o, Queued)
@@ -191,8 +193,8 @@ func (l *Link) loosenQueued() {
 
 // forget follows the end of an operation that is loose or silent.
 func (l *Link) forget(o *Op) {
-	if o.Silent && o.Role == Read {
-		l.silentReads--
+	if o.Silent && !o.Unordered {
+		l.silent--
 	}
 	if o.astray.Listed() {
 		l.stragglers.ops.Remove(&o.astray)
