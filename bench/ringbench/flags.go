@@ -70,9 +70,16 @@ func parseDuration(text string) (time.Duration, error) {
 }
 
 // fallbackNotice returns a function that says, once, why io_uring is not in use.
-func fallbackNotice(w io.Writer) func(error) {
+func fallbackNotice(w io.Writer) func(error) { return notice(w, "using the epoll engine:") }
+
+// noLaneNotice returns a function that says, once, why bulk has no lane.
+func noLaneNotice(w io.Writer) func(error) {
+	return notice(w, "the bulk shares the test's connection:")
+}
+
+func notice(w io.Writer, what string) func(error) {
 	var once sync.Once
 	return func(why error) {
-		once.Do(func() { fmt.Fprintln(w, "ringbench: using the epoll engine:", oneLine(why.Error())) })
+		once.Do(func() { fmt.Fprintln(w, "ringbench:", what, oneLine(why.Error())) })
 	}
 }

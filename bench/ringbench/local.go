@@ -13,7 +13,10 @@ import (
 
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/fabric"
 )
+
+const localHost = "127.0.0.1"
 
 // localServer is this program again, serving on loopback. It exits when its
 // standard input closes, so it does not outlive a client that is killed.
@@ -24,6 +27,17 @@ type localServer struct {
 	stderr  bytes.Buffer
 }
 
+// checkLocalRails reports a rail that cannot lead to the local server. That has no
+// authentication, so it does not listen more widely for a rail's sake.
+func checkLocalRails(rails []fabric.Rail) error {
+	for _, rail := range rails {
+		if host := rail.Remote.Addr(); host.IsValid() && host.String() != localHost {
+			return fmt.Errorf("--rails %q: the local server listens only on %s; give a count, or the address of a ringbench serve", host, localHost)
+		}
+	}
+	return nil
+}
+
 func startLocalServer(ctx context.Context, engine string, cpu *int, profilePath string) (*localServer, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -32,7 +46,7 @@ func startLocalServer(ctx context.Context, engine string, cpu *int, profilePath 
 	if engine == plan.Net || engine == "" {
 		engine = plan.AnyEngine
 	}
-	args := []string{"serve", "--" + childFlag, "--listen", "127.0.0.1:0", "--engine", engine, "--cpuprofile", profilePath}
+	args := []string{"serve", "--" + childFlag, "--listen", localHost + ":0", "--engine", engine, "--cpuprofile", profilePath}
 	if cpu != nil {
 		args = append(args, "--cpu", strconv.Itoa(*cpu))
 	}

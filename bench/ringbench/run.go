@@ -18,6 +18,7 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/bench/internal/result"
 	"github.com/ringfab/ringfab/bench/internal/session"
+	"github.com/ringfab/ringfab/fabric"
 )
 
 type runFlags struct {
@@ -25,6 +26,7 @@ type runFlags struct {
 	plan                         plan.Plan
 	iters                        int64
 	sizes, duration, cpus        string
+	beside, rails                string
 	clientProfile, serverProfile string
 }
 
@@ -43,6 +45,8 @@ func newRunCommand() *cobra.Command {
 			"second process on loopback. Ctrl-C stops early and prints a partial result.\n\nTests:" + help.String(),
 		Example: `  ringbench run send-lat --cpus 0,1
   ringbench run write-bw node2 --size all --csv > write.csv
+  ringbench run send-lat --beside 1M
+  ringbench run write-bw 192.0.2.1 --size 1M --rails 192.0.2.1,198.51.100.1
   ringbench run rpc --window 64 --engine net
   ringbench run send-bw --size 4k --conns 10000 --window 4 --duration 10s`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -75,6 +79,8 @@ func (f *runFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&f.plan.Conns, "conns", 1, "connections that carry traffic")
 	flags.IntVar(&f.plan.Idle, "idle", 0, "idle connections to hold open beside them")
 	flags.BoolVar(&f.plan.Both, "both", false, "stream in both directions at once, and report the sum")
+	flags.StringVar(&f.beside, "beside", "", "keep 8 writes of `SIZE` in flight during a latency test, and report their rate too")
+	flags.StringVar(&f.rails, "rails", "", "stripe over `RAILS`: a number of flows, or a list of addresses [LOCAL=]REMOTE[:PORT]")
 	choiceFlag(cmd, &f.plan.Level, "level", "when a send or a write completes", choices["level"])
 	choiceFlag(cmd, &f.plan.Wait, "wait", "how both sides wait", choices["wait"])
 	choiceFlag(cmd, &f.plan.Endpoint, "endpoint", "connected or connectionless", choices["endpoint"])
@@ -88,11 +94,14 @@ func (f *runFlags) add(cmd *cobra.Command) {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
+	run := session.Run{OnFallback: fallbackNotice(cmd.ErrOrStderr()), OnNoLane: noLaneNotice(cmd.ErrOrStderr())}
+	if run.Rails, err = f.parseBulk(cmd); err != nil {
+		return err
+	}
 	plans, err := f.plans(cmd, args[0])
 	if err != nil {
 		return err
 	}
-	run := session.Run{OnFallback: fallbackNotice(cmd.ErrOrStderr())}
 	clientCPU, err := f.parseRun(cmd, args[1:], &run)
 	if err != nil {
 		return err
@@ -102,6 +111,9 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	if run.Address == "" {
+		if err := checkLocalRails(run.Rails); err != nil {
+			return err
+		}
 		server, startErr := startLocalServer(cmd.Context(), f.plan.Engine, run.ServerCPU, f.serverProfile)
 		if startErr != nil {
 			return startErr
@@ -131,6 +143,24 @@ func measure(ctx context.Context, run session.Run, write result.Writer) error {
 		return err
 	}
 	return cmp.Or(write(r), context.Cause(ctx))
+}
+
+// parseBulk puts --beside and --rails into the plan, and returns the rails.
+func (f *runFlags) parseBulk(cmd *cobra.Command) (rails []fabric.Rail, err error) {
+	if cmd.Flags().Changed("beside") {
+		if f.plan.Beside, err = parse.Size(f.beside); err != nil {
+			return nil, fmt.Errorf("--beside %w", err)
+		} else if f.plan.Beside == 0 {
+			return nil, fmt.Errorf("--beside %q is less than 1 byte", f.beside)
+		}
+	}
+	if cmd.Flags().Changed("rails") {
+		if rails, err = parse.Rails(f.rails); err != nil {
+			return nil, fmt.Errorf("--rails %w", err)
+		}
+	}
+	f.plan.Rails = len(rails)
+	return rails, nil
 }
 
 // plans returns a plan for each size, all checked before the first one runs.

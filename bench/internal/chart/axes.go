@@ -84,6 +84,8 @@ func (p *panel) unit() string {
 		return statistic + " of the whole round trip, µs"
 	case p.metric == "bytes_per_s":
 		return "bytes per second"
+	case p.metric == "beside_bytes_per_s":
+		return "bytes per second of the bulk"
 	case p.metric == "msgs_per_s":
 		return "operations per second"
 	}

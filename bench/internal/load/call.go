@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,6 +47,9 @@ func (s *Side) caller(ctx context.Context, phase *meter.Phase, t ticket) (calls 
 	recv := msg.Recv{Bufs: [][]byte{reply}, From: path.Peer, Tag: uint64(t.slot()), Tagged: true}
 	binary.BigEndian.PutUint32(request, uint32(t.slot()))
 	for ; phase.Claim(); calls++ {
+		if s.plan.Beside > 0 {
+			time.Sleep(plan.BesidePause)
+		}
 		sequence := binary.BigEndian.Uint32(request[4:]) + 1
 		binary.BigEndian.PutUint32(request[4:], sequence)
 		key := pattern.Key{Conn: t.link(), Caller: t.slot(), Sequence: uint64(sequence)}

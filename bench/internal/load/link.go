@@ -37,6 +37,15 @@ type tally struct {
 	peerStarted                   int64 // as the peer's fence says
 }
 
+// Health describes the path's connection.
+func (p *Path) Health() fabric.Health {
+	if p.Endpoint != nil {
+		return p.Endpoint.Health()
+	}
+	health, _ := p.RDM.Health(p.Peer) // an unknown peer is one that is not connected
+	return health
+}
+
 func (p *Path) postSend(buf []byte, id uint64) error {
 	if p.Endpoint != nil {
 		return p.Endpoint.PostSend(buf, id)

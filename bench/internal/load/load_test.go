@@ -104,3 +104,16 @@ func TestVerifyingFindsALostWrite(t *testing.T) {
 		t.Error("the payload of an earlier write passes")
 	}
 }
+
+// A server from before --beside ignores that part of the plan.
+func TestBesideRefusesAServerWithoutATarget(t *testing.T) {
+	test, err := plan.Find("send-lat")
+	must(t, err)
+	p := plan.Plan{Test: test}.WithDefaults()
+	_, server := open(t, p, Server)
+	p.Beside = 1 << 20
+	_, client := open(t, p, Client)
+	if err := client.AimBulk(server.BulkTarget()); err == nil || !strings.Contains(err.Error(), "too old") {
+		t.Errorf("got %v, want a refusal", err)
+	}
+}

@@ -89,6 +89,8 @@ func (s *Side) handle(c *op.Completion) error {
 		return s.onSignal(l, t, c.Data)
 	case signalOut:
 		s.signalsOut--
+	case bulkWrite:
+		return s.onBulk(t)
 	}
 	return nil
 }

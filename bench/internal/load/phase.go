@@ -24,6 +24,8 @@ func (s *Side) Drive(ctx context.Context, phase *meter.Phase) (err error) {
 	switch test := s.plan.Test; {
 	case test.Streams:
 		return s.stream(ctx, phase)
+	case s.plan.Beside > 0:
+		err = s.besideBulk(ctx, phase)
 	case test.Verb == plan.Call:
 		err = s.call(ctx, phase)
 	default:
@@ -71,6 +73,11 @@ func (s *Side) exchange(ctx context.Context, phase *meter.Phase) error {
 	pingPongs := s.plan.Test.PingPongs()
 	receives := pingPongs && s.plan.Test.Verb != plan.Write
 	for turn := 0; phase.Claim(); turn = (turn + 1) % len(s.links) {
+		if s.plan.Beside > 0 {
+			if err := s.pause(ctx, phase); err != nil {
+				return err
+			}
+		}
 		l, t := &s.links[turn], newTicket(transfer, turn, 0)
 		start := phase.Now()
 		err := s.start(l, t)

@@ -40,6 +40,7 @@ type Side struct {
 	links []link
 	memory
 	slots []slot // only in a verified run
+	bulk  bulk   // only with --beside
 
 	spins        bool
 	seesArrivals bool
@@ -86,12 +87,18 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 	if p.Verify {
 		s.prepareVerification()
 	}
-	return s, nil
+	if p.Beside > 0 {
+		err = s.allocateBulk(domain)
+	}
+	return s, err
 }
 
 // depth is the most that a link has posted in one direction.
 func (s *Side) depth() int {
 	const signals = 2
+	if s.plan.Beside > 0 {
+		return s.plan.Window + signals + plan.BesideWindow
+	}
 	return s.plan.Window + signals
 }
 
@@ -145,6 +152,8 @@ func (s *Side) post(t ticket) error {
 		err = s.postSignal(l, t)
 	case signalIn:
 		err = l.postRecvMsg(&msg.Recv{ID: uint64(t), From: l.Peer, Tag: signalTag, Tagged: true})
+	case bulkWrite:
+		err = s.postBulk(l, t)
 	}
 	if err == nil {
 		return nil

@@ -12,6 +12,7 @@ const (
 	readBack                 // of a write that is being verified
 	signalOut                // the slot is the signal
 	signalIn
+	bulkWrite // beside a latency test
 )
 
 func newTicket(p purpose, link, slot int) ticket {

@@ -22,6 +22,7 @@ type Phase struct {
 	stopped atomic.Bool
 	claimed atomic.Int64
 	done    atomic.Int64
+	beside  atomic.Int64
 
 	mu        sync.Mutex
 	histogram *hdrhistogram.Histogram // nanoseconds
@@ -61,6 +62,12 @@ func (p *Phase) Count(n int64) { p.done.Add(n) }
 
 // Done returns the number of operations so far.
 func (p *Phase) Done() int64 { return p.done.Load() }
+
+// CountBeside adds bytes that were moved beside the measured operations.
+func (p *Phase) CountBeside(bytes int64) { p.beside.Add(bytes) }
+
+// Beside returns the sum of those bytes.
+func (p *Phase) Beside() int64 { return p.beside.Load() }
 
 // Record adds one operation and its latency.
 func (p *Phase) Record(latency time.Duration) {

@@ -57,3 +57,32 @@ func TestAddress(t *testing.T) {
 		}
 	}
 }
+
+func TestRails(t *testing.T) {
+	for text, want := range map[string]struct {
+		count     int
+		addresses string
+	}{
+		"1": {1, ""}, " 8 ": {8, ""},
+		"192.0.2.1":                        {1, "192.0.2.1"},
+		"192.0.2.2=192.0.2.1:7, [::1]":     {2, "192.0.2.2=192.0.2.1:7 ::1"},
+		"[::2] = [::1]:7,fe80::1%eth0,::1": {3, "::2=[::1]:7 fe80::1%eth0 ::1"},
+	} {
+		if got, err := Rails(text); err != nil || len(got) != want.count || FormatRails(got) != want.addresses {
+			t.Errorf("Rails(%q) = %v, %v; want %v", text, got, err, want)
+		}
+	}
+}
+
+func TestBadRailsNameTheCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"0": "from 1 to 8", "-1": "from 1 to 8", "9": "from 1 to 8", strings.Repeat("::1,", 8) + "::1": "from 1 to 8",
+		"": `"" is neither`, "eth0": `"eth0" is neither`, "2,2": `"2" is neither`, "::1,": `"" is neither`,
+		"=::1": "neither", "::1=": "neither", "192.0.2.1:7=192.0.2.1": "neither", "192.0.2.1:65536": "neither",
+		"::1=192.0.2.1": "mixes",
+	} {
+		if _, err := Rails(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("Rails(%q): %v, want %q", text, err, want)
+		}
+	}
+}

@@ -1,4 +1,4 @@
-// Package parse reads sizes and addresses as people type them.
+// Package parse reads sizes, addresses and rails as people type them.
 package parse
 
 import (

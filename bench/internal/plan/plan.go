@@ -52,6 +52,8 @@ type Plan struct {
 	Both     bool   `json:"both"`
 	Verify   bool   `json:"verify"`
 	Pin      bool   `json:"pin"`
+	Beside   int64  `json:"beside,omitempty"` // the size of the writes beside a latency test
+	Rails    int    `json:"rails,omitempty"`  // of each connection
 }
 
 // WithDefaults fills in the settings that are zero, other than the size.
@@ -94,7 +96,7 @@ func (p Plan) Check() error {
 		CheckChoice("level", p.Level), CheckChoice("wait", p.Wait),
 		CheckRange("size", p.Size, 0, parse.MaxSize), CheckRange("window", int64(p.Window), 1, maxWindow),
 		CheckRange("conns", int64(p.Conns), 1, maxConns), CheckRange("idle", int64(p.Idle), 0, maxConns),
-		p.checkCombination())
+		p.checkCombination(), p.checkBeside(), p.checkRails())
 }
 
 func (p Plan) checkCombination() error {
@@ -159,6 +161,9 @@ func (p Plan) NetBuffer() int {
 func (p Plan) Memory() int64 {
 	const perDomain, perConn, perOperation, perGoroutine = 16 << 20, 4 << 10, 1 << 10, 16 << 10
 	bytes := perDomain + 2*p.Size*int64(p.Buffers()) + int64(p.Conns+p.Idle)*perConn + int64(p.InFlight())*perOperation
+	if p.Beside > 0 {
+		bytes += p.Beside + int64(p.Conns)*BesideWindow*perOperation
+	}
 	if p.Engine == Net {
 		bytes += int64(p.Conns) * (2*int64(p.NetBuffer()) + perGoroutine)
 	}
@@ -171,10 +176,11 @@ func (p Plan) Memory() int64 {
 // Descriptors estimates the open files that each side needs.
 func (p Plan) Descriptors() int64 {
 	const perDomain = 8
+	perConn := 1 + p.lanes()
 	if p.Endpoint == Connectionless {
-		return int64(perDomain + 2*p.Conns + p.Idle)
+		perConn++
 	}
-	return int64(perDomain + p.Conns + p.Idle)
+	return int64(perDomain + perConn*p.Conns + p.Idle)
 }
 
 // String names the plan in a log or an error.

@@ -38,6 +38,8 @@ func TestCheckNamesTheSetting(t *testing.T) {
 		`{"test":"atomic-lat","size":16}`:                  "4 or 8",
 		`{"test":"send-bw","endpoint":"rdm","conns":2000}`: "at most 1024",
 		`{"test":"send-bw","engine":"net","idle":1}`:       `--engine "net"`,
+		`{"test":"send-lat","beside":-1}`:                  `--beside "-1"`,
+		`{"test":"send-bw","size":65536,"rails":9}`:        `--rails "9"`,
 	} {
 		var p Plan
 		if err := json.Unmarshal([]byte(text), &p); err != nil {

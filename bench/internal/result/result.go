@@ -57,6 +57,11 @@ type Result struct {
 	BytesPerIdleConn    *float64 `json:"bytes_per_idle_conn,omitempty"`
 
 	ServerEngine string `json:"server_engine,omitempty"`
+
+	Beside          int64    `json:"beside,omitempty"`
+	BesideBytesPerS *float64 `json:"beside_bytes_per_s,omitempty"`
+	Rails           int64    `json:"rails,omitempty"`
+	RailAddresses   string   `json:"rail_addresses,omitempty"`
 }
 
 // column is one key of a result, and a pointer to its field.

@@ -19,17 +19,23 @@ func samples() []Result {
 			Format: 1, Test: "send-bw", Engine: "net", Wait: "sleep", Window: 128, Conns: 2, Partial: true,
 			Ops: 12_000_000, Seconds: 1, MsgsPerS: new(12e6), BytesPerS: new(0.0),
 		},
+		{
+			Format: 1, Test: "read-lat", Size: 8, Engine: "epoll", Wait: "spin", Window: 1, Conns: 1, Ops: 9, Seconds: 1,
+			Beside: 1 << 20, BesideBytesPerS: new(2e9), Rails: 2, RailAddresses: "::1 ::2=::3",
+		},
 	}
 }
 
 // These two texts are format 1. They may gain keys at the end, and nothing else.
 const (
-	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine
-1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring
-1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,
+	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine,beside,beside_bytes_per_s,rails,rail_addresses
+1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring,0,,0,
+1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,,0,,0,
+1,read-lat,8,epoll,,,spin,1,1,0,0,0,0,0,9,1,,,,,,,,,,,,,,,,,,1048576,2000000000,2,::1 ::2=::3
 `
 	goldenJSON = `{"format":1,"test":"send-lat","size":64,"engine":"io_uring","endpoint":"msg","level":"local","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":true,"partial":false,"ops":1000,"seconds":0.5,"round_trip":"half","p50_us":4.5,"p99_us":6.25,"p999_us":20,"allocs_per_op":0,"server_engine":"io_uring"}
 {"format":1,"test":"send-bw","size":0,"engine":"net","wait":"sleep","window":128,"conns":2,"idle":0,"both":false,"pin":false,"verify":false,"partial":true,"ops":12000000,"seconds":1,"msgs_per_s":12000000,"bytes_per_s":0}
+{"format":1,"test":"read-lat","size":8,"engine":"epoll","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":false,"partial":false,"ops":9,"seconds":1,"beside":1048576,"beside_bytes_per_s":2000000000,"rails":2,"rail_addresses":"::1 ::2=::3"}
 `
 )
 
@@ -69,14 +75,22 @@ func TestReadAfterOtherProgramsSavedIt(t *testing.T) {
 		"big-endian UTF-16":       utf16(unicode.BigEndian, unicode.UseBOM, goldenJSON),
 		"UTF-16 without a mark":   utf16(unicode.LittleEndian, unicode.IgnoreBOM, goldenJSON),
 		"exponents":               replace(goldenCSV, "12000000", "1.2E+07"),
-		"empty rows, new columns": "Notes," + lines[0] + ",,,\nfast," + lines[1] + "," + lines[2] + ",,,\n",
-		"joined files":            lines[0] + lines[1] + "\ufeff" + lines[0] + lines[2],
+		"empty rows, new columns": "Notes," + lines[0] + ",,,\nfast," + lines[1] + "," + lines[2] + "," + lines[3] + ",,,\n",
+		"joined files":            lines[0] + lines[1] + "\ufeff" + lines[0] + lines[2] + lines[3],
 		"indented JSON":           replace(goldenJSON, ",", ",\n  ", "{", `{"later_key":1,`),
-		"JSON array":              "[" + strings.Replace(goldenJSON, "\n", ",", 1) + "]",
+		"JSON array":              "[" + strings.Replace(goldenJSON, "\n", ",", 2) + "]",
 	} {
 		if got, err := Read(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, samples()) {
 			t.Errorf("%s: %+v, %v", name, got, err)
 		}
+	}
+}
+
+func TestReadAFileFromBeforeTheLaterKeys(t *testing.T) {
+	text := strings.NewReplacer(",beside,beside_bytes_per_s,rails,rail_addresses", "", ",0,,0,\n", "\n").Replace(goldenCSV)
+	text, _, _ = strings.Cut(text, "1,read-lat")
+	if got, err := Read(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, samples()[:2]) {
+		t.Errorf("%+v, %v", got, err)
 	}
 }
 
@@ -96,7 +110,7 @@ func TestUnreadableFilesNameTheCause(t *testing.T) {
 		header + "1,rpc,,1":              `no "size"`,
 		`{"format":2,"size":"4k"}`:       "format 2 is newer",
 		`{"name":"x"}`:                   "not a ringbench result",
-		goldenJSON + `{"format":1,"test`: "JSON object 3",
+		goldenJSON + `{"format":1,"test`: "JSON object 4",
 		goldenJSON + "}":                 "unbalanced",
 	} {
 		if _, err := Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
@@ -106,7 +120,11 @@ func TestUnreadableFilesNameTheCause(t *testing.T) {
 }
 
 func TestTable(t *testing.T) {
-	for i, wants := range [][]string{{"half the round trip", "64 B", "4.50", "verified"}, {"12.0 M/s", "(partial)"}} {
+	for i, wants := range [][]string{
+		{"half the round trip", "64 B", "4.50", "verified"},
+		{"12.0 M/s", "(partial)"},
+		{"beside writes of 1 MiB", "rails ::1 ::2=::3", "bulk", "2.00 GB/s"},
+	} {
 		var table strings.Builder
 		if err := NewTable(&table)(&samples()[i]); err != nil {
 			t.Fatal(err)

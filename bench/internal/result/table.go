@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/ringfab/ringfab/bench/internal/parse"
 )
@@ -48,6 +49,8 @@ func (r *Result) caption() string {
 	add(r.Conns > 1, humanize.Comma(r.Conns)+" connections")
 	add(r.Idle > 0, humanize.Comma(r.Idle)+" idle connections")
 	add(r.Both, "both directions summed")
+	add(r.Beside > 0, "beside writes of "+parse.FormatSize(r.Beside))
+	add(r.Rails > 0, r.DescribeRails())
 	add(r.Pin, "pinned memory")
 	add(r.Verify, "verified")
 	caption := r.Test + ": " + strings.Join(parts, ", ") + "\n"
@@ -58,6 +61,14 @@ func (r *Result) caption() string {
 		caption += "Latencies are the whole round trip, in µs. "
 	}
 	return caption + "Costs are the client's, per operation.\n"
+}
+
+// DescribeRails names the result's rails for people: by address, or else by their number.
+func (r *Result) DescribeRails() string {
+	if r.RailAddresses != "" {
+		return "rails " + r.RailAddresses
+	}
+	return english.Plural(int(r.Rails), "rail", "")
 }
 
 type cell struct {
@@ -84,6 +95,7 @@ func (r *Result) cells() []cell {
 	add("p99", 8, r.P99US, Round)
 	add("p99.9", 8, r.P999US, Round)
 	add("max", 8, r.MaxUS, Round)
+	add("bulk", 12, r.BesideBytesPerS, Bandwidth)
 	add("CPU µs", 9, r.CPUUSPerOp, cost)
 	add("syscalls", 10, r.SyscallsPerOp, cost)
 	add("allocs", 8, r.AllocsPerOp, cost)

@@ -25,9 +25,11 @@ const parallelDials = 64
 // client is the client's end of one run.
 type client struct {
 	plan    plan.Plan
+	rails   []fabric.Rail
 	domain  *fabric.Domain
 	control *control
 	welcome message
+	paths   []load.Path // the measured ones; none for the net baseline
 
 	drive   func(context.Context, *meter.Phase) error
 	release func() // runs after the domain has closed
@@ -64,12 +66,15 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	if err := c.greet(ctx, address, greeting); err != nil {
 		return err
 	}
-	paths := make([]load.Path, c.plan.Conns)
-	err = inParallel(ctx, len(paths), func(ctx context.Context, i int) (err error) {
+	if err := side.AimBulk(c.welcome.Bulk); err != nil {
+		return err
+	}
+	c.paths = make([]load.Path, c.plan.Conns)
+	err = inParallel(ctx, len(c.paths), func(ctx context.Context, i int) (err error) {
 		if c.plan.Endpoint == plan.Connectionless {
-			paths[i], err = c.joinConnectionless(ctx, side.Queues(), i)
+			c.paths[i], err = c.joinConnectionless(ctx, side.Queues(), i)
 		} else {
-			paths[i].Endpoint, err = c.join(ctx, side.Queues(), i)
+			c.paths[i].Endpoint, err = c.join(ctx, fabric.EndpointConfig{Queues: side.Queues(), Rails: c.railsToServer()}, i)
 		}
 		return err
 	})
@@ -79,7 +84,7 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	if err != nil {
 		return err
 	}
-	return side.Attach(paths, c.welcome.Memory)
+	return side.Attach(c.paths, c.welcome.Memory)
 }
 
 func (c *client) greet(ctx context.Context, address string, greeting hello) (err error) {
@@ -107,15 +112,15 @@ func (c *client) dial(ctx context.Context, address string, config fabric.Endpoin
 	return endpoint, err
 }
 
-func (c *client) join(ctx context.Context, queues fabric.Queues, index int) (*fabric.Endpoint, error) {
+func (c *client) join(ctx context.Context, config fabric.EndpointConfig, index int) (*fabric.Endpoint, error) {
 	greeting := hello{Version: protocolVersion, Token: c.welcome.Token, Index: index}
-	return c.dial(ctx, c.control.PeerAddr().String(), fabric.EndpointConfig{Queues: queues}, greeting)
+	return c.dial(ctx, c.control.PeerAddr().String(), config, greeting)
 }
 
 func (c *client) joinIdle(ctx context.Context, queues fabric.Queues) error {
 	before := meter.LiveMemory()
 	err := inParallel(ctx, c.plan.Idle, func(ctx context.Context, i int) error {
-		_, err := c.join(ctx, queues, c.plan.Conns+i)
+		_, err := c.join(ctx, fabric.EndpointConfig{Queues: queues}, c.plan.Conns+i)
 		return err
 	})
 	c.bytesPerIdleConn = float64(meter.LiveMemory()-before) / float64(c.plan.Idle)

@@ -52,6 +52,7 @@ type message struct {
 	Token  uint64    `json:"token,omitempty"`
 	Engine string    `json:"engine,omitempty"`
 	Memory mr.Remote `json:"memory,omitzero"`
+	Bulk   mr.Remote `json:"bulk,omitzero"`   // the target of --beside
 	Ports  []uint16  `json:"ports,omitempty"` // for connections that do not use the listener
 
 	Usage meter.Usage `json:"usage,omitzero"`

@@ -33,6 +33,12 @@ func (l Limits) Admit(p plan.Plan) error {
 	if err := p.Check(); err != nil {
 		return err
 	}
+	alone := p
+	alone.Beside = 0
+	if p.Memory() > l.Memory && alone.Memory() <= l.Memory {
+		return fmt.Errorf("--beside %q: the run needs %s of memory, over the limit of %s",
+			parse.FormatSize(p.Beside), humanize.IBytes(uint64(p.Memory())), humanize.IBytes(uint64(l.Memory)))
+	}
 	if p.Memory() > l.Memory {
 		why := fmt.Sprintf("with --conns %d and --window %d it needs %s of memory, over the limit of %s",
 			p.Conns, p.Window, humanize.IBytes(uint64(p.Memory())), humanize.IBytes(uint64(l.Memory)))

@@ -9,6 +9,7 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/bench/internal/result"
+	"github.com/ringfab/ringfab/fabric"
 )
 
 const longestWarmUp = time.Second
@@ -18,6 +19,7 @@ type Run struct {
 	Address   string
 	Plan      plan.Plan
 	ServerCPU *int
+	Rails     []fabric.Rail // as many as the plan says
 
 	// One of these says how long to measure.
 	Iters    int64
@@ -25,6 +27,8 @@ type Run struct {
 
 	// OnFallback, if set, is told why the domain does not use io_uring.
 	OnFallback func(error)
+	// OnNoLane, if set, is told why the writes of --beside had no connection of their own.
+	OnNoLane func(error)
 	// OnProgress, if set, is called each second of the measurement.
 	OnProgress func(ops int64, elapsed time.Duration)
 }
@@ -43,7 +47,7 @@ func (r Run) Measure(ctx context.Context) (*result.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{plan: r.Plan, domain: domain}
+	c := &client{plan: r.Plan, rails: r.Rails, domain: domain}
 	defer c.close()
 	if why := domain.Info().Fallback; why != nil && r.OnFallback != nil && r.Plan.Engine == plan.AnyEngine {
 		r.OnFallback(why)
@@ -56,11 +60,20 @@ func (r Run) Measure(ctx context.Context) (*result.Result, error) {
 		warmUp = Run{Duration: min(r.Duration/10+1, longestWarmUp)}
 	}
 	last, err := c.runPhase(ctx, warmUp)
+	if err == nil {
+		err = c.awaitRails(ctx)
+	}
 	if err == nil && ctx.Err() == nil {
 		last, err = c.runPhase(ctx, r)
 	}
+	if err == nil {
+		_, err = c.checkRails()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", r.Plan, c.explain(err))
+	}
+	if why := c.laneErr(); why != nil && r.OnNoLane != nil {
+		r.OnNoLane(why)
 	}
 	return c.summarize(last, ctx.Err() != nil), nil
 }
@@ -123,6 +136,7 @@ func (c *client) watch(ctx, interrupt context.Context, phase *meter.Phase, r Run
 	// The first completion may wait for a whole window to cross a slow network.
 	const slowestBytesPerSecond = 10e6
 	bytesInFlight := float64(c.plan.Size) * float64(c.plan.InFlight())
+	bytesInFlight += float64(c.plan.Beside) * float64(c.plan.Conns*plan.BesideWindow)
 	stallSeconds := patience.Seconds() + bytesInFlight/slowestBytesPerSecond
 
 	ticker := time.NewTicker(time.Second)

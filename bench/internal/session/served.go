@@ -116,7 +116,7 @@ func (r *served) connect(ctx context.Context, s *Server) error {
 	if err != nil {
 		return err
 	}
-	welcome.Memory = side.Remote()
+	welcome.Memory, welcome.Bulk = side.Remote(), side.BulkTarget()
 	paths := make([]load.Path, r.plan.Conns+r.plan.Idle)
 	var connectionless []load.Path
 	if r.plan.Endpoint == plan.Connectionless {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/ringfab/ringfab/bench/internal/parse"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/bench/internal/result"
 )
@@ -15,6 +16,7 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 		Engine: engineOf(c.domain, p), ServerEngine: c.welcome.Engine, Wait: plan.Sleep,
 		Window: int64(p.Window), Conns: int64(p.Conns), Idle: int64(p.Idle),
 		Both: p.Both, Pin: p.Pin, Verify: p.Verify, Partial: partial,
+		Beside: p.Beside, Rails: int64(p.Rails), RailAddresses: parse.FormatRails(c.rails),
 		Ops: o.phase.Done(), Seconds: *rounded(o.elapsed.Seconds(), 9),
 	}
 	perOp := func(total float64) *float64 { return rounded(total/float64(max(1, r.Ops)), 6) }
@@ -33,6 +35,9 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 	if p.Test.Streams || p.Test.Verb == plan.Call {
 		rate := float64(r.Ops) / max(o.elapsed, 1).Seconds()
 		r.MsgsPerS, r.BytesPerS = rounded(rate, 3), rounded(rate*float64(p.Size), 0)
+	}
+	if p.Beside > 0 {
+		r.BesideBytesPerS = rounded(float64(o.phase.Beside())/max(o.elapsed, 1).Seconds(), 0)
 	}
 	if l, ok := o.phase.Latencies(); ok {
 		r.RoundTrip = result.Whole
