@@ -3,7 +3,7 @@
 SOAK ?= 10m
 TESTFLAGS ?=
 
-.PHONY: build test test-allocs test-grpc test-release lint bench compare soak dist test-linux-6.1 test-big-endian \
+.PHONY: build test test-allocs test-grpc test-release lint bench compare compare-bulk soak dist test-linux-6.1 test-big-endian \
 	cross api api-check install-check clean
 
 build:
@@ -33,6 +33,9 @@ bench: build
 
 compare: build
 	bench/compare/compare
+
+compare-bulk: build
+	bench/compare/compare --table bulk
 
 soak:
 	go run ./test/soak -duration $(SOAK)

@@ -1,7 +1,7 @@
 """What is compared, and the leads that ringfab is meant to keep."""
 from typing import NamedTuple
 
-from runners import Row
+from runners import Beside, Row
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -22,6 +22,31 @@ VETH_TARGET = 0.9
 MAX_IDLE_BYTES = 4 * KIB
 # Pools grow as a run starts: up to two allocations for each message that a backlog holds.
 MAX_ALLOCS_PER_OP = 0.05
+
+
+class BesideRow(NamedTuple):
+    name: str
+    mbits: int | None  # the limit of a veth pair; None for loopback
+
+
+BESIDE_WORK = Beside(64, MIB, 1.0)
+BESIDE_ROWS = [BesideRow("beside, loopback", None), BesideRow("beside, 1 Gbit/s", 1000)]
+# Each figure's label, its key, and ringfab's lead over the better libfabric.
+BESIDE_TARGETS = [("p50", "p50_us", 8.0), ("p99", "p99_us", 5.0), ("bulk", "beside_bytes_per_s", 0.75)]
+
+
+class RailsRow(NamedTuple):
+    name: str
+    mbits: list[int]      # the limit of each veth pair, fastest first
+    target: float | None  # the gain over ringfab without rails on the first pair
+
+
+RAILS_WORK = Row("write-bw", MIB, 16, 50, 128, "ucp_put_bw", None)
+RAILS_ROWS = [
+    RailsRow("rails, 1 Gbit/s", [1000], None),
+    RailsRow("rails, 1 + 1 Gbit/s", [1000, 1000], 1.8),
+    RailsRow("rails, 1 + 0.1 Gbit/s", [1000, 100], 0.98),  # no slower, but for the noise
+]
 
 
 class Ratio(NamedTuple):

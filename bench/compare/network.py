@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 TIMEOUT_S = 120
+SUBNETS = ["192.0.2", "198.51.100"]  # one for each veth pair
+# The bucket holds one 64 KiB offloaded packet with its headers, and little more.
+BUCKET = "burst 72k latency 10ms"
 
 
 class Failure(Exception):
@@ -42,12 +45,21 @@ class Namespace(NamedTuple):
         return output.strip().rpartition("\n")[2]
 
 
+class Link(NamedTuple):
+    address: str  # the server's
+    device: str   # the same name on both sides
+
+
 class Network(NamedTuple):
     name: str
     server: Namespace
     client: Namespace
-    address: str  # the server's
-    device: str   # the same name on both sides
+    links: Sequence[Link]
+
+    @property
+    def address(self) -> str:
+        """Where a program with one connection finds the server."""
+        return self.links[0].address
 
 
 @contextmanager
@@ -66,14 +78,29 @@ def namespace() -> Iterator[Namespace]:
 @contextmanager
 def loopback() -> Iterator[Network]:
     with namespace() as both:
-        yield Network("loopback", both, both, "127.0.0.1", "lo")
+        yield Network("loopback", both, both, [Link("127.0.0.1", "lo")])
+
+
+def join(server: Namespace, client: Namespace, index: int, mbits: int | None = None) -> Link:
+    """Adds a veth pair, limited to `mbits` Mbit/s in each direction."""
+    device, subnet = f"veth{index}", SUBNETS[index]
+    server.run(f"ip link add {device} type veth peer name {device} netns {client.holder}".split())
+    for side, host in (server, 1), (client, 2):
+        side.run(f"ip address add {subnet}.{host}/24 dev {device}".split())
+        side.run(f"ip link set {device} mtu 1500 up".split())
+        if mbits:
+            side.run(f"tc qdisc add dev {device} root tbf rate {mbits}mbit {BUCKET}".split())
+    return Link(f"{subnet}.1", device)
 
 
 @contextmanager
 def veth() -> Iterator[Network]:
     with namespace() as server, namespace() as client:
-        server.run(f"ip link add veth0 type veth peer name veth0 netns {client.holder}".split())
-        for side, address in (server, "192.0.2.1"), (client, "192.0.2.2"):
-            side.run(f"ip address add {address}/24 dev veth0".split())
-            side.run("ip link set veth0 mtu 1500 up".split())
-        yield Network("veth, MTU 1500", server, client, "192.0.2.1", "veth0")
+        yield Network("veth, MTU 1500", server, client, [join(server, client, 0)])
+
+
+@contextmanager
+def limited(mbits: Sequence[int]) -> Iterator[Network]:
+    """Two namespaces with a veth pair for each of the rates, in Mbit/s."""
+    with namespace() as server, namespace() as client:
+        yield Network("limited veth", server, client, [join(server, client, i, rate) for i, rate in enumerate(mbits)])

@@ -29,7 +29,7 @@ static void die(const char *what, const char *why)
 	exit(1);
 }
 
-static struct run parse(int argc, char **argv)
+static inline struct run parse(int argc, char **argv)
 {
 	if (argc != 6)
 		die("usage", "spin|sleep TEST SIZE ITERS WINDOW");
@@ -45,7 +45,7 @@ static const char *server_address(void)
 	return address ? address : "127.0.0.1";
 }
 
-static int is(const struct run *r, const char *test) { return strcmp(r->test, test) == 0; }
+static inline int is(const struct run *r, const char *test) { return strcmp(r->test, test) == 0; }
 
 static double now(void)
 {
@@ -108,15 +108,15 @@ static int ascending(const void *a, const void *b)
 	return (x > y) - (x < y);
 }
 
-static void report_latency(const struct run *r, double *seconds)
+static inline void report_latency(const struct run *r, double *seconds)
 {
 	qsort(seconds, r->iters, sizeof *seconds, ascending);
 	printf("{\"test\":\"%s\",\"size\":%ld,\"p50_us\":%.3f,\"p99_us\":%.3f}\n", r->test, r->size,
 	       seconds[r->iters / 2] * 1e6, seconds[r->iters * 99 / 100] * 1e6);
 }
 
-static void report_rate(const struct run *r, double seconds)
+static inline void report_rate(const struct run *r, double seconds)
 {
-	printf("{\"test\":\"%s\",\"size\":%ld,\"msgs_per_s\":%.0f,\"bytes_per_s\":%.0f}\n", r->test,
+	printf("{\"test\":\"%s\",\"size\":%ld,\"msgs_per_s\":%.3f,\"bytes_per_s\":%.0f}\n", r->test,
 	       r->size, r->iters / seconds, r->iters / seconds * r->size);
 }
