@@ -56,8 +56,11 @@ func TestRailsByAddress(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if r := start(t, run+"127.0.0.1:"+port).results(1)[0]; r.Rails != 2 || r.RailAddresses != "127.0.0.1 127.0.0.3=127.0.0.2" {
-		t.Errorf("the result does not match the run: %+v", r)
+	for _, endpoint := range []string{plan.Connected, plan.Connectionless} {
+		r := start(t, run+"127.0.0.1:"+port+" --endpoint "+endpoint).results(1)[0]
+		if r.Rails != 2 || r.RailAddresses != "127.0.0.1 127.0.0.3=127.0.0.2" {
+			t.Errorf("the result does not match the run: %+v", r)
+		}
 	}
 
 	client := start(t, run+start(t, "serve --listen 127.0.0.1:0").listening())

@@ -38,8 +38,6 @@ func (p Plan) checkRails() error {
 		return nil
 	case p.Engine == Net:
 		return fmt.Errorf("--engine %q has no --rails", p.Engine)
-	case p.Endpoint == Connectionless:
-		return fmt.Errorf("--endpoint %q has no --rails", p.Endpoint)
 	case max(p.Size, p.Beside) < leastBulk:
 		why := fmt.Sprintf("--rails needs a --size or --beside of %s or more, since nothing smaller is striped", parse.FormatSize(leastBulk))
 		return &SizeError{parse.FormatSize(p.Size), why}

@@ -139,6 +139,11 @@ func (c *client) joinConnectionless(ctx context.Context, queues fabric.Queues, i
 	if path.Peer, err = path.RDM.Insert(server); err != nil {
 		return path, err
 	}
+	if len(c.rails) > 0 {
+		if err := path.RDM.SetRails(path.Peer, c.railsToServer()); err != nil {
+			return path, err
+		}
+	}
 	return path, path.RDM.SendMsg(ctx, path.Peer, msg.Send{Tag: c.welcome.Token, Tagged: true, Level: op.Delivered})
 }
 
