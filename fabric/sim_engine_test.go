@@ -200,6 +200,9 @@ func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.
 func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
 func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
 func (*simEngine) ExpectBacklog(*engine.Socket, int)           {}
+func (*simEngine) LimitUnsent(*engine.Socket, int)             {}
+func (*simEngine) Pace(*engine.Socket, uint32) uint32          { return 0 }
+func (*simEngine) Unpace(*engine.Socket, uint32)               {}
 func (*simEngine) YieldToNetpoller()                           {}
 func (*simEngine) PrepareSleep()                               {}
 func (*simEngine) Wake()                                       {}

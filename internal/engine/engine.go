@@ -79,6 +79,12 @@ type Sockets interface {
 	ProbeEvery(s *Socket, interval time.Duration)
 	// ExpectBacklog lets so many bytes wait to be read, as far as the system allows.
 	ExpectBacklog(s *Socket, bytes int)
+	// LimitUnsent makes the socket full once so many bytes wait to leave it.
+	LimitUnsent(s *Socket, bytes int)
+	// Pace has TCP send at most so many bytes a second, and returns the limit that held before.
+	// It raises none that the program has set. Unpace takes that result.
+	Pace(s *Socket, rate uint32) (before uint32)
+	Unpace(s *Socket, before uint32)
 
 	// Unacked is the quick way to that part of Health.
 	Unacked(s *Socket) int
@@ -171,16 +177,17 @@ type Tuning struct {
 type Health struct {
 	Unread     int           // bytes that have arrived and wait to be read
 	Unacked    int           // bytes that wait for the peer's host
+	Unsent     int           // those of them that TCP has not begun to send
 	Err        error         // why it failed, if no transfer has said so yet
 	HungUp     bool          // the peer's FIN has arrived
 	Unanswered time.Duration // how long the peer's host has been silent, if retries go unanswered
 
 	SinceData   time.Duration // since the peer's last byte arrived
-	RTT         time.Duration
+	RTT, MinRTT time.Duration
 	Retransmits int // segments, ever
 }
 
-// Add makes h describe one more socket to the same peer. The RTT stays the first one's.
+// Add makes h describe one more socket to the same peer. The RTTs stay the first one's.
 func (h *Health) Add(other Health) {
 	h.Unread += other.Unread
 	h.Unacked += other.Unacked

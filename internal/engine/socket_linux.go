@@ -125,6 +125,21 @@ func (kernelSockets) ExpectBacklog(s *Socket, bytes int) {
 	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1)
 }
 
+// LimitUnsent and Pace are only a help too.
+func (kernelSockets) LimitUnsent(s *Socket, bytes int) {
+	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes)
+}
+
+func (k kernelSockets) Pace(s *Socket, rate uint32) (before uint32) {
+	limit, _ := unix.GetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE)
+	k.Unpace(s, min(rate, uint32(limit)))
+	return uint32(limit)
+}
+
+func (kernelSockets) Unpace(s *Socket, before uint32) {
+	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE, int(int32(before)))
+}
+
 func (kernelSockets) Unacked(s *Socket) int {
 	bytes, _ := unix.IoctlGetInt(s.FD, unix.SIOCOUTQ) // a failed socket has none
 	return bytes
@@ -171,6 +186,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	}
 	h.SinceData = time.Duration(info.Last_data_recv) * time.Millisecond
 	h.RTT, h.Retransmits = time.Duration(info.Rtt)*time.Microsecond, int(info.Total_retrans)
+	h.MinRTT, h.Unsent = time.Duration(info.Min_rtt)*time.Microsecond, int(info.Notsent_bytes)
 	if h.HungUp = info.State == unix.BPF_TCP_CLOSE_WAIT; info.State == unix.BPF_TCP_CLOSE {
 		h.Err = takeError(s)
 	}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/wire"
 )
 
@@ -19,16 +20,17 @@ var shortRun = func() int { n, _ := strconv.Atoi(os.Getenv("RUN")); return max(n
 
 // courtesy is what a mux knows of its traffic. Times count from its epoch.
 type courtesy struct {
-	bulkUntil, quietUntil time.Duration
-	hasBulk, courteous    bool // as of the last transfer
-	skippedBulk           bool // in the last pass
+	now, bulkUntil, quietUntil time.Duration
+	hasBulk, courteous         bool // as of the last transfer
+	skippedBulk                bool // in the last pass
 }
 
 // load is what one stream has carried.
 type load struct {
 	bulkUntil  time.Duration
-	everLarge  bool // a frame of it
-	heavyReads bool // its next is likely to be long
+	pacer      *pacer // of its own socket; nil until that has sent bulk
+	everLarge  bool   // a frame of it
+	heavyReads bool   // its next is likely to be long
 }
 
 func (m *Mux) elapsed() time.Duration { return m.options.Clock.Now().Sub(m.epoch) }
@@ -43,12 +45,24 @@ func (s *Stream) noteLargeFrame() {
 	}
 }
 
-// noteSend comes before the n bytes are counted as sent.
-func (s *Stream) noteSend(n int) {
-	if bulk := s.heavySends(); bulk || s.mux.hasBulk {
-		s.noteTransfer(n, bulk)
+// noteSend comes before the bytes are counted as sent.
+func (s *Stream) noteSend(t *engine.Transfer) {
+	bulk := s.heavySends()
+	if bulk || s.mux.hasBulk {
+		s.noteTransfer(t.N, bulk)
+	}
+	if bulk && s.load.pacer == nil {
+		s.load.pacer = new(pacer)
+	}
+	if t.Socket != s.socket {
+		s.rails.to.pacer.sent(s.mux, t.Socket, t.N)
+	} else if s.load.pacer != nil {
+		s.load.pacer.sent(s.mux, t.Socket, t.N)
 	}
 }
+
+// Courteous reports whether small traffic has been seen beside bulk lately.
+func (s *Stream) Courteous() bool { return s.mux.courteous }
 
 func (s *Stream) heavySends() bool { return s.queued-s.sent >= wire.BulkFrom }
 
@@ -70,6 +84,7 @@ func (s *Stream) noteRead(n int) {
 func (s *Stream) noteTransfer(n int, bulk bool) (quiet bool) {
 	m := s.mux
 	now := m.elapsed()
+	m.now = now
 	switch {
 	case bulk:
 		s.load.bulkUntil, m.bulkUntil = now+memory, now+memory

@@ -282,7 +282,7 @@ func (s *Stream) settleSend(t *engine.Transfer) {
 	} else if t.Lent {
 		s.emptyZeroCopySends++
 	}
-	s.noteSend(t.N)
+	s.noteSend(t)
 	s.sent += uint64(t.N)
 	done := 0
 	for n := t.N; n > 0; {

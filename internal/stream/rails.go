@@ -18,6 +18,7 @@ const (
 	// A stripe takes its rail about stripeTime, so that a slow one holds up little.
 	stripeTime           = time.Millisecond
 	minStripe, maxStripe = 16 << 10, 1 << 20
+	unsentStripes        = 4
 
 	// The rails that are ahead go on arriving while the receiver waits for one that lags.
 	// Their buffers are made to hold railBuffer, which lasts for maxLag at a few Gbit/s.
@@ -37,13 +38,15 @@ type rails struct {
 }
 
 type rail struct {
-	stream    *Stream
-	socket    *engine.Socket
-	number    uint8
-	usable    bool // for sending, since the peer has it too
-	full      bool
-	restUntil time.Duration
+	stream      *Stream
+	socket      *engine.Socket
+	number      uint8
+	usable      bool // for sending, since the peer has it too
+	full        bool
+	restUntil   time.Duration
+	unsentLimit int
 	gauge
+	pacer pacer
 }
 
 // AddRail takes a connection to the stream's peer, which may send on it from now on.
@@ -152,6 +155,7 @@ func (rs *rails) choose() bool {
 			r.restUntil = max(r.restUntil, now+restPerLag*min(lag, time.Second))
 		}
 	}
+	rs.to.limitUnsent()
 	return !rs.to.full
 }
 
@@ -159,7 +163,15 @@ func (r *rail) compare(other *rail, now time.Duration) int {
 	return cmp.Or(
 		cmp.Compare(max(r.restUntil, now), max(other.restUntil, now)),
 		cmp.Compare(r.drainTime(), other.drainTime()),
-		cmp.Compare(r.written, other.written))
+		cmp.Compare(r.gauge.written, other.gauge.written))
+}
+
+// limitUnsent keeps the rail's queue short, so that bytes are shared out as late as can be.
+func (r *rail) limitUnsent() {
+	if want := unsentStripes * r.stripeLimit(); want > 2*r.unsentLimit || want < r.unsentLimit/2 {
+		r.unsentLimit = want
+		r.stream.mux.engine.LimitUnsent(r.socket, want)
+	}
 }
 
 func (r *rail) stripeLimit() int {

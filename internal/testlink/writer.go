@@ -5,7 +5,8 @@ import "bytes"
 // Writer is an xfer.Writer that always has room. Like a stream, it reads the memory
 // that it refers to only when the bytes leave.
 type Writer struct {
-	Aborted error
+	Aborted      error
+	SmallTraffic bool
 
 	segments       [][]byte
 	sent, queued   uint64
@@ -21,6 +22,7 @@ func (w *Writer) Resume()                          { w.resumed = true }
 func (w *Writer) Expect()                          {}
 func (w *Writer) Stripes() bool                    { return false }
 func (w *Writer) AppendStriped(p []byte)           { w.AppendRef(p, false) }
+func (w *Writer) Courteous() bool                  { return w.SmallTraffic }
 func (w *Writer) Abort(cause error)                { w.Aborted = cause }
 
 func (w *Writer) Reserve(n int) []byte {

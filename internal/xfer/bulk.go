@@ -1,6 +1,11 @@
 package xfer
 
-import "github.com/ringfab/ringfab/internal/wire"
+import (
+	"time"
+
+	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/wire"
+)
 
 // This file has a link's second lane, which takes the loose operations that are large.
 //
@@ -33,6 +38,8 @@ type fences struct {
 
 	arrived uint64 // the frames that have taken effect here
 	awaited uint64 // by the other lane, or 0
+
+	lingering progress.Timer
 }
 
 func (l *Lane) isFirst() bool { return l == &l.link.Lane }
@@ -117,6 +124,29 @@ func (l *Lane) queuedFrames() uint64 { return l.frames + uint64(l.control.frames
 // noteCutOff says that an operation whose last frame has this number was taken back.
 // Its caller may repeat it, on either lane.
 func (l *Lane) noteCutOff(frame uint64) { l.cutOff, l.link.unhindered = max(l.cutOff, frame), false }
+
+// considerLingering may have a blocking send wait for an ack. Once it has returned, small calls must
+// follow it, through all that the sockets hold. While other callers keep the lane busy, waiting is free.
+func (l *Lane) considerLingering(o *Op) {
+	if o.Role == Send && o.Blocking && !o.WantsAck && o.Index == 0 && !l.isFirst() && l.link.stragglers.ops.Len() > 1 && l.Out.Courteous() {
+		o.WantsAck, o.lingers = true, true
+	}
+}
+
+// boundLingering sees to it that a Local send does not depend on the peer's progress.
+func (l *Lane) boundLingering() {
+	const longest = 100 * time.Millisecond
+	if l.lingering.Running() {
+		return
+	}
+	l.lingering.Set(l.link.Clock, longest, func() {
+		for o := range l.acks.ops.All {
+			if o.lingers {
+				l.link.WaiveAck(o)
+			}
+		}
+	})
+}
 
 // confirm says that a frame has taken effect, and with it all that it follows.
 func (l *Lane) confirm(frame uint64) {

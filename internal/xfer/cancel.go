@@ -35,8 +35,10 @@ func (l *Link) Cancel(o *Op, cause error) {
 	case Writing:
 		o.lane.cancelWriting(o, cause)
 	case Awaiting:
-		o.lane.bury(o)
-		l.Finish(o, OutcomeUnknown(cause))
+		if !o.lingers || !l.WaiveAck(o) {
+			o.lane.bury(o)
+			l.Finish(o, OutcomeUnknown(cause))
+		}
 	case Stranded:
 	default:
 		o.misused("cannot be cancelled")
@@ -83,7 +85,7 @@ func (l *Lane) cancelWriting(o *Op, cause error) {
 		return
 	}
 	l.bury(o)
-	if o.isPush() && !o.WantsAck {
+	if o.isPush() && (!o.WantsAck || o.lingers) {
 		l.finishLocal(o) // its buffer is free and it will be sent, which is all that Local says
 	} else {
 		l.link.Finish(o, OutcomeUnknown(cause))
@@ -114,11 +116,12 @@ func (l *Lane) bury(o *Op) {
 
 // WaiveAck completes o if all that it waits for is its ack, and reports whether it did.
 func (l *Link) WaiveAck(o *Op) bool {
-	if o.queue != &l.Lane.acks {
+	lane := o.lane
+	if lane == nil || o.queue != &lane.acks {
 		return false
 	}
-	l.Lane.bury(o)
-	l.Lane.finishLocal(o)
+	lane.bury(o)
+	lane.finishLocal(o)
 	return true
 }
 
@@ -189,6 +192,7 @@ func (l *Lane) stop(cause error) {
 	l.memory.Stop()
 	l.messages, l.memory = nil, nil
 	l.producer.Leave()
+	l.lingering.Stop()
 	l.Sink.Reset()
 	l.filling = nil
 	for _, q := range [...]*Queue{&l.acks, &l.fetches, &l.responding} {

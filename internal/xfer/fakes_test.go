@@ -70,6 +70,7 @@ func (w *fakeWriter) Resume()                          {}
 func (w *fakeWriter) Expect()                          {}
 func (w *fakeWriter) Stripes() bool                    { return false }
 func (w *fakeWriter) AppendStriped(p []byte)           { w.AppendRef(p, false) }
+func (w *fakeWriter) Courteous() bool                  { return false }
 func (w *fakeWriter) Abort(cause error)                { w.aborted = cause }
 
 // fakeProtocol serves as both protocols, and frames each operation under its name.

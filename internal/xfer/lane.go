@@ -44,6 +44,8 @@ type Writer interface {
 	// Expect says that frames are on their way here, which the other lane waits for.
 	Expect()
 	Abort(cause error)
+	// Courteous reports whether small traffic has been seen beside bulk lately.
+	Courteous() bool
 }
 
 // Lane is one socket of a Link. It encodes frames, keeps operations while the stream
@@ -186,7 +188,9 @@ func (l *Lane) written(o *Op) {
 	case asked == Read || asked == Atomic:
 		l.fetches.Push(o, Awaiting)
 	case o.WantsAck:
-		l.acks.Push(o, Awaiting)
+		if l.acks.Push(o, Awaiting); o.lingers {
+			l.boundLingering()
+		}
 	case o.Role == Tombstone:
 		l.link.Pool.Put(o)
 	default:

@@ -136,6 +136,7 @@ type fields struct {
 	Tagged, HasData, WantsAck, Silent, Inject bool
 	Blocking, Unordered                       bool
 	loose                                     bool // it has left posting order, and may be passed
+	lingers                                   bool // it wants an ack that its caller has not asked for
 	Forgiven                                  bool // a failure is not counted
 	// Lasting makes a send complete only once it would arrive even if the process exited.
 	Lasting bool

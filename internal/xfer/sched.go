@@ -241,6 +241,7 @@ func (l *Lane) prepay() bool {
 func (l *Lane) start(o *Op) bool {
 	if o.lane = l; l.other != nil {
 		l.Fence()
+		l.considerLingering(o)
 	}
 	switch o.Role {
 	case Send, Copy:
