@@ -24,8 +24,11 @@ const (
 	// Their buffers are made to hold railBuffer, which lasts for maxLag at a few Gbit/s.
 	railBuffer = 4 << 20
 	maxLag     = 10 * time.Millisecond
-	// A rail that lags by more rests for so many times its lag.
-	restPerLag = 32
+	// A rail that lags by more rests. One lost packet can cause that, so it rests only for as
+	// long as it has lagged, but four times as long each time that it does again within probation.
+	probation      = time.Second
+	mostRestPerLag = 64
+	longestRest    = 10 * time.Second
 )
 
 // rails are a stream's further sockets.
@@ -44,6 +47,7 @@ type rail struct {
 	usable      bool // for sending, since the peer has it too
 	full        bool
 	restUntil   time.Duration
+	restPerLag  time.Duration
 	unsentLimit int
 	gauge
 	pacer pacer
@@ -145,18 +149,28 @@ func (rs *rails) choose() bool {
 	rs.to = nil
 	for _, r := range rs.all {
 		if r.usable {
-			if m.measure(&r.gauge, r.socket, now); rs.to == nil || r.compare(rs.to, now) < 0 {
+			if r.look(m.engine.Unacked(r.socket), now); rs.to == nil || r.compare(rs.to, now) < 0 {
 				rs.to = r
 			}
 		}
 	}
 	for _, r := range rs.all {
-		if lag := r.drainTime() - rs.to.drainTime(); lag > maxLag && r.rate < rs.to.rate/2 {
-			r.restUntil = max(r.restUntil, now+restPerLag*min(lag, time.Second))
+		if lag := r.lag - max(rs.to.lag, rs.to.lastLag); r.usable && lag > maxLag {
+			r.rest(lag, now)
 		}
 	}
 	rs.to.limitUnsent()
 	return !rs.to.full
+}
+
+func (r *rail) rest(lag, now time.Duration) {
+	switch {
+	case r.restPerLag == 0 || now > r.restUntil+probation:
+		r.restPerLag = 1
+	case now > r.restUntil:
+		r.restPerLag = min(4*r.restPerLag, mostRestPerLag)
+	}
+	r.restUntil = now + min(r.restPerLag*lag, longestRest)
 }
 
 func (r *rail) compare(other *rail, now time.Duration) int {

@@ -135,14 +135,17 @@ func (l *Lane) considerLingering(o *Op) {
 
 // boundLingering sees to it that a Local send does not depend on the peer's progress.
 func (l *Lane) boundLingering() {
-	const longest = 100 * time.Millisecond
+	const patience = 100 * time.Millisecond
 	if l.lingering.Running() {
 		return
 	}
-	l.lingering.Set(l.link.Clock, longest, func() {
+	confirmed := l.confirmed
+	l.lingering.Set(l.link.Clock, patience, func() {
 		for o := range l.acks.ops.All {
-			if o.lingers {
+			if o.lingers && l.confirmed == confirmed {
 				l.link.WaiveAck(o)
+			} else if o.lingers {
+				l.boundLingering()
 			}
 		}
 	})
