@@ -45,7 +45,7 @@ func (d *Driver) nudge() {
 func (d *Driver) NotePass() { d.notePass(clock()) }
 
 func (d *Driver) notePass(now time.Duration) {
-	if now >= d.putOffAt {
+	if d.turn.lastPass = now; now >= d.putOffAt {
 		d.putOff(now)
 	}
 }

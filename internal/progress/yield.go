@@ -25,10 +25,10 @@ func clock() time.Duration { return time.Since(epoch) }
 // turn is when those who make passes next give way to other goroutines.
 type turn struct {
 	nextLook, nextNetpoll, aloneSince time.Duration
-	// busyUntil gives passes that find work as long as the last yield took. Otherwise
-	// a goroutine that computes would leave them one pass in each time slice.
-	busyUntil  time.Duration
-	netpolling bool // someone is in YieldToNetpoller
+	// busyUntil gives passes that find work as long as the last yield has left them waiting.
+	// Otherwise a goroutine that computes would leave them one pass in each time slice.
+	busyUntil, lastPass time.Duration
+	netpolling          bool // someone is in YieldToNetpoller
 }
 
 // share goes between passes. It releases the lock and lets others run, if any want to.
@@ -67,7 +67,7 @@ func (d *Driver) yield(now time.Duration, netpoll bool) time.Duration {
 	}
 	d.LockLast()
 	after := clock()
-	t.busyUntil = after + min(after-now, longestTurn)
+	t.busyUntil = after + min(after-max(now, t.lastPass), longestTurn)
 	if netpoll {
 		t.netpolling, t.nextNetpoll = false, after+netpollInterval
 	}

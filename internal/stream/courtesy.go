@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"os"
-	"strconv"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
@@ -10,19 +8,30 @@ import (
 )
 
 // A small request that meets a long pass waits for it, at both ends and in both directions. So while
-// some streams carry bulk and others little, the mux is courteous: it serves the quiet ones
-// apart, and moves one short run of bulk in between. That costs bandwidth, so it lasts no longer.
+// some streams carry bulk and others are quiet, the mux is courteous: it serves the quiet ones in
+// rounds of their own, and between those moves one run of bulk each way.
+//
+// Short runs cost a third of the bandwidth. So they are used only while an exchange is open: from
+// one small transfer until one goes the other way, which is likely its reply.
 
-// memory is how long a stream counts as carrying bulk, and small traffic as present.
-const memory = 50 * time.Millisecond
-
-var shortRun = func() int { n, _ := strconv.Atoi(os.Getenv("RUN")); return max(n, 64) << 10 }()
+const (
+	longRun, shortRun = 768 << 10, 128 << 10
+	longestExchange   = 150 * time.Microsecond
+	// recently is how long a stream counts as carrying bulk, and small traffic as present.
+	recently = 50 * time.Millisecond
+)
 
 // courtesy is what a mux knows of its traffic. Times count from its epoch.
 type courtesy struct {
-	now, bulkUntil, quietUntil time.Duration
-	hasBulk, courteous         bool // as of the last transfer
-	skippedBulk                bool // in the last pass
+	now                   time.Duration // of the last transfer, while it hasBulk
+	bulkUntil, quietUntil time.Duration
+	hasBulk, courteous    bool
+
+	exchangeUntil time.Duration
+	weAsked       bool // that began with a send
+
+	heard       bool // a quiet stream has brought bytes in this round
+	skippedBulk bool // in the last pass
 }
 
 // load is what one stream has carried.
@@ -35,6 +44,9 @@ type load struct {
 
 func (m *Mux) elapsed() time.Duration { return m.options.Clock.Now().Sub(m.epoch) }
 
+// Courteous reports whether small traffic has been seen beside bulk recently.
+func (s *Stream) Courteous() bool { return s.mux.courteous }
+
 // HasCarriedBulk reports whether the framer has been told that it CarriesBulk.
 func (s *Stream) HasCarriedBulk() bool { return s.load.everLarge }
 
@@ -45,11 +57,13 @@ func (s *Stream) noteLargeFrame() {
 	}
 }
 
+func (s *Stream) heavySends() bool { return s.queued-s.sent >= wire.BulkFrom }
+
 // noteSend comes before the bytes are counted as sent.
 func (s *Stream) noteSend(t *engine.Transfer) {
 	bulk := s.heavySends()
 	if bulk || s.mux.hasBulk {
-		s.noteTransfer(t.N, bulk)
+		s.noteTransfer(t.N, bulk, true)
 	}
 	if bulk && s.load.pacer == nil {
 		s.load.pacer = new(pacer)
@@ -61,11 +75,6 @@ func (s *Stream) noteSend(t *engine.Transfer) {
 	}
 }
 
-// Courteous reports whether small traffic has been seen beside bulk lately.
-func (s *Stream) Courteous() bool { return s.mux.courteous }
-
-func (s *Stream) heavySends() bool { return s.queued-s.sent >= wire.BulkFrom }
-
 func (s *Stream) noteRead(n int) {
 	if s.state == ended || s.framer == nil {
 		return
@@ -74,41 +83,88 @@ func (s *Stream) noteRead(n int) {
 	if large {
 		s.noteLargeFrame()
 	}
-	s.load.heavyReads = n >= wire.BulkFrom || (large && s.phase >= awaitingPayload && s.phase != awaitingStripe)
-	if bulk := large || s.load.heavyReads; (bulk || s.mux.hasBulk) && s.noteTransfer(n, bulk) {
-		s.mux.heard++
+	s.load.heavyReads = n >= wire.BulkFrom || (large && (s.phase == awaitingPayload || s.phase == awaitingRail))
+	if bulk := large || s.load.heavyReads; bulk || s.mux.hasBulk {
+		s.noteTransfer(n, bulk, false)
 	}
 }
 
-// noteTransfer reports whether it was a quiet stream's.
-func (s *Stream) noteTransfer(n int, bulk bool) (quiet bool) {
+func (s *Stream) noteTransfer(n int, bulk, sent bool) {
 	m := s.mux
-	now := m.elapsed()
-	m.now = now
+	m.now = m.elapsed()
 	switch {
 	case bulk:
-		s.load.bulkUntil, m.bulkUntil = now+memory, now+memory
-	case now >= s.load.bulkUntil && n > wire.MinHeader: // a heartbeat is in no hurry
-		m.quietUntil, quiet = now+memory, true
+		s.load.bulkUntil, m.bulkUntil = m.now+recently, m.now+recently
+	case m.now >= s.load.bulkUntil && n > wire.MinHeader: // a heartbeat is in no hurry
+		m.noteQuiet(sent)
 	}
-	m.hasBulk = now < m.bulkUntil
-	m.courteous = m.hasBulk && now < m.quietUntil
-	return quiet
+	m.hasBulk = m.now < m.bulkUntil
+	m.courteous = m.hasBulk && m.now < m.quietUntil
 }
 
-// courteousRounds is the part of a pass that moves bytes.
-func (m *Mux) courteousRounds(read bool) bool {
-	heard := m.heard
-	busy := m.round(read, 0)
-	if m.heard != heard && !m.skippedBulk {
-		m.skippedBulk = true // those who wait for what has come run first
+func (c *courtesy) noteQuiet(sent bool) {
+	c.quietUntil, c.heard = c.now+recently, c.heard || !sent
+	if c.now < c.exchangeUntil && sent != c.weAsked {
+		c.exchangeUntil = 0
 	} else {
-		m.skippedBulk = false
-		busy = m.round(read, shortRun) || busy
+		c.exchangeUntil, c.weAsked = c.now+longestExchange, sent
+	}
+}
+
+// budget returns how much the next round may move each way.
+func (c *courtesy) budget() int {
+	switch {
+	case !c.courteous:
+		return roundBytes
+	case c.now < c.exchangeUntil:
+		return shortRun
+	}
+	return longRun
+}
+
+// courteousRounds is the part of a pass that moves bytes, and reports whether there may be more.
+func (m *Mux) courteousRounds(read bool) bool {
+	m.heard = false
+	busy := m.round(read, quietOnly)
+	// Those who wait for what has come run first. But bulk has at least every other pass.
+	if m.skippedBulk = m.heard && !m.skippedBulk; !m.skippedBulk {
+		busy = m.round(read, m.budget()) || busy
 	}
 	if len(m.dirty) > 0 {
-		m.round(false, 0) // replies
+		m.round(false, quietOnly) // replies
 		return true
 	}
 	return busy || len(m.reading) > maxHot
+}
+
+// standBack reports whether s can wait for the next round. Staged bytes cannot, and
+// moving them is worth it only to keep a round short.
+func (s *Stream) standBack(short bool) bool {
+	if !short {
+		return !s.staged
+	}
+	if s.heavySends() && s.staged {
+		s.closeTail()
+		s.leaveStaging()
+	}
+	return s.heavySends()
+}
+
+// pickLightReads moves to the front the streams that have little to read, and perhaps the
+// heavy one that has waited longest. It returns their number.
+func (m *Mux) pickLightReads(oneHeavy bool) (n int) {
+	heavy := m.heavy[:0]
+	for _, s := range m.reading {
+		if s.load.heavyReads && !oneHeavy {
+			heavy = append(heavy, s)
+			continue
+		}
+		oneHeavy = oneHeavy && !s.load.heavyReads
+		m.reading[n] = s
+		n++
+	}
+	copy(m.reading[n:], heavy)
+	clear(heavy)
+	m.heavy = heavy
+	return n
 }

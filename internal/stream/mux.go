@@ -20,6 +20,8 @@ const (
 	// roundBytes is what the sends of one round share, and its receives likewise,
 	// beyond staging memory. That bounds how long the domain's lock is held.
 	roundBytes = 4 << 20
+	// quietOnly is the budget of a round that leaves bulk out.
+	quietOnly = 0
 
 	maxSends = engine.MaxBatch / 2
 	maxReads = engine.MaxBatch / 2
@@ -64,7 +66,6 @@ type Mux struct {
 	latest            *Stream // to bring data
 	readAhead         int     // memory in leftovers
 	passes            uint64
-	heard             uint64 // reads that have brought a quiet stream bytes
 	courtesy
 
 	watched    list.Heap[Stream] // by when their next check is due
@@ -171,14 +172,9 @@ func (m *Mux) Flush() {
 	for _, s := range m.dirty {
 		s.flushedAfter = m.passes
 	}
-	m.round(false, m.budget())
-}
-
-func (m *Mux) budget() int {
-	if m.courteous {
-		return shortRun
+	if !m.courteous || !m.round(false, quietOnly) {
+		m.round(false, m.budget())
 	}
-	return roundBytes
 }
 
 // FlushLone is Flush for a post that looks like the only one: no other stream has
@@ -228,7 +224,7 @@ func (m *Mux) round(read bool, budget int) bool {
 // at least what is worth a system call. A short round has one long transfer each way.
 func fairShare(budget, n int) int {
 	if budget < roundBytes {
-		return shortRun
+		return max(budget, shortRun)
 	}
 	return budget / min(max(n, 2), maxSends)
 }
@@ -259,19 +255,6 @@ func (m *Mux) pumpDirty(budget int) {
 	clear(m.dirty[passedOver:])
 	m.dirty = m.dirty[:passedOver]
 	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.state == ended })
-}
-
-// standBack reports whether s can wait for the next round. Staged bytes cannot, and
-// moving them is worth it only to keep a round short.
-func (s *Stream) standBack(short bool) bool {
-	if !short {
-		return !s.staged
-	}
-	if s.heavySends() && s.staged {
-		s.closeTail()
-		s.leaveStaging()
-	}
-	return s.heavySends()
 }
 
 func (m *Mux) run(sending []*Stream, limit int, read bool, budget int) {
@@ -312,7 +295,7 @@ func (m *Mux) prepareReads(budget int) {
 	m.newlyReadable = false
 	n := len(m.reading)
 	if budget < roundBytes {
-		n = m.pickLightReads(budget > 0)
+		n = m.pickLightReads(budget != quietOnly)
 	}
 	n = min(n, maxReads)
 	if n == 0 {
@@ -335,25 +318,6 @@ func (m *Mux) prepareReads(budget int) {
 	} else {
 		m.reading = slices.Delete(m.reading, 0, n)
 	}
-}
-
-// pickLightReads moves to the front the streams that have little to read, and perhaps the
-// heavy one that has waited longest. It returns their number.
-func (m *Mux) pickLightReads(oneHeavy bool) (n int) {
-	heavy := m.heavy[:0]
-	for _, s := range m.reading {
-		if s.load.heavyReads && !oneHeavy {
-			heavy = append(heavy, s)
-			continue
-		}
-		oneHeavy = oneHeavy && !s.load.heavyReads
-		m.reading[n] = s
-		n++
-	}
-	copy(m.reading[n:], heavy)
-	clear(heavy)
-	m.heavy = heavy
-	return n
 }
 
 func (m *Mux) afterSends() {
