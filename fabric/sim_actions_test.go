@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -100,7 +101,7 @@ func (w *simWorld) mayBeUnordered(size int) bool {
 	return !w.Stock && (w.oneIn(8) || (size >= wire.BulkFrom && w.oneIn(2)))
 }
 
-func (w *simWorld) bulkSize() int { return wire.BulkFrom + w.random.IntN(100<<10) }
+func (w *simWorld) bulkSize() int { return xfer.LargeFrom - 8<<10 + w.random.IntN(64<<10) }
 
 // bulk posts something that is large enough for the bulk lane, and for rails.
 func (w *simWorld) bulk() {

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/ringfab/ringfab/internal/mem"
-	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
 )
@@ -88,7 +88,7 @@ func (o *simOp) data() uint64 {
 
 // loose reports whether o may be passed while it is pending.
 func (w *simWorld) loose(o *simOp) bool {
-	return o.unordered || (o.blocking && o.size >= wire.BulkFrom && !w.Stock)
+	return o.unordered || (o.blocking && o.size >= xfer.LargeFrom && !w.Stock)
 }
 
 // precedes reports whether one outgoing operation must take effect before another, if it does at all.

@@ -14,7 +14,7 @@ import (
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testlink"
-	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -181,7 +181,7 @@ func (w *simWorld) openLanes() {
 	for range 2 {
 		for _, n := range w.nodes[1:] {
 			e := simPick(w.random, n.ends[0], n.ends[0].other)
-			w.postReadOp(&simOp{kind: op.Read, end: e, node: e.node, size: wire.BulkFrom, unordered: true}, false)
+			w.postReadOp(&simOp{kind: op.Read, end: e, node: e.node, size: xfer.LargeFrom, unordered: true}, false)
 			w.drain()
 		}
 	}

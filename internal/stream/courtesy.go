@@ -26,6 +26,7 @@ type courtesy struct {
 	now                   time.Duration // of the last transfer, while it hasBulk
 	bulkUntil, quietUntil time.Duration
 	hasBulk, courteous    bool
+	lastBulk              *Stream
 
 	exchangeUntil time.Duration
 	weAsked       bool // that began with a send
@@ -95,6 +96,7 @@ func (s *Stream) noteTransfer(n int, bulk, sent bool) {
 	switch {
 	case bulk:
 		s.load.bulkUntil, m.bulkUntil = m.now+recently, m.now+recently
+		m.lastBulk = s
 	case m.now >= s.load.bulkUntil && n > wire.MinHeader: // a heartbeat is in no hurry
 		m.noteQuiet(sent)
 	}
@@ -102,8 +104,25 @@ func (s *Stream) noteTransfer(n int, bulk, sent bool) {
 	m.courteous = m.hasBulk && m.now < m.quietUntil
 }
 
+// underWay reports whether a transfer has begun, in either direction, and is not over.
+func (s *Stream) underWay() bool {
+	switch {
+	case s == nil:
+		return false
+	case s.heavySends() || s.phase > awaitingHeader:
+		return true
+	case s.rails != nil:
+		return s.Health().Unacked >= wire.BulkFrom
+	}
+	return s.mux.engine.Unacked(s.socket) >= wire.BulkFrom
+}
+
 func (c *courtesy) noteQuiet(sent bool) {
-	c.quietUntil, c.heard = c.now+recently, c.heard || !sent
+	// Where requests and their bulk take turns, nobody waits and courtesy would only cost.
+	if c.quietUntil < c.now+recently/2 && c.lastBulk.underWay() {
+		c.quietUntil = c.now + recently
+	}
+	c.heard = c.heard || !sent
 	if c.now < c.exchangeUntil && sent != c.weAsked {
 		c.exchangeUntil = 0
 	} else {

@@ -25,6 +25,7 @@ type fakeSocket struct {
 	armed          [engine.HungUp + 1]bool
 	health         engine.Health
 	checks, sends  int
+	pace           uint32
 	closed         bool
 }
 
@@ -59,6 +60,10 @@ func (e *fakeEngine) Adopt(fd int) *engine.Socket              { return &e.socke
 func (e *fakeEngine) Tune(*engine.Socket, engine.Tuning) error { return nil }
 func (e *fakeEngine) ProbeEvery(*engine.Socket, time.Duration) {}
 func (e *fakeEngine) Arm(s *engine.Socket, kind engine.Kind)   { e.sockets[s.FD].armed[kind] = true }
+func (e *fakeEngine) Unacked(s *engine.Socket) int             { return e.sockets[s.FD].health.Unacked }
+func (e *fakeEngine) ExpectBacklog(*engine.Socket, int)        {}
+func (e *fakeEngine) LimitUnsent(*engine.Socket, int)          {}
+func (e *fakeEngine) Unpace(s *engine.Socket, before uint32)   { e.sockets[s.FD].pace = before }
 func (e *fakeEngine) CanLend([]byte) bool                      { return true }
 func (e *fakeEngine) Pending() bool                            { return false }
 func (e *fakeEngine) CloseSocket(s *engine.Socket)             { s.Owner, e.sockets[s.FD].closed = nil, true }
@@ -83,6 +88,11 @@ func (e *fakeEngine) Poll(bool) (events []engine.Event) {
 		}
 	}
 	return events
+}
+
+func (e *fakeEngine) Pace(s *engine.Socket, rate uint32) (before uint32) {
+	before, e.sockets[s.FD].pace = e.sockets[s.FD].pace, rate
+	return before
 }
 
 func (e *fakeEngine) Run(transfers []engine.Transfer) []engine.Event {

@@ -240,7 +240,9 @@ func (s *Stream) Detach() Detached {
 // forget lets go of all that the stream refers to, since the mux may list it for another pass.
 func (s *Stream) forget() {
 	s.state = ended
-	s.unwatch()
+	if s.unwatch(); s.mux.lastBulk == s {
+		s.mux.lastBulk = nil
+	}
 	for i := range s.segments {
 		s.mux.pool.Put(s.segments[i].pooled)
 	}

@@ -12,7 +12,7 @@ const (
 	// CopyLimit is the largest payload that is copied beside its header. A larger one
 	// leaves from where it is.
 	CopyLimit = 8 << 10
-	// BulkFrom is the least payload that counts as bulk. It is worth a lane, and rails.
+	// BulkFrom is the least payload that counts as bulk, and is striped over rails.
 	BulkFrom = 64 << 10
 	// MaxStockIndex is the highest rendezvous index that libfabric's frames can carry.
 	MaxStockIndex = 255

@@ -18,6 +18,9 @@ import (
 //
 // A Fence names only frames that were queued before it, so two never wait for each other.
 
+// LargeFrom is the least size of those. Below it, the fences would cost more than a tenth of the rate.
+const LargeFrom = 128 << 10
+
 // bulkState is how far a link has got with its bulk lane.
 type bulkState uint8
 

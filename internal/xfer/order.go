@@ -164,7 +164,7 @@ func (l *Link) takeTurn(o *Op) bool {
 	return true
 }
 
-func (l *Link) isBulk(o *Op) bool { return o.Len >= wire.BulkFrom && l.Features&wire.FeatureLanes != 0 }
+func (l *Link) isBulk(o *Op) bool { return o.Len >= LargeFrom && l.Features&wire.FeatureLanes != 0 }
 
 func (l *Link) awaitsStragglers(o *Op) bool {
 	return l.stragglers != nil && isOlder(l.stragglers.ops.Head(), o)
