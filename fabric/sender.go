@@ -7,6 +7,7 @@ import (
 	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -67,6 +68,8 @@ func (s *sender) post(to op.Peer, o *xfer.Op, err error) error {
 
 // submit accepts o, unless filling it has failed. After an error, o is back in the pool.
 func (s *sender) submit(to op.Peer, o *xfer.Op, err error) (tx *endpoint.TxQueue, _ error) {
+	// If each of many callers made a long pass here, the goroutines behind them would wait for all.
+	leavePass := o.Blocking && o.Len >= wire.BulkFrom && s.domain.driver.Attended()
 	if err == nil {
 		tx, err = s.base.Submit(to, o)
 	}
@@ -74,7 +77,9 @@ func (s *sender) submit(to op.Peer, o *xfer.Op, err error) (tx *endpoint.TxQueue
 		s.domain.pool.Put(o)
 		return nil, err
 	}
-	s.domain.posted()
+	if !leavePass {
+		s.domain.posted()
+	}
 	return tx, nil
 }
 

@@ -17,8 +17,8 @@ import (
 const (
 	longRun, shortRun = 768 << 10, 128 << 10
 	longestExchange   = 150 * time.Microsecond
-	// recently is how long a stream counts as carrying bulk, and small traffic as present.
-	recently = 50 * time.Millisecond
+	// How long a stream counts as carrying bulk, and small traffic as present.
+	bulkLasts, quietLasts = 50 * time.Millisecond, 250 * time.Millisecond
 )
 
 // courtesy is what a mux knows of its traffic. Times count from its epoch.
@@ -95,7 +95,7 @@ func (s *Stream) noteTransfer(n int, bulk, sent bool) {
 	m.now = m.elapsed()
 	switch {
 	case bulk:
-		s.load.bulkUntil, m.bulkUntil = m.now+recently, m.now+recently
+		s.load.bulkUntil, m.bulkUntil = m.now+bulkLasts, m.now+bulkLasts
 		m.lastBulk = s
 	case m.now >= s.load.bulkUntil && n > wire.MinHeader: // a heartbeat is in no hurry
 		m.noteQuiet(sent)
@@ -119,8 +119,8 @@ func (s *Stream) underWay() bool {
 
 func (c *courtesy) noteQuiet(sent bool) {
 	// Where requests and their bulk take turns, nobody waits and courtesy would only cost.
-	if c.quietUntil < c.now+recently/2 && c.lastBulk.underWay() {
-		c.quietUntil = c.now + recently
+	if c.quietUntil < c.now+quietLasts-bulkLasts && c.lastBulk.underWay() {
+		c.quietUntil = c.now + quietLasts
 	}
 	c.heard = c.heard || !sent
 	if c.now < c.exchangeUntil && sent != c.weAsked {
