@@ -341,7 +341,7 @@ func FuzzReceivePath(f *testing.F) {
 	f.Fuzz(func(t *testing.T, extended bool, script, stream []byte) {
 		features := rawStock
 		if extended {
-			features = rawExtended
+			features = rawExtended | wire.FeatureLanes
 		}
 		r := newFuzzRun(t, features)
 		r.unsent = bytes.ReplaceAll(stream, []byte{reclaimedByte}, []byte{0}) // or the peer could write it and read it back

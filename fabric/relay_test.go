@@ -6,60 +6,114 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
 // relay stands for a middlebox. To its clients it is another address of its target, as a
 // service's is, and to its target they all come from one address, as through a NAT.
 type relay struct {
-	addr netip.AddrPort
+	addr    netip.AddrPort
+	carried atomic.Int64
 
-	mu      sync.Mutex
-	clients []*net.TCPConn
-	all     []net.Conn
+	mu     sync.Mutex
+	target netip.AddrPort
+	flows  []*relayFlow // in the order that they came
 }
+
+// relayFlow is one client's connection.
+type relayFlow struct {
+	client, server *net.TCPConn
+	stalled        sync.RWMutex
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func newRelay(t testing.TB, target netip.AddrPort, source string) *relay {
 	ln, addr := rawListen(t)
-	r, dialer := &relay{addr: addr}, net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}}
+	r, dialer := &relay{addr: addr, target: target}, net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}}
 	var accepting, copying sync.WaitGroup
-	pipe := func(to, from *net.TCPConn) {
-		_, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}) // not spliced: its pipes look like leaks
-		if !errors.Is(err, net.ErrClosed) {
-			_ = to.CloseWrite()
-		}
-	}
 	accepting.Go(func() {
 		for client, err := ln.AcceptTCP(); err == nil; client, err = ln.AcceptTCP() {
-			server, err := dialer.Dial("tcp", target.String())
-			if err != nil {
-				client.Close()
-				continue
-			}
 			r.mu.Lock()
-			r.clients, r.all = append(r.clients, client), append(r.all, client, server)
+			if server, err := dialer.Dial("tcp", r.target.String()); err != nil {
+				client.Close()
+			} else {
+				f := &relayFlow{client: client, server: server.(*net.TCPConn)}
+				r.flows = append(r.flows, f)
+				copying.Go(func() { r.pipe(f, f.server, f.client) })
+				copying.Go(func() { r.pipe(f, f.client, f.server) })
+			}
 			r.mu.Unlock()
-			copying.Go(func() { pipe(server.(*net.TCPConn), client) })
-			copying.Go(func() { pipe(client, server.(*net.TCPConn)) })
 		}
 	})
 	t.Cleanup(func() {
 		ln.Close()
 		accepting.Wait()
-		for _, c := range r.all {
-			c.Close()
+		for _, f := range r.flows {
+			f.client.Close()
+			f.server.Close()
 		}
 		copying.Wait()
 	})
 	return r
 }
 
-// forget resets its clients, and tells its target nothing.
-func (r *relay) forget() {
+func (r *relay) pipe(f *relayFlow, to, from *net.TCPConn) {
+	pass := writerFunc(func(p []byte) (int, error) {
+		f.stalled.RLock()
+		r.carried.Add(int64(len(p)))
+		f.stalled.RUnlock()
+		return to.Write(p)
+	})
+	_, err := io.Copy(pass, struct{ io.Reader }{from}) // not spliced: its pipes look like leaks
+	if !errors.Is(err, net.ErrClosed) {
+		_ = to.CloseWrite()
+	}
+}
+
+func (r *relay) count() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, c := range r.clients {
-		_ = c.SetLinger(0)
-		c.Close()
+	return len(r.flows)
+}
+
+func (r *relay) flow(i int) *relayFlow {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.flows[i]
+}
+
+func (r *relay) source(i int) netip.Addr {
+	return netip.MustParseAddrPort(r.flow(i).client.RemoteAddr().String()).Addr()
+}
+
+// redirect sends later clients elsewhere, as a load balancer may.
+func (r *relay) redirect(target netip.AddrPort) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.target = target
+}
+
+// stall holds one flow's bytes back.
+func (r *relay) stall(i int) (resume func()) {
+	f := r.flow(i)
+	f.stalled.Lock()
+	return sync.OnceFunc(f.stalled.Unlock)
+}
+
+// reset resets one client, and tells its target nothing.
+func (r *relay) reset(i int) {
+	c := r.flow(i).client
+	_ = c.SetLinger(0)
+	c.Close()
+}
+
+// forget resets them all.
+func (r *relay) forget() {
+	for i := range r.count() {
+		r.reset(i)
 	}
 }

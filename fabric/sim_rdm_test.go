@@ -14,11 +14,12 @@ import (
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
+	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
 )
 
-const simLargestLetter = 70 << 10
+const simLargestLetter = xfer.LargeFrom + 8<<10
 
 // simJob is RDMs that write to each other, with the model of what they have sent.
 type simJob struct {
@@ -114,10 +115,15 @@ func (j *simJob) send() {
 	l := &simLetter{from: j.anyRank(), to: simPick(j.random, j.ranks...), tag: j.random.Uint64N(3)}
 	id := uint64(len(j.letters))
 	l.via = j.anyAddrOf(l.to)
-	l.payload = bytes.Clone(simNoise()[id:][:min(max(j.anySize(), simIDSize), simLargestLetter)])
+	size, unordered, to := j.anySize(), j.oneIn(6), must(l.from.Insert(l.via))
+	if unordered {
+		size = j.bulkSize()
+		j.require(l.from.SetRails(to, make([]fabric.Rail, j.Rails)) == nil, "its rails were refused")
+	}
+	l.payload = bytes.Clone(simNoise()[id:][:min(max(size, simIDSize), simLargestLetter)])
 	binary.BigEndian.PutUint64(l.payload, id)
 	level := simPick(j.random, op.Local, op.Local, op.Delivered)
-	err := l.from.PostSendMsg(must(l.from.Insert(l.via)), msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level})
+	err := l.from.PostSendMsg(to, msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level, Unordered: unordered})
 	j.logf("%s posts #%d to %v: %d bytes, tag %d, %v: %v", l.from.node.name, id, l.via, len(l.payload), l.tag, level, err)
 	if j.require(err == nil || errors.Is(err, op.ErrQueueFull), "it was refused for no good reason"); err == nil {
 		l.vouched = level == op.Delivered

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
-	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -14,10 +12,9 @@ import (
 )
 
 // A connection ends with either of its lanes. But when a peer closes, their ends come in any order,
-// and what it has sent on the other must still be received. So that one gets lastBytes to end too.
-const lastBytes = 200 * time.Millisecond
+// and what it has sent on the other must still be received. So that one winds down first.
 
-var errLaneBroke = fmt.Errorf("%w: the bulk lane has broken", op.ErrReset)
+var errLaneBroke = fmt.Errorf("%w: one of its lanes has ended", op.ErrReset)
 
 // bulkLane is a connection's second lane, as its stream sees it.
 type bulkLane struct {
@@ -26,7 +23,6 @@ type bulkLane struct {
 	stream *stream.Stream
 
 	firstEnd *stream.End // how the first lane has ended, while it waits for this one
-	grace    progress.Timer
 }
 
 // addBulk takes a connection on which the peer may send from now on.
@@ -52,6 +48,23 @@ func (b *bulkLane) Connected()              {}
 func (b *bulkLane) Handshake(*wire.Control) {}
 func (b *bulkLane) CarriesBulk()            { b.conn.carriesBulk() }
 
+func (b *bulkLane) matters() bool { return b.conn.Link.UsesBulk() || b.Used() }
+
+// HangUp may come while the lane waits at a Fence, for bytes that never come.
+func (b *bulkLane) HangUp(unread int) {
+	if b.Lane.HangUp(unread); b.matters() {
+		b.conn.stream.WindDown(errLaneBroke)
+	}
+}
+
+// firstHungUp is the same for the first lane.
+func (c *Conn) firstHungUp(unread int) {
+	c.Link.Lane.HangUp(unread)
+	if b := c.bulk(); b != nil {
+		b.stream.WindDown(errLaneBroke)
+	}
+}
+
 func (b *bulkLane) Probe() {
 	if b.conn.Link.UsesBulk() {
 		probe(b.Lane, b.stream)
@@ -61,18 +74,16 @@ func (b *bulkLane) Probe() {
 func (b *bulkLane) Ended(end stream.End) {
 	c := b.conn
 	b.Lane.Ended = true
-	b.grace.Stop()
 	switch {
 	case b.firstEnd != nil && end.Aborted:
 		c.end(end)
 	case b.firstEnd != nil:
 		c.end(*b.firstEnd)
 	case c.Link.State() == xfer.Ended || c.joins.ending:
-	case !c.Link.UsesBulk() && !b.Used():
+	case !b.matters():
 		// The peer has given it up, or else its Joined will end the connection.
 	case mayBeClose(end):
-		c.stream.Resume() // it may wait at a Fence
-		b.grace.Set(c.setup.Clock, lastBytes, func() { c.stream.HangUp(errLaneBroke) })
+		c.stream.WindDown(errLaneBroke)
 	default:
 		c.stream.Abort(end.Cause)
 	}
@@ -90,7 +101,6 @@ func (c *Conn) awaitBulk(end stream.End) bool {
 		return false
 	}
 	c.Link.Lane.Ended, b.firstEnd = true, &end
-	b.stream.Resume()
-	b.grace.Set(c.setup.Clock, lastBytes, func() { b.stream.HangUp(nil) })
+	b.stream.WindDown(errLaneBroke)
 	return true
 }

@@ -13,7 +13,7 @@ type framer Conn
 func (c *framer) Sent(position uint64)        { c.Link.Lane.Sent(position) }
 func (c *framer) SendFaulted(position uint64) { c.Link.Lane.SendFaulted(position) }
 func (c *framer) Released()                   { c.Link.Lane.Released() }
-func (c *framer) HangUp(unread int)           { c.Link.Lane.HangUp(unread) }
+func (c *framer) HangUp(unread int)           { (*Conn)(c).firstHungUp(unread) }
 func (c *framer) Probe()                      { probe(&c.Link.Lane, c.stream) }
 func (c *framer) CarriesBulk()                { (*Conn)(c).carriesBulk() }
 

@@ -257,7 +257,6 @@ func (j *joins) end(cause error) {
 		a.stream.Abort(cause)
 	}
 	if j.bulk != nil {
-		j.bulk.grace.Stop()
 		j.bulk.stream.Abort(cause)
 	}
 }

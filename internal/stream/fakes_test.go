@@ -25,8 +25,17 @@ type fakeSocket struct {
 	armed          [engine.HungUp + 1]bool
 	health         engine.Health
 	checks, sends  int
+	unsentLimit    int
+	drainsSlowly   bool // what it sends stays unacked until the test says
 	pace           uint32
 	closed         bool
+}
+
+func (s *fakeSocket) room() int {
+	if s.drainsSlowly {
+		return max(s.unsentLimit-s.health.Unacked, 0)
+	}
+	return s.space
 }
 
 func (s *fakeSocket) transfer(t *engine.Transfer) {
@@ -34,8 +43,11 @@ func (s *fakeSocket) transfer(t *engine.Transfer) {
 	for _, p := range t.Bufs {
 		asked += len(p)
 		if t.Send {
-			n := min(len(p), s.space)
+			n := min(len(p), s.room())
 			s.sent, s.space, t.N = append(s.sent, p[:n]...), s.space-n, t.N+n
+			if s.drainsSlowly {
+				s.sent, s.health.Unacked = nil, s.health.Unacked+n
+			}
 		} else {
 			n := copy(p, s.incoming)
 			s.incoming, t.N = s.incoming[n:], t.N+n
@@ -62,7 +74,7 @@ func (e *fakeEngine) ProbeEvery(*engine.Socket, time.Duration) {}
 func (e *fakeEngine) Arm(s *engine.Socket, kind engine.Kind)   { e.sockets[s.FD].armed[kind] = true }
 func (e *fakeEngine) Unacked(s *engine.Socket) int             { return e.sockets[s.FD].health.Unacked }
 func (e *fakeEngine) ExpectBacklog(*engine.Socket, int)        {}
-func (e *fakeEngine) LimitUnsent(*engine.Socket, int)          {}
+func (e *fakeEngine) LimitUnsent(s *engine.Socket, bytes int)  { e.sockets[s.FD].unsentLimit = bytes }
 func (e *fakeEngine) Unpace(s *engine.Socket, before uint32)   { e.sockets[s.FD].pace = before }
 func (e *fakeEngine) CanLend([]byte) bool                      { return true }
 func (e *fakeEngine) Pending() bool                            { return false }
@@ -77,7 +89,7 @@ func (e *fakeEngine) Poll(bool) (events []engine.Event) {
 	for _, s := range e.sockets {
 		ready := [...]bool{
 			engine.Readable: len(s.incoming) > 0 || s.readErr != nil,
-			engine.Writable: s.space > 0,
+			engine.Writable: s.room() > 0,
 			engine.HungUp:   s.readErr != nil,
 		}
 		for kind := range ready {

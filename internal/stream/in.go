@@ -277,12 +277,12 @@ func (s *Stream) begin() bool {
 		return true
 	case verdict == wire.Yield:
 		s.mux.resumed = append(s.mux.resumed, s)
-	case verdict == wire.Wait:
+	case s.state == hungUp && verdict == wire.Wait:
 		s.paused, s.waits = true, true
 	case s.state == hungUp:
 		s.end(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
 	default:
-		s.paused, s.waits = true, false
+		s.paused, s.waits = true, verdict == wire.Wait
 		s.mux.engine.Arm(s.socket, engine.HungUp)
 	}
 	return false

@@ -358,7 +358,9 @@ func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 // cool has the engine say when s is readable.
 func (s *Stream) cool() {
 	s.reading = false
-	s.mux.engine.Arm(s.source(), engine.Readable)
+	if s.mux.engine.Arm(s.source(), engine.Readable); s.phase == awaitingRail && !s.grace.Running() {
+		s.mux.engine.Arm(s.socket, engine.HungUp)
+	}
 }
 
 func (m *Mux) dispatch() {

@@ -325,7 +325,7 @@ func (s *Stream) afterSend(err error) {
 	case errors.Is(err, syscall.EFAULT):
 		s.faulted()
 	case err != nil:
-		s.HangUp(err)
+		s.hangUp(err)
 		return
 	case s.blocked:
 		s.mux.engine.Arm(s.socket, engine.Writable)

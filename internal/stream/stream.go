@@ -9,12 +9,16 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
+
+const lastBytes = 200 * time.Millisecond
 
 // Handler takes what a stream has before frames flow.
 type Handler interface {
@@ -84,6 +88,7 @@ type Stream struct {
 	fault   error  // why the connection failed, if it is known
 	rails   *rails // nil until it has one
 	load    load
+	grace   progress.Timer
 
 	outbound
 	inbound
@@ -183,16 +188,36 @@ func (s *Stream) Handle(e engine.Event) {
 	case e.Kind == engine.Writable:
 		s.blocked = false
 		s.Wake()
+	case e.Kind == engine.HungUp && s.phase == awaitingRail: // whose bytes may be on their way still
+		s.WindDown(nil)
 	case e.Kind == engine.HungUp:
-		s.HangUp(nil)
+		s.hangUp(nil)
 	case e.Kind == engine.Connected:
 		s.wantRead()
 		s.handler.Connected()
 	}
 }
 
-// HangUp stops sending. What the peer sent before it went is still read.
-func (s *Stream) HangUp(fault error) {
+// WindDown is for a stream whose peer has gone, as another socket has shown. It stops sending, and is
+// read until it ends too or has been silent for lastBytes.
+func (s *Stream) WindDown(fault error) {
+	s.Resume() // it may wait for that other
+	if s.state >= hungUp || s.grace.Running() {
+		return
+	}
+	s.CloseWrite()
+	heard := s.lastData
+	s.grace.Set(s.mux.options.Clock, lastBytes, func() {
+		if s.lastData != heard {
+			s.WindDown(fault)
+		} else {
+			s.hangUp(fault)
+		}
+	})
+}
+
+// hangUp stops sending. What the peer sent before it went is still read.
+func (s *Stream) hangUp(fault error) {
 	s.fault = cmp.Or(s.fault, fault)
 	if s.state >= hungUp {
 		return
@@ -240,6 +265,7 @@ func (s *Stream) Detach() Detached {
 // forget lets go of all that the stream refers to, since the mux may list it for another pass.
 func (s *Stream) forget() {
 	s.state = ended
+	s.grace.Stop()
 	if s.unwatch(); s.mux.lastBulk == s {
 		s.mux.lastBulk = nil
 	}

@@ -50,19 +50,24 @@ func (e *End) fork() *End {
 }
 
 // Carry takes at most limit bytes to the far end, and reports whether there were any.
-// It pumps only a link that has asked for that, so a missing Wake shows.
 func (e *End) Carry(limit int) bool {
+	p := e.Emit(limit)
+	e.Far.Feed(p)
+	return len(p) > 0
+}
+
+// Emit lets at most limit bytes leave, and returns them for the far end's Feed.
+// It pumps only a lane that has asked for that, so a missing Wake shows.
+func (e *End) Emit(limit int) []byte {
 	if e.Out.woken {
 		e.Out.woken = false
 		e.Lane.Pump()
 	}
 	p := e.Out.take(limit)
-	if len(p) == 0 {
-		return false
+	if len(p) > 0 {
+		e.Lane.Sent(e.Out.sent)
 	}
-	e.Lane.Sent(e.Out.sent)
-	e.Far.Feed(p)
-	return true
+	return p
 }
 
 // Push carries all that this end has to send, but no reply, and reports whether anything happened.

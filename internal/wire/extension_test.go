@@ -52,6 +52,11 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"wide-withdraw": {Op: wire.Withdraw, Flags: wire.FlagWide, Value: 256},
 		"paid-body":     {Op: wire.Body, Flags: wire.FlagWide | wire.FlagPaid, Payload: 6, Value: 256},
 		"trailer":       {Op: wire.ReadResponse, Flags: wire.FlagTrailer, Payload: 0x1001},
+		"fence":         {Op: wire.Fence, Count: 7},
+		"knock":         {Op: wire.Knock},
+		"invite":        {Op: wire.Invite, Code: 1, Value: 1, Count: 2},
+		"joined":        {Op: wire.Joined, Code: 1, Count: uint64(wire.BulkLane + 2)},
+		"striped":       {Op: wire.Msg, Flags: wire.FlagStriped, Payload: 64 << 10},
 	} {
 		for suffix, bigEndian := range map[string]bool{"": false, "-be": true} {
 			want, swap := pinned[name+suffix], bigEndian != wire.BigEndianHost()
@@ -80,6 +85,18 @@ func TestIntroductionsAreFixed(t *testing.T) {
 	}
 }
 
+func TestTicketsAndStripesAreFixed(t *testing.T) {
+	pinned := golden(t)
+	ticket := wire.Ticket{Token: wire.Token{1, 2}, Slot: wire.BulkLane + 2}
+	if got, err := wire.DecodeTicket(pinned["ticket"]); got != ticket || err != nil || !bytes.Equal(ticket.Encode(), pinned["ticket"]) {
+		t.Errorf("a ticket is encoded as %x, and decodes as %+v, error %v", ticket.Encode(), got, err)
+	}
+	stripe := wire.Stripe{Rail: 9, Len: 0x010203}
+	if got := wire.DecodeStripe(pinned["stripe"]); got != stripe || !bytes.Equal(stripe.Append(nil), pinned["stripe"]) {
+		t.Errorf("a stripe is encoded as %x, and decodes as %+v", stripe.Append(nil), got)
+	}
+}
+
 func TestExtendedHandshakeIsFixed(t *testing.T) {
 	pinned := golden(t)
 	const all = wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics
@@ -89,6 +106,7 @@ func TestExtendedHandshakeIsFixed(t *testing.T) {
 		"response":         {Type: wire.Response, Features: wire.FeatureExtended | wire.FeatureConfirm, Window: 16 << 10, Data: []byte{}},
 		"granting-request": {Type: wire.Request, Features: all, Window: 4 << 20, Announcements: 1 << 19, Data: []byte{}},
 		"introduction":     {Type: wire.Introduction, Features: wire.FeatureExtended, Data: []byte{}},
+		"join":             {Type: wire.Join, Features: wire.FeatureExtended, Data: []byte{}},
 		"nack":             {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
 	} {
 		want := slices.Concat(pinned[name], make([]byte, 8))

@@ -229,5 +229,5 @@ const (
 	Proceed Verdict = iota // its payload may come
 	Yield                  // offer it again in the next pass
 	Pause                  // offer it again when told to resume
-	Wait                   // Pause for the other lane, which will tell even if the peer hangs up
+	Wait                   // Pause for the other lane, which a hang-up does not end
 )

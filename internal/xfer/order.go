@@ -69,7 +69,7 @@ func (l *Link) Post(o *Op) {
 	switch lane := &l.Lane; {
 	case l.state != Open:
 	case o.Unordered:
-		l.loosen(o)
+		l.loosen(o).takeLoose(o)
 		return
 	case lane.idle() && lane.takesOwn() && (lane.announced.Len() == 0 || o.Role == Read || o.Tagged) && l.takeTurn(o):
 		return
@@ -155,7 +155,7 @@ func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
 func (l *Link) takeTurn(o *Op) bool {
 	switch {
 	case o.Blocking && l.isBulk(o) && l.silent == 0:
-		l.loosen(o)
+		l.loosen(o).takeLoose(o)
 	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
 		l.stragglers.flushes.Push(o, Queued)
 	default:
@@ -170,15 +170,15 @@ func (l *Link) awaitsStragglers(o *Op) bool {
 	return l.stragglers != nil && isOlder(l.stragglers.ops.Head(), o)
 }
 
-// loosen takes o out of posting order, and hands it to its lane.
-func (l *Link) loosen(o *Op) {
+// loosen takes o out of posting order, and returns its lane.
+func (l *Link) loosen(o *Op) *Lane {
 	if o.loose = true; o.isPush() {
 		if l.stragglers == nil {
 			l.stragglers = new(stragglers)
 		}
 		l.stragglers.ops.InsertInOrder(&o.astray, o, func(o *Op) uint64 { return o.Seq })
 	}
-	l.laneFor(o).takeLoose(o)
+	return l.laneFor(o)
 }
 
 // loosenQueued sees to the Unordered operations that have waited for the handshake.
@@ -186,7 +186,7 @@ func (l *Link) loosenQueued() {
 	for o := range l.queued.ops.All {
 		if o.Unordered {
 			l.queued.Remove(o)
-			l.loosen(o)
+			l.loosen(o).queueLoose(o)
 		}
 	}
 }

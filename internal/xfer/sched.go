@@ -103,9 +103,12 @@ func (l *Lane) QueueResponse(o *Op) {
 }
 
 func (l *Lane) takeLoose(o *Op) {
-	if (l.idle() && l.takesOwn() && l.start(o)) || !l.link.Keep(o) {
-		return
+	if started := l.idle() && l.takesOwn() && l.start(o); !started && l.link.Keep(o) {
+		l.queueLoose(o)
 	}
+}
+
+func (l *Lane) queueLoose(o *Op) {
 	if o.Role == Send {
 		l.ownLoose().sends.Push(o, Queued)
 	} else {

@@ -1,0 +1,186 @@
+package stream
+
+import (
+	"testing"
+	"time"
+
+	"github.com/ringfab/ringfab/internal/wire"
+)
+
+var endless = make([]byte, 32<<20)
+
+// sentIn returns how much the connections send in one pass.
+func (r *rig) sentIn(conns ...*conn) (bytes int) {
+	for _, c := range conns {
+		c.net.sent = c.net.sent[:0]
+	}
+	r.Pass()
+	for _, c := range conns {
+		bytes += len(c.net.sent)
+	}
+	return bytes
+}
+
+// ask has a small request leave.
+func (r *rig) ask(c *conn) {
+	c.queue("a request of more than one header")
+	r.Flush()
+}
+
+func TestRunsOfBulkFitTheSmallTraffic(t *testing.T) {
+	r := newRig(t)
+	bulk, quiet := r.connect(false), r.connect(false)
+	bulk.AppendRef(endless, false)
+	want := func(when string, bytes int) {
+		t.Helper()
+		if got := r.sentIn(bulk); got != bytes {
+			t.Fatalf("%s a pass sends %d bytes, want %d", when, got, bytes)
+		}
+	}
+	want("alone", roundBytes)
+
+	r.ask(quiet)
+	want("while the reply is awaited", shortRun)
+	reply, _ := messages(false, 100)
+	quiet.net.incoming = reply
+	want("as the reply comes", 0)
+	want("after it", longRun)
+
+	r.ask(quiet)
+	r.clock.advance(longestExchange)
+	r.Pass()
+	want("when no reply comes", longRun)
+
+	r.clock.advance(quietLasts)
+	r.Pass()
+	want("alone again", roundBytes)
+}
+
+func TestManyBulkStreamsTakeTurnsBesideAQuietOne(t *testing.T) {
+	r := newRig(t)
+	quiet, all := r.connect(false), make([]*conn, 6)
+	incoming, _ := messages(false, 8<<20)
+	for i := range all {
+		all[i] = r.connect(false)
+	}
+	for _, c := range all {
+		c.AppendRef(endless, false)
+		c.net.incoming = incoming
+	}
+	r.Pass()
+	r.ask(quiet)
+	r.clock.advance(longestExchange)
+	r.Pass()
+	var unsent, unread []int
+	for _, c := range all {
+		unsent, unread = append(unsent, c.Buffered()), append(unread, len(c.net.incoming))
+	}
+	for range all {
+		if got := r.sentIn(all...); got != longRun {
+			t.Fatalf("a pass sends %d bytes in all, want %d", got, longRun)
+		}
+	}
+	for i, c := range all {
+		if sent, read := unsent[i]-c.Buffered(), unread[i]-len(c.net.incoming); sent != longRun || read != longRun {
+			t.Errorf("stream %d has sent %d and read %d, want %d of each", i, sent, read, longRun)
+		}
+	}
+}
+
+func TestBulkIsNotStarvedBySmallTraffic(t *testing.T) {
+	r := newRig(t)
+	bulk, quiet := r.connect(false), r.connect(false)
+	bulk.AppendRef(endless, false)
+	r.Pass()
+	request, _ := messages(false, 100)
+	sent := 0
+	for range 10 {
+		quiet.net.incoming = append(quiet.net.incoming, request...)
+		quiet.Expect()
+		sent += r.sentIn(bulk)
+	}
+	if len(quiet.app.got) != 10 || sent < 5*shortRun {
+		t.Errorf("%d requests and %d bytes of bulk in ten passes", len(quiet.app.got), sent)
+	}
+}
+
+func TestNoCourtesyWhereNobodyWouldGain(t *testing.T) {
+	r := newRig(t)
+	bulk, quiet := r.connect(false), r.connect(false)
+	bulk.AppendRef(endless[:1<<20], false)
+	r.settle()
+	if r.ask(quiet); r.courteous {
+		t.Error("for a request that comes after the bulk")
+	}
+	bulk.AppendRef(endless, false)
+	r.Pass()
+	quiet.Reserve(wire.MinHeader)
+	if r.Pass(); r.courteous {
+		t.Error("for a heartbeat")
+	}
+}
+
+// path is a link of some rate, with a queue before it that holds all that TCP has sent.
+type path struct {
+	*rig
+	bulk, quiet *conn
+	othersQueue bool // whatever our pace
+}
+
+const pathRate = 100e6
+
+func newPath(t *testing.T) *path {
+	p := &path{rig: newRig(t)}
+	p.bulk, p.quiet = p.connect(false), p.connect(false)
+	p.bulk.AppendRef(endless, false)
+	p.bulk.net.health.MinRTT, p.bulk.net.health.Unacked, p.bulk.net.health.Unsent = 50*time.Microsecond, 1, 1
+	return p
+}
+
+// run lets some periods pass, and returns in how many the bulk was paced.
+func (p *path) run(periods int, small bool) (paced int) {
+	net := &p.bulk.net
+	for range periods {
+		rate := float64(pathRate)
+		if net.health.RTT = 2 * time.Millisecond; net.pace != 0 {
+			paced++
+			if rate = float64(net.pace); !p.othersQueue {
+				net.health.RTT = net.health.MinRTT
+			}
+		}
+		if p.bulk.Buffered() < len(endless)/2 {
+			p.bulk.AppendRef(endless, false)
+		}
+		p.clock.advance(pacerPeriod)
+		net.space, net.sent = int(rate*pacerPeriod.Seconds()), net.sent[:0]
+		if small {
+			p.ask(p.quiet)
+		}
+		p.clock.advance(longestExchange)
+		p.settle()
+	}
+	return paced
+}
+
+func TestBulkIsPacedOnlyBesideSmallTraffic(t *testing.T) {
+	p := newPath(t)
+	if paced := p.run(10, false); paced != 0 {
+		t.Fatalf("alone it was paced in %d periods", paced)
+	}
+	if paced, pace := p.run(100, true), float64(p.bulk.net.pace); paced < 99 || pace < 0.75*pathRate || pace > 0.9*pathRate {
+		t.Fatalf("paced in %d periods, at last at %v", paced, pace)
+	}
+	if p.run(int(quietLasts/pacerPeriod)+1, false); p.bulk.net.pace != 0 {
+		t.Errorf("alone again it is paced at %d", p.bulk.net.pace)
+	}
+}
+
+func TestBulkKeepsItsShareOfAPathThatOthersFill(t *testing.T) {
+	p := newPath(t)
+	p.othersQueue = true
+	for range 200 {
+		if p.run(1, true); p.bulk.net.pace != 0 && p.bulk.net.pace < 0.75*pathRate {
+			t.Fatalf("paced at %d", p.bulk.net.pace)
+		}
+	}
+}
