@@ -100,7 +100,8 @@ type Options struct {
 
 	// Control, if set, can give a socket further options, such as its congestion control
 	// or DSCP. As with [net.Dialer.Control], network is "tcp4" or "tcp6". It is called:
-	//   - before each connect, with the peer's address, on a goroutine of its own;
+	//   - before each connect, a lane's or a rail's too, with the peer's address, on a
+	//     goroutine of its own;
 	//   - before a listening socket is bound, with its address, and accepted sockets
 	//     inherit its options. ListenFile does not call it;
 	//   - for an accepted socket, with the client's address, only if it is in the

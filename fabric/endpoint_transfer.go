@@ -42,6 +42,8 @@ func (e *Endpoint) PostAtomic(a rma.Atomic) error { return e.out.postAtomic(e.Pe
 // If ctx or the connection ends first, the error wraps [op.ErrNotSent] or
 // [op.ErrOutcomeUnknown], as it does for the other blocking calls. An ended ctx
 // acts as [Endpoint.Cancel], so a message that has begun to leave goes on and succeeds.
+//
+// While a blocking call of 128 KiB or more is pending, other goroutines' operations may pass it.
 func (e *Endpoint) Send(ctx context.Context, p []byte) error {
 	return e.out.send(ctx, e.Peer(), &msg.Send{Bufs: [][]byte{p}})
 }
@@ -78,7 +80,7 @@ func (e *Endpoint) Atomic(ctx context.Context, a rma.Atomic) (old uint64, err er
 	return e.out.atomic(ctx, e.Peer(), &a)
 }
 
-// Flush waits until every earlier send and write has reached the peer's library.
+// Flush waits until every earlier send and write, Unordered or not, has reached the peer's library.
 // On an endpoint with no CQ, it also reports a Local write that the peer refused.
 func (e *Endpoint) Flush(ctx context.Context) error { return e.out.flush(ctx, e.Peer()) }
 

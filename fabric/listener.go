@@ -217,7 +217,8 @@ func (l *Listener) Accept(ctx context.Context, config EndpointConfig) (*Endpoint
 var clientFaults = []error{op.ErrReset, op.ErrTimedOut, op.ErrNotOffered, op.ErrProtocol, op.ErrShutdown, op.ErrUnreachable, errStockClient}
 
 // Close frees the port, drops the requests that are unanswered, and removes the
-// listener's unread events. Accepted endpoints go on. A second Close does nothing.
+// listener's unread events. Accepted endpoints go on, but can open no more lanes or rails
+// through it. A second Close does nothing.
 func (l *Listener) Close() error {
 	l.domain.closeMember(l)
 	return nil

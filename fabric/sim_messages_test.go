@@ -91,8 +91,9 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 	full := w.mayClog(e)
 	var sendWaits, writeWaits bool // may, among those so far
 	for _, o := range e.outgoing {
+		sendAhead, writeAhead := sendWaits && !o.unordered, writeWaits && !o.unordered
 		if o.awaitsReceive() {
-			passes := !sendWaits || (o.tagged && !writeWaits) || o.unordered
+			passes := !sendAhead || (o.tagged && !writeAhead)
 			wanted := slices.ContainsFunc(idle, func(r *simOp) bool { return r.accepts(o) })
 			w.require(!wanted || !o.owed() || !passes, "%v does not reach a receive that waits for it", o)
 			tooLarge := !w.Stock && o.size+simMessageOverhead > w.Backlog/2
@@ -100,12 +101,14 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 			w.require(o.done || o.silent || ownWait || !passes, "%v hangs although there is room for it", o)
 			sendWaits = sendWaits || (ownWait && !o.unordered)
 		} else if !o.done {
-			passes := (o.kind == op.Read && !w.Stock && !writeWaits) || o.unordered
-			w.require(o.silent || (sendWaits && !passes), "%v hangs", o)
-			writeWaits = writeWaits || ((o.kind == op.Write || o.kind == op.Atomic) && !o.unordered)
+			passes := o.kind == op.Read && !w.Stock && !writeAhead
+			w.require(o.silent || (sendAhead && !passes), "%v hangs", o)
+			writeWaits = writeWaits || o.holdsUpAll()
 		}
 	}
 }
+
+func (o *simOp) holdsUpAll() bool { return (o.kind == op.Write || o.kind == op.Atomic) && !o.unordered }
 
 func (w *simWorld) mayClog(e *simEnd) bool {
 	backlog := 0

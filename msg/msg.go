@@ -30,8 +30,8 @@ type Send struct {
 
 	HasData bool
 	// Silent drops the completion of a post that succeeds. The buffers are back
-	// once a later untagged post of the same level, to the same peer and not
-	// cancelled, has succeeded; or once a Flush has.
+	// once a later untagged post of the same level, to the same peer and neither
+	// Unordered nor cancelled, has succeeded; or once a Flush has.
 	Silent bool
 	// Inject copies the payload, at most [MaxInject] bytes, so that the
 	// buffers are back as soon as the post returns.

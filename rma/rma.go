@@ -25,8 +25,8 @@ type Write struct {
 	Data    uint64
 	HasData bool
 	// Silent drops the completion of a post that succeeds. The buffers are back
-	// once a later untagged post of the same level, to the same peer and not
-	// cancelled, has succeeded; or once a Flush has.
+	// once a later untagged post of the same level, to the same peer and neither
+	// Unordered nor cancelled, has succeeded; or once a Flush has.
 	Silent bool
 	// Inject copies the payload, at most msg.MaxInject bytes, so that the
 	// buffers are back as soon as the post returns.
@@ -48,7 +48,7 @@ type Read struct {
 	Remotes []mr.Remote
 	ID      uint64
 	// Silent drops the completion of a post that succeeds. The buffers are back
-	// once a later read from the same peer has succeeded.
+	// once a later read from the same peer, not Unordered, has succeeded.
 	Silent bool
 	// Unordered is as for a [Write], so the read need not see writes that are pending.
 	// It cannot be Silent.

@@ -47,7 +47,7 @@ type rail struct {
 	usable      bool // for sending, since the peer has it too
 	full        bool
 	restUntil   time.Duration
-	restPerLag  time.Duration
+	restPerLag  int
 	unsentLimit int
 	gauge
 	pacer pacer
@@ -170,14 +170,14 @@ func (r *rail) rest(lag, now time.Duration) {
 	case now > r.restUntil:
 		r.restPerLag = min(4*r.restPerLag, mostRestPerLag)
 	}
-	r.restUntil = now + min(r.restPerLag*lag, longestRest)
+	r.restUntil = now + min(time.Duration(r.restPerLag)*lag, longestRest)
 }
 
 func (r *rail) compare(other *rail, now time.Duration) int {
 	return cmp.Or(
 		cmp.Compare(max(r.restUntil, now), max(other.restUntil, now)),
 		cmp.Compare(r.drainTime(), other.drainTime()),
-		cmp.Compare(r.gauge.written, other.gauge.written))
+		cmp.Compare(r.written, other.written))
 }
 
 // limitUnsent keeps the rail's queue short, so that bytes are shared out as late as can be.
