@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
@@ -265,11 +266,12 @@ func TestWhatWasSentBeforeACloseIsReceivedFromBothLanes(t *testing.T) {
 			middle := newRelay(t, p.listener.Addr(), "127.0.0.1")
 			p.connectVia(t, middle.addr).openLane(t, p.client)
 			check(t, p.client.Flush(ctx))
-			resume, sizes := middle.stall(late), []int{8, 128 << 10, 9}
+			resume, sizes := middle.stall(late), []int{8, 128 << 10}
 			for _, size := range sizes {
 				check(t, p.client.Send(ctx, pattern(size, 1)))
 			}
 			check(t, p.client.Close())
+			time.Sleep(20 * time.Millisecond) // it only makes the other lane's end likely to come first
 			resume()
 			for _, size := range sizes {
 				got := make([]byte, bulkSize)

@@ -24,7 +24,7 @@ const (
 	simQuietRounds = 4       // in which nothing moves, before it counts as drained
 	// simPatience is longer than the library waits for anything but a handshake or a shutdown.
 	simPatience        = 10 * time.Millisecond
-	simLastBytes       = 200 * time.Millisecond // but for one lane, once the other has ended
+	simLastBytes       = 2 * time.Second // but for one lane, once the other has ended
 	simShutdownTimeout = time.Hour
 )
 

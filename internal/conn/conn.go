@@ -131,7 +131,10 @@ func (c *Conn) SetConnectDeadline(t time.Time) {
 }
 
 // Undelivered counts the bytes that have not reached the peer's host.
-func (c *Conn) Undelivered() int { return c.stream.Undelivered() }
+func (c *Conn) Undelivered() int {
+	_, unsent, _ := c.Health()
+	return unsent
+}
 
 // Health returns TCP's view of the connection, and what our stream holds back.
 func (c *Conn) Health() (tcp engine.Health, unsent int, paused bool) {

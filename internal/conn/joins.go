@@ -176,8 +176,10 @@ func (j *joins) notified(h *wire.Header) error {
 		j.openSoon()
 	case j.slots[slot] == dialing:
 		j.attempts[slot].succeed()
+	case j.isPeers(slot) && h.Code == joined:
+		return j.confirmed(slot)
 	case j.isPeers(slot):
-		return j.confirmed(slot, h.Code == joined)
+		j.abandoned(slot)
 	}
 	return nil
 }
@@ -194,25 +196,28 @@ func (j *joins) adopt(slot wire.Slot, taken stream.Detached) {
 	}
 }
 
-// confirmed takes the dialler's Joined.
-func (j *joins) confirmed(slot wire.Slot, open bool) error {
-	state, s := j.slots[slot], j.streamOf(slot)
-	switch {
-	case open && state != adopted:
+// confirmed takes the dialler's word that it has the connection too.
+func (j *joins) confirmed(slot wire.Slot) error {
+	if j.slots[slot] != adopted {
 		return wire.Violation("slot %#x has joined, but not here", slot)
-	case open && s == nil:
+	}
+	if j.streamOf(slot) == nil {
 		return errLaneBroke
-	case open:
-		j.use(slot)
-		return nil
-	case state != adopted || s == nil:
-	case slot == wire.BulkLane:
-		s.Abort(errLaneBroke)
-	default:
-		s.DropRail(slot.Rail())
+	}
+	j.use(slot)
+	return nil
+}
+
+// abandoned takes its word that it has given up.
+func (j *joins) abandoned(slot wire.Slot) {
+	if s := j.streamOf(slot); s != nil && j.slots[slot] == adopted {
+		if slot == wire.BulkLane {
+			s.Abort(errLaneBroke)
+		} else {
+			s.DropRail(slot.Rail())
+		}
 	}
 	j.settle(slot, errPeerGaveUp)
-	return nil
 }
 
 // add lets the peer send on a connection.

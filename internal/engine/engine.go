@@ -177,7 +177,6 @@ type Tuning struct {
 type Health struct {
 	Unread     int           // bytes that have arrived and wait to be read
 	Unacked    int           // bytes that wait for the peer's host
-	Unsent     int           // those of them that TCP has not begun to send
 	Err        error         // why it failed, if no transfer has said so yet
 	HungUp     bool          // the peer's FIN has arrived
 	Unanswered time.Duration // how long the peer's host has been silent, if retries go unanswered

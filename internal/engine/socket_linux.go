@@ -186,7 +186,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 	}
 	h.SinceData = time.Duration(info.Last_data_recv) * time.Millisecond
 	h.RTT, h.Retransmits = time.Duration(info.Rtt)*time.Microsecond, int(info.Total_retrans)
-	h.MinRTT, h.Unsent = time.Duration(info.Min_rtt)*time.Microsecond, int(info.Notsent_bytes)
+	h.MinRTT = time.Duration(info.Min_rtt) * time.Microsecond
 	if h.HungUp = info.State == unix.BPF_TCP_CLOSE_WAIT; info.State == unix.BPF_TCP_CLOSE {
 		h.Err = takeError(s)
 	}

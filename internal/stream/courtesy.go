@@ -67,12 +67,15 @@ func (s *Stream) noteSend(t *engine.Transfer) {
 		s.noteTransfer(t.N, bulk, true)
 	}
 	if bulk && s.load.pacer == nil {
-		s.load.pacer = new(pacer)
+		s.load.pacer = &pacer{socket: s.socket}
 	}
-	if t.Socket != s.socket {
-		s.rails.to.pacer.sent(s.mux, t.Socket, t.N)
-	} else if s.load.pacer != nil {
-		s.load.pacer.sent(s.mux, t.Socket, t.N)
+	switch p := s.load.pacer; {
+	case t.Socket != s.socket:
+		s.rails.to.pacer.sent(s.mux, t.N)
+	case p != nil && s.mux.now < s.load.bulkUntil:
+		p.sent(s.mux, t.N)
+	case p != nil && p.paced:
+		p.update(s.mux, 0)
 	}
 }
 
@@ -98,7 +101,9 @@ func (s *Stream) noteTransfer(n int, bulk, sent bool) {
 		s.load.bulkUntil, m.bulkUntil = m.now+bulkLasts, m.now+bulkLasts
 		m.lastBulk = s
 	case m.now >= s.load.bulkUntil && n > wire.MinHeader: // a heartbeat is in no hurry
-		m.noteQuiet(sent)
+		if m.noteQuiet(sent); m.lastBulk != nil && m.lastBulk.load.pacer != nil {
+			m.lastBulk.load.pacer.glance(m)
+		}
 	}
 	m.hasBulk = m.now < m.bulkUntil
 	m.courteous = m.hasBulk && m.now < m.quietUntil

@@ -133,7 +133,7 @@ func newPath(t *testing.T) *path {
 	p := &path{rig: newRig(t)}
 	p.bulk, p.quiet = p.connect(false), p.connect(false)
 	p.bulk.AppendRef(endless, false)
-	p.bulk.net.health.MinRTT, p.bulk.net.health.Unacked, p.bulk.net.health.Unsent = 50*time.Microsecond, 1, 1
+	p.bulk.net.health.MinRTT, p.bulk.net.health.Unacked = 50*time.Microsecond, 2<<20
 	return p
 }
 
@@ -172,6 +172,17 @@ func TestBulkIsPacedOnlyBesideSmallTraffic(t *testing.T) {
 	}
 	if p.run(int(quietLasts/pacerPeriod)+1, false); p.bulk.net.pace != 0 {
 		t.Errorf("alone again it is paced at %d", p.bulk.net.pace)
+	}
+}
+
+func TestAProgramsPausesAreNotTakenForThePathsRate(t *testing.T) {
+	p := newPath(t)
+	p.bulk.net.health.Unacked = 0
+	for range 10 {
+		p.clock.advance(quietLasts / 2)
+		if paced := p.run(1, true); paced > 0 {
+			t.Fatalf("paced at %d", p.bulk.net.pace)
+		}
 	}
 }
 

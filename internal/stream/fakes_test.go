@@ -76,6 +76,7 @@ func (e *fakeEngine) Unacked(s *engine.Socket) int             { return e.socket
 func (e *fakeEngine) ExpectBacklog(*engine.Socket, int)        {}
 func (e *fakeEngine) LimitUnsent(s *engine.Socket, bytes int)  { e.sockets[s.FD].unsentLimit = bytes }
 func (e *fakeEngine) Unpace(s *engine.Socket, before uint32)   { e.sockets[s.FD].pace = before }
+func (e *fakeEngine) CloseWrite(*engine.Socket)                {}
 func (e *fakeEngine) CanLend([]byte) bool                      { return true }
 func (e *fakeEngine) Pending() bool                            { return false }
 func (e *fakeEngine) CloseSocket(s *engine.Socket)             { s.Owner, e.sockets[s.FD].closed = nil, true }

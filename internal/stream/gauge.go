@@ -2,44 +2,40 @@ package stream
 
 import "time"
 
-// ratePeriod is the least time over which a rate is taken.
-const ratePeriod = 4 * time.Millisecond
-
-// gauge measures how a rail's bytes get to the peer's host.
+// gauge follows how one socket's bytes get to the peer's host. Someone must look before each write.
 type gauge struct {
-	written uint64
-	backlog int     // bytes that had not, at the last look
-	rate    float64 // bytes a second, or 0 if that is not known
+	written, delivered uint64
+	backlog            int // the difference, at the last look
+	lookedAt           time.Duration
 
-	period mark // where this one began, and what had been delivered by then
-	oldest mark // what had been written at some time, and is not yet delivered
-	// lag is how long that is known to have taken, and lastLag the same for the mark before it.
-	lag, lastLag time.Duration
+	// What has been delivered in all, and between looks that have both found a backlog. Only
+	// that is the path's rate, and not the program's.
+	all, busy tally
 }
 
-type mark struct {
-	at    time.Duration
+type tally struct {
 	bytes uint64
+	time  time.Duration
 }
 
 func (g *gauge) look(backlog int, now time.Duration) {
-	delivered := g.written - min(uint64(backlog), g.written)
-	if g.backlog = backlog; delivered >= g.oldest.bytes {
-		g.oldest, g.lastLag = mark{now, g.written}, g.lag
+	delivered := max(g.written-min(uint64(backlog), g.written), g.delivered)
+	bytes, elapsed := delivered-g.delivered, now-g.lookedAt
+	if g.all.add(bytes, elapsed); g.backlog > 0 && backlog > 0 {
+		g.busy.add(bytes, elapsed)
 	}
-	g.lag = now - g.oldest.at
-	period := now - g.period.at
-	if period < ratePeriod {
-		return
-	}
-	if backlog > 0 || period < 4*ratePeriod { // a rail that has been idle says nothing
-		g.rate = (g.rate + float64(delivered-g.period.bytes)/period.Seconds()) / 2
-	}
-	g.period = mark{now, delivered}
+	g.delivered, g.backlog, g.lookedAt = delivered, backlog, now
 }
 
-// drainTime estimates how many seconds the backlog will take.
-func (g *gauge) drainTime() float64 {
-	const leastRate = 1 << 20
-	return float64(g.backlog) / max(g.rate, leastRate)
+func (t *tally) add(bytes uint64, elapsed time.Duration) {
+	t.bytes, t.time = t.bytes+bytes, t.time+elapsed
+}
+
+// take returns bytes a second and starts anew, once t covers a period.
+func (t *tally) take(period time.Duration) (rate float64, ok bool) {
+	if t.time < period {
+		return 0, false
+	}
+	rate, *t = float64(t.bytes)/t.time.Seconds(), tally{}
+	return rate, true
 }

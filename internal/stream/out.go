@@ -160,9 +160,6 @@ func (s *Stream) Buffered() int {
 	return int(s.queued - s.sent)
 }
 
-// Undelivered counts the bytes that have not reached the peer's host.
-func (s *Stream) Undelivered() int { return s.Buffered() + s.Health().Unacked }
-
 // Wake has the mux pump and write the stream in its next pass.
 func (s *Stream) Wake() {
 	if !s.dirty && s.writable() {
@@ -233,7 +230,7 @@ func (s *Stream) pump() bool {
 	s.closeTail()
 	s.dirty = false
 	if s.rails != nil && s.writable() && len(s.segments) > 0 && s.segments[0].striped {
-		s.blocked = !s.rails.choose()
+		s.blocked = !s.chooseRail()
 	}
 	if !s.writable() {
 		s.leaveStaging()

@@ -23,50 +23,61 @@ const (
 	// A measurement ends at this age, or if the path queues for so many periods all the same.
 	capacityLasts = 5 * time.Second
 	futilePeriods = 4
+	// A lower rate cannot be told from a stall, in periods so short.
+	leastPaced = 4 << 20
 )
 
 // pacer is one socket's.
 type pacer struct {
-	written   uint64
-	since     time.Duration // when this period began
-	delivered uint64        // by then
-	queued    int           // periods in a row that have ended with a queue
+	socket *engine.Socket
+	gauge
 
-	rates    []float64 // of the last periods that were spent queueing
+	rates    []float64 // of the last periods that have ended with a queue
 	measured time.Duration
 
 	paced  bool
-	before uint32 // the socket's limit until then
+	futile int    // periods in a row
+	before uint32 // the socket's own limit
 }
 
-// sent follows each send of bulk.
-func (p *pacer) sent(m *Mux, socket *engine.Socket, n int) {
+// sent follows each send on the socket.
+func (p *pacer) sent(m *Mux, n int) {
+	p.update(m, max(m.engine.Unacked(p.socket)-n, 0))
 	p.written += uint64(n)
-	if m.now-p.since >= pacerPeriod {
-		p.endPeriod(m.engine.Health(socket), m.now)
+}
+
+// glance is for the time between sends, which is long if the socket takes a transfer whole.
+func (p *pacer) glance(m *Mux) {
+	if m.now-p.lookedAt >= pacerPeriod/8 {
+		p.update(m, m.engine.Unacked(p.socket))
+	}
+}
+
+func (p *pacer) update(m *Mux, backlog int) {
+	p.look(backlog, m.now)
+	if rate, ok := p.busy.take(pacerPeriod); ok {
+		p.endPeriod(rate, m.engine.Health(p.socket), m.now)
+	}
+	if p.futile >= futilePeriods || m.now-p.measured > capacityLasts {
+		p.rates, p.futile = p.rates[:0], 0
 	}
 	switch wanted := m.courteous && len(p.rates) >= 2; {
 	case wanted && !p.paced:
-		p.paced, p.queued = true, 0
-		p.before = m.engine.Pace(socket, uint32(min(pacedShare*slices.Max(p.rates), math.MaxUint32)))
+		p.paced, p.before = true, m.engine.Pace(p.socket, uint32(min(pacedShare*slices.Max(p.rates), math.MaxUint32)))
 	case p.paced && !wanted:
-		p.paced, p.queued = false, 0
-		m.engine.Unpace(socket, p.before)
+		p.paced = false
+		m.engine.Unpace(p.socket, p.before)
 	}
 }
 
-func (p *pacer) endPeriod(tcp engine.Health, now time.Duration) {
-	const keep = 3 // a stall spoils one, and the best of several is robust against that
-	delivered := p.written - min(uint64(tcp.Unacked), p.written)
-	rate := float64(max(delivered, p.delivered)-p.delivered) / (now - p.since).Seconds()
-	p.since, p.delivered = now, delivered
-	if p.queued++; tcp.RTT-tcp.MinRTT < max(queueingFrom, tcp.MinRTT/4) || tcp.Unsent <= 0 {
-		p.queued = 0
-	}
+func (p *pacer) endPeriod(rate float64, tcp engine.Health, now time.Duration) {
+	const keep = 3 // a stall may spoil one or two
 	switch {
-	case !p.paced && p.queued >= 2:
+	case tcp.RTT-tcp.MinRTT < max(queueingFrom, tcp.MinRTT/4):
+		p.futile = 0
+	case p.paced:
+		p.futile++
+	case rate >= leastPaced:
 		p.rates, p.measured = append(p.rates[max(len(p.rates)-keep+1, 0):], rate), now
-	case p.queued >= futilePeriods || now-p.measured > capacityLasts:
-		p.rates = p.rates[:0]
 	}
 }

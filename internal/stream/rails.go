@@ -1,11 +1,10 @@
 package stream
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
 )
 
@@ -14,42 +13,26 @@ import (
 // a wire.Stripe that names it. The receiver reads the rails in that order, so their socket
 // buffers put the bytes in order for us, and each byte is still copied once.
 
-const (
-	// A stripe takes its rail about stripeTime, so that a slow one holds up little.
-	stripeTime           = time.Millisecond
-	minStripe, maxStripe = 16 << 10, 1 << 20
-	unsentStripes        = 4
-
-	// The rails that are ahead go on arriving while the receiver waits for one that lags.
-	// Their buffers are made to hold railBuffer, which lasts for maxLag at a few Gbit/s.
-	railBuffer = 4 << 20
-	maxLag     = 10 * time.Millisecond
-	// A rail that lags by more rests. One lost packet can cause that, so it rests only for as
-	// long as it has lagged, but four times as long each time that it does again within probation.
-	probation      = time.Second
-	mostRestPerLag = 64
-	longestRest    = 10 * time.Second
-)
+// railBuffer is how far the other rails can be ahead while the receiver waits for one.
+const railBuffer = 4 << 20
 
 // rails are a stream's further sockets.
 type rails struct {
-	all []*rail
-	to  *rail // takes the next stripe
+	all       []*rail
+	to        *rail // takes the next stripe
+	watch     progress.Timer
+	looksLeft int
 
 	from *rail // has the stripe that is arriving
 	left int   // of that
 }
 
 type rail struct {
-	stream      *Stream
-	socket      *engine.Socket
-	number      uint8
-	usable      bool // for sending, since the peer has it too
-	full        bool
-	restUntil   time.Duration
-	restPerLag  int
-	unsentLimit int
-	gauge
+	stream *Stream
+	socket *engine.Socket
+	number uint8
+	usable bool // for sending, since the peer has it too
+	share
 	pacer pacer
 }
 
@@ -64,7 +47,7 @@ func (s *Stream) AddRail(number uint8, d Detached, t engine.Tuning) error {
 	if e.ExpectBacklog(r.socket, railBuffer); s.peerTimeout > 0 {
 		e.ProbeEvery(r.socket, s.peerTimeout/checksPerTimeout)
 	}
-	if r.socket.Owner = r; s.rails == nil {
+	if r.socket.Owner, r.pacer.socket = r, r.socket; s.rails == nil {
 		s.rails = new(rails)
 	}
 	s.rails.all = append(s.rails.all, r)
@@ -102,6 +85,7 @@ func (s *Stream) closeRails() {
 		for _, r := range s.rails.all {
 			s.mux.engine.CloseSocket(r.socket)
 		}
+		s.rails.watch.Stop()
 		s.rails = nil
 	}
 }
@@ -141,57 +125,6 @@ func (s *Stream) Stripes() bool {
 // AppendStriped is AppendRef for the rails.
 func (s *Stream) AppendStriped(p []byte) { s.append(segment{bytes: p, striped: true}) }
 
-// choose picks the rail whose backlog will be gone first, and reports false if that one is full.
-// A rail that could carry more has no backlog, so the shares correct themselves.
-func (rs *rails) choose() bool {
-	m := rs.all[0].stream.mux
-	now := m.elapsed()
-	rs.to = nil
-	for _, r := range rs.all {
-		if r.usable {
-			if r.look(m.engine.Unacked(r.socket), now); rs.to == nil || r.compare(rs.to, now) < 0 {
-				rs.to = r
-			}
-		}
-	}
-	for _, r := range rs.all {
-		if lag := r.lag - max(rs.to.lag, rs.to.lastLag); r.usable && lag > maxLag {
-			r.rest(lag, now)
-		}
-	}
-	rs.to.limitUnsent()
-	return !rs.to.full
-}
-
-func (r *rail) rest(lag, now time.Duration) {
-	switch {
-	case r.restPerLag == 0 || now > r.restUntil+probation:
-		r.restPerLag = 1
-	case now > r.restUntil:
-		r.restPerLag = min(4*r.restPerLag, mostRestPerLag)
-	}
-	r.restUntil = now + min(time.Duration(r.restPerLag)*lag, longestRest)
-}
-
-func (r *rail) compare(other *rail, now time.Duration) int {
-	return cmp.Or(
-		cmp.Compare(max(r.restUntil, now), max(other.restUntil, now)),
-		cmp.Compare(r.drainTime(), other.drainTime()),
-		cmp.Compare(r.written, other.written))
-}
-
-// limitUnsent keeps the rail's queue short, so that bytes are shared out as late as can be.
-func (r *rail) limitUnsent() {
-	if want := unsentStripes * r.stripeLimit(); want > 2*r.unsentLimit || want < r.unsentLimit/2 {
-		r.unsentLimit = want
-		r.stream.mux.engine.LimitUnsent(r.socket, want)
-	}
-}
-
-func (r *rail) stripeLimit() int {
-	return min(max(int(r.rate*stripeTime.Seconds()), minStripe), maxStripe)
-}
-
 // settleStripe follows a send on a rail.
 func (s *Stream) settleStripe(t *engine.Transfer) {
 	r := s.rails.to
@@ -203,6 +136,7 @@ func (s *Stream) settleStripe(t *engine.Transfer) {
 		return
 	}
 	r.written += uint64(t.N)
+	s.watchRails(looksAfterWrite)
 	// The Stripe has no position of its own, so it stands in for the last bytes that it names.
 	encoded := wire.Stripe{Rail: r.number, Len: t.N}.Append(s.mux.pool.Get(wire.StripeSize)[:0])
 	s.segments = slices.Insert(s.segments, 0, segment{bytes: encoded, pooled: encoded})

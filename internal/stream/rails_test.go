@@ -83,21 +83,22 @@ func TestABadStripeOrABrokenRailEndsTheStream(t *testing.T) {
 	}
 }
 
-// carry runs rails of some rates for a second. It returns what each has delivered, and the
-// longest that the last has been behind in the second half.
-func carry(t *testing.T, rates ...int) (delivered []int, lag time.Duration) {
-	const step = time.Millisecond
+// carry runs rails of some rates for a second, and returns what each has delivered. The program
+// writes so many bytes at a time, once the last have arrived or else without waiting.
+func carry(t *testing.T, size int, waits bool, rates ...int) (delivered []int) {
+	const step = 100 * time.Microsecond
 	r := newRig(t)
 	c := r.connect(false)
 	rails := r.addRails(c, len(rates))
 	for _, s := range rails {
 		s.drainsSlowly = true
 	}
+	c.peerTimeout = 0 // the clock holds one call
 	c.queue("the header")
 	delivered = make([]int, len(rates))
-	for now := time.Duration(0); now < time.Second; now += step {
-		if c.Buffered() < len(endless)/2 {
-			c.AppendStriped(endless)
+	for range time.Second / step {
+		if c.Buffered()+c.Health().Unacked == 0 || (!waits && c.Buffered() < size) {
+			c.AppendStriped(endless[:size])
 		}
 		r.settle()
 		r.clock.advance(step)
@@ -106,27 +107,47 @@ func carry(t *testing.T, rates ...int) (delivered []int, lag time.Duration) {
 			s.health.Unacked -= n
 			delivered[i] += n
 		}
-		if last := len(rates) - 1; now > time.Second/2 {
-			lag = max(lag, time.Duration(rails[last].health.Unacked)*time.Second/time.Duration(rates[last]))
-		}
 	}
-	return delivered, lag
+	return delivered
 }
 
 func TestEachRailCarriesWhatItCan(t *testing.T) {
 	for _, rates := range [][]int{{100e6, 100e6}, {100e6, 50e6, 10e6}} {
-		delivered, lag := carry(t, rates...)
+		delivered := carry(t, 1<<20, false, rates...)
 		for i, rate := range rates {
-			if delivered[i] < rate*9/10 || lag > 2*maxLag {
-				t.Errorf("rails of %v have delivered %v, with a lag of %v", rates, delivered, lag)
+			if delivered[i] < rate*9/10 {
+				t.Errorf("rails of %v have delivered %v", rates, delivered)
 			}
 		}
 	}
 }
 
-func TestARailThatLagsRests(t *testing.T) {
-	const slow = 200e3
-	if delivered, _ := carry(t, 100e6, slow); delivered[0] < 90e6 || delivered[1] > slow/2 {
-		t.Errorf("the rails have delivered %v", delivered)
+func TestASlowRailHoldsUpNoProgramThatWaitsForEachWrite(t *testing.T) {
+	for second, least := range map[int]int{100e6: 180e6, 10e6: 100e6, 1e6: 90e6} {
+		if got := carry(t, 1<<20, true, 100e6, second); got[0]+got[1] < least {
+			t.Errorf("beside a rail of %d, they have delivered %v", second, got)
+		}
+	}
+}
+
+func TestAStreamThatWindsDownIsReadUntilItFallsSilent(t *testing.T) {
+	r := newRig(t)
+	c := r.connect(false)
+	c.peerTimeout = 0
+	frames, want := messages(false, 10, 10, 10, 10)
+	c.WindDown(op.ErrReset)
+	for piece := range slices.Chunk(frames, 30) {
+		r.deliver(c, piece)
+		r.clock.advance(lastBytes)
+	}
+	c.net.health.Unread = 1 // and nobody makes a pass
+	r.clock.advance(10 * lastBytes)
+	if r.settle(); !c.received(want) || len(c.app.ends) > 0 {
+		t.Fatalf("got %q, and the ends %v", c.app.got, c.app.ends)
+	}
+	c.net.health.Unread = 0
+	r.clock.advance(lastBytes)
+	if r.settle(); len(c.app.ends) != 1 || !errors.Is(c.app.ends[0].Cause, op.ErrReset) {
+		t.Errorf("the ends are %v", c.app.ends)
 	}
 }

@@ -18,7 +18,8 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-const lastBytes = 200 * time.Millisecond
+// lastBytes allows for a few lost packets.
+const lastBytes = 2 * time.Second
 
 // Handler takes what a stream has before frames flow.
 type Handler interface {
@@ -208,7 +209,7 @@ func (s *Stream) WindDown(fault error) {
 	s.CloseWrite()
 	heard := s.lastData
 	s.grace.Set(s.mux.options.Clock, lastBytes, func() {
-		if s.lastData != heard {
+		if s.lastData != heard || s.Behind() {
 			s.WindDown(fault)
 		} else {
 			s.hangUp(fault)

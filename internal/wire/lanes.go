@@ -7,8 +7,6 @@ const (
 	MaxRails = 8
 	// StripeSize is the length of a Stripe's encoding.
 	StripeSize = 4
-	// MaxStripe is the most bytes in one Stripe.
-	MaxStripe = 1<<24 - 1
 	// FenceSize is the length of a Fence frame.
 	FenceSize = MinHeader + wordSize
 
@@ -65,5 +63,5 @@ func (s Stripe) Append(b []byte) []byte {
 
 // DecodeStripe reads StripeSize bytes.
 func DecodeStripe(b []byte) Stripe {
-	return Stripe{b[0], int(binary.BigEndian.Uint32(b) & MaxStripe)}
+	return Stripe{b[0], int(binary.BigEndian.Uint32(b) & (1<<24 - 1))}
 }

@@ -93,11 +93,17 @@ func (l *Link) laneFor(o *Op) *Lane {
 	case !l.isBulk(o):
 	case l.bulk == bulkOpen:
 		return l.Lane.other
-	case l.bulk == noBulkYet:
+	case l.bulk == noBulkYet && l.hearsBack(o):
 		l.bulk = bulkWanted
 		l.Lane.Out.Wake() // whoever pumps sees to it
 	}
 	return &l.Lane
+}
+
+// hearsBack reports whether the peer will soon send something anyway. If not, it must not be made
+// to: a frame that meets a closed socket draws a reset, which drops what that had yet to send.
+func (l *Link) hearsBack(o *Op) bool {
+	return o.Role == Read || o.WantsAck || l.Lane.Out.Position()+uint64(o.Len) >= uint64(l.Theirs.Window/4)
 }
 
 // precedes returns how many of the lane's frames the other's next operation must follow.

@@ -111,12 +111,21 @@ func TestTheBulkLaneIsWantedOnceAndOnlyOfAPeerThatHasLanes(t *testing.T) {
 		l := oneLane(t, terms)
 		l.post(xfer.Write, 1, make([]byte, large))
 		early := l.Link.WantsBulk()
-		l.post(xfer.Write, 2, make([]byte, large), unordered)
+		l.post(xfer.Write, 2, make([]byte, large), unordered, delivered)
 		if wants := l.Link.WantsBulk(); early || wants != has || l.Link.WantsBulk() {
 			t.Errorf("with lanes %v: wanted early %v, and then %v", has, early, wants)
 		}
 		l.Settle()
 		l.wantDone(1, 2)
+	}
+}
+
+func TestThePeerIsNotMadeToAnswerAFewLocalSends(t *testing.T) {
+	l := oneLane(t, testlink.Ringfab(window, 100))
+	for _, want := range []bool{false, true} { // the second reaches a quarter of the window, and so draws credit
+		if l.post(xfer.Send, 1, make([]byte, large), unordered); l.Link.WantsBulk() != want {
+			t.Errorf("the lane is wanted: %v", !want)
+		}
 	}
 }
 

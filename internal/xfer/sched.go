@@ -202,32 +202,31 @@ func (l *Lane) startOwn() bool {
 		return l.start(l.bodies.Pop())
 	case l.loose == nil:
 		return l.startInOrder()
+	case l.loose.lead <= 0:
+		return l.startLoose() || l.startInOrder()
 	}
-	from, looseFirst := l.Out.Position(), l.loose.lead <= 0
-	switch {
-	case looseFirst && l.startLoose():
-	case l.startInOrder():
-		l.loose.lead.lose(l.Out.Position() - from)
-		return true
-	case looseFirst || !l.startLoose():
-		return false
-	}
-	l.loose.lead.gain(l.Out.Position() - from)
-	return true
+	return l.startInOrder() || l.startLoose()
 }
 
-func (l *Lane) startInOrder() bool { return l.isFirst() && l.link.giveTurn() }
+func (l *Lane) startInOrder() bool {
+	from := l.Out.Position()
+	started := l.isFirst() && l.link.giveTurn()
+	if started && l.loose != nil {
+		l.loose.lead.lose(l.Out.Position() - from)
+	}
+	return started
+}
 
 func (l *Lane) startLoose() bool {
-	q := l.loose
-	if q.announced.Len() > 0 && l.prepay() {
-		return true
+	q, from := l.loose, l.Out.Position()
+	sendFirst := q.sends.Len() > 0 && !isOlder(q.others.Head(), q.sends.Head())
+	started := (q.announced.Len() > 0 && l.prepay()) ||
+		(sendFirst && q.sends.tryHead(l.start)) ||
+		(q.others.Len() > 0 && l.start(q.others.Pop()))
+	if started {
+		q.lead.gain(l.Out.Position() - from)
 	}
-	send := q.sends.Head()
-	if send != nil && !isOlder(q.others.Head(), send) && q.sends.tryHead(l.start) {
-		return true
-	}
-	return q.others.Len() > 0 && l.start(q.others.Pop())
+	return started
 }
 
 // prepay starts the body of an announced send, if there is the credit for one.

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"log"
 	"net/http"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -27,6 +28,7 @@ import (
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/netconn"
 	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
 )
 func main() {}
 `
