@@ -2,7 +2,6 @@ package conn
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/ringfab/ringfab/internal/stream"
@@ -13,8 +12,6 @@ import (
 
 // A connection ends with either of its lanes. But when a peer closes, their ends come in any order,
 // and what it has sent on the other must still be received. So that one winds down first.
-
-var errLaneBroke = fmt.Errorf("%w: one of its lanes has ended", op.ErrReset)
 
 // bulkLane is a connection's second lane, as its stream sees it.
 type bulkLane struct {
@@ -53,7 +50,7 @@ func (b *bulkLane) matters() bool { return b.conn.Link.UsesBulk() || b.Used() }
 // HangUp may come while the lane waits at a Fence, for bytes that never come.
 func (b *bulkLane) HangUp(unread int) {
 	if b.Lane.HangUp(unread); b.matters() {
-		b.conn.stream.WindDown(errLaneBroke)
+		b.conn.stream.WindDown(xfer.ErrLaneEnded)
 	}
 }
 
@@ -61,7 +58,7 @@ func (b *bulkLane) HangUp(unread int) {
 func (c *Conn) firstHungUp(unread int) {
 	c.Link.Lane.HangUp(unread)
 	if b := c.bulk(); b != nil {
-		b.stream.WindDown(errLaneBroke)
+		b.stream.WindDown(xfer.ErrLaneEnded)
 	}
 }
 
@@ -83,7 +80,7 @@ func (b *bulkLane) Ended(end stream.End) {
 	case !b.matters():
 		// The peer has given it up, or else its Joined will end the connection.
 	case mayBeClose(end):
-		c.stream.WindDown(errLaneBroke)
+		c.stream.WindDown(xfer.ErrLaneEnded)
 	default:
 		c.stream.Abort(end.Cause)
 	}
@@ -101,6 +98,6 @@ func (c *Conn) awaitBulk(end stream.End) bool {
 		return false
 	}
 	c.Link.Lane.Ended, b.firstEnd = true, &end
-	b.stream.WindDown(errLaneBroke)
+	b.stream.WindDown(xfer.ErrLaneEnded)
 	return true
 }

@@ -202,7 +202,7 @@ func (j *joins) confirmed(slot wire.Slot) error {
 		return wire.Violation("slot %#x has joined, but not here", slot)
 	}
 	if j.streamOf(slot) == nil {
-		return errLaneBroke
+		return xfer.ErrLaneEnded
 	}
 	j.use(slot)
 	return nil
@@ -212,7 +212,7 @@ func (j *joins) confirmed(slot wire.Slot) error {
 func (j *joins) abandoned(slot wire.Slot) {
 	if s := j.streamOf(slot); s != nil && j.slots[slot] == adopted {
 		if slot == wire.BulkLane {
-			s.Abort(errLaneBroke)
+			s.Abort(xfer.ErrLaneEnded)
 		} else {
 			s.DropRail(slot.Rail())
 		}
@@ -230,7 +230,7 @@ func (j *joins) add(slot wire.Slot, taken stream.Detached) error {
 		return s.AddRail(slot.Rail(), taken, c.setup.Tuning)
 	}
 	c.setup.Mux.Discard(taken)
-	return errLaneBroke
+	return xfer.ErrLaneEnded
 }
 
 // use lets us send on it too.

@@ -161,17 +161,13 @@ func (m *Mux) courteousRounds(read bool) bool {
 	return busy || len(m.reading) > maxHot
 }
 
-// standBack reports whether s can wait for the next round. Staged bytes cannot, and
-// moving them is worth it only to keep a round short.
-func (s *Stream) standBack(short bool) bool {
-	if !short {
-		return !s.staged
+// mayStandBack reports whether s can wait for the next round. Moving its staged bytes for
+// that is worth it only to keep a round short.
+func (s *Stream) mayStandBack(short bool) bool {
+	if short {
+		return s.heavySends()
 	}
-	if s.heavySends() && s.staged {
-		s.closeTail()
-		s.leaveStaging()
-	}
-	return s.heavySends()
+	return !s.staged
 }
 
 // pickLightReads moves to the front the streams that have little to read, and perhaps the

@@ -195,3 +195,19 @@ func TestBulkKeepsItsShareOfAPathThatOthersFill(t *testing.T) {
 		}
 	}
 }
+
+func TestAStreamThatStandsBackKeepsWhatAnothersPumpHasGivenIt(t *testing.T) {
+	r := newRig(t)
+	bulk, quiet := r.connect(false), r.connect(false)
+	bulk.AppendRef(endless, false)
+	r.Pass()
+	quiet.app.onPump = func() { bulk.queue("a header") }
+	r.ask(quiet)
+	quiet.app.onPump = func() { bulk.queue(" and another") }
+	r.ask(quiet)
+	r.ask(quiet) // which takes the same staging memory
+	r.settle()
+	if got := string(bulk.net.sent[len(endless):]); got != "a header and another" {
+		t.Errorf("sent %q", got)
+	}
+}

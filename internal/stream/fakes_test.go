@@ -146,6 +146,7 @@ type fakeFramer struct {
 	payload []byte
 	verdict wire.Verdict
 	fast    bool
+	onPump  func() // for the next one
 
 	offers   int
 	probes   int
@@ -183,7 +184,6 @@ func (f *fakeFramer) RecvFast(h *wire.Header, payload []byte) bool {
 	return f.fast
 }
 
-func (f *fakeFramer) Pump() bool           { return false }
 func (f *fakeFramer) Sent(position uint64) { f.sentUpTo = position }
 func (f *fakeFramer) SendFaulted(uint64)   {}
 func (f *fakeFramer) Released()            {}
@@ -191,6 +191,14 @@ func (f *fakeFramer) HangUp(int)           {}
 func (f *fakeFramer) CarriesBulk()         {}
 func (f *fakeFramer) Probe()               { f.probes++ }
 func (f *fakeFramer) Ended(end End)        { f.ends = append(f.ends, end) }
+
+func (f *fakeFramer) Pump() bool {
+	if pump := f.onPump; pump != nil {
+		f.onPump = nil
+		pump()
+	}
+	return false
+}
 
 // rig is a mux among fakes.
 type rig struct {

@@ -237,7 +237,7 @@ func (m *Mux) pumpDirty(budget int) {
 	passedOver := 0
 	for i := 0; i < len(m.dirty); i++ { // a pump may wake another stream
 		s := m.dirty[i]
-		if budget <= 0 && !s.sending && s.standBack(short) {
+		if budget <= 0 && !s.sending && s.mayStandBack(short) {
 			m.dirty[passedOver] = s
 			passedOver++
 		} else if s.pump() {
@@ -254,6 +254,12 @@ func (m *Mux) pumpDirty(budget int) {
 	}
 	clear(m.dirty[passedOver:])
 	m.dirty = m.dirty[:passedOver]
+	for _, s := range m.dirty { // only now, since one lane's pump may have framed something on the other
+		if s.staged {
+			s.closeTail()
+			s.leaveStaging()
+		}
+	}
 	m.sending = slices.DeleteFunc(m.sending, func(s *Stream) bool { return s.state == ended })
 }
 

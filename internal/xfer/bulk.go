@@ -1,10 +1,12 @@
 package xfer
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/internal/wire"
+	"github.com/ringfab/ringfab/op"
 )
 
 // This file has a link's second lane, which takes the loose operations that are large.
@@ -20,6 +22,9 @@ import (
 
 // LargeFrom is the least size of those. Below it, the fences would cost more than a tenth of the rate.
 const LargeFrom = 128 << 10
+
+// ErrLaneEnded ends the rest of a connection.
+var ErrLaneEnded = fmt.Errorf("%w: one of its lanes has ended", op.ErrReset)
 
 // bulkState is how far a link has got with its bulk lane.
 type bulkState uint8
@@ -177,7 +182,7 @@ func (l *Lane) meetFence(frames uint64) (wire.Verdict, error) {
 	case l.awaited != 0:
 		return wire.Pause, wire.Violation("fences that wait for each other")
 	case other.Ended:
-		return wire.Pause, nil
+		return wire.Pause, ErrLaneEnded
 	default:
 		other.awaited = frames
 		other.Out.Expect()

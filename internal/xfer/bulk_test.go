@@ -323,7 +323,7 @@ func TestConcurrentSendsLingerBesideSmallTraffic(t *testing.T) {
 	}
 }
 
-func TestFencesThatCannotBeMetAreViolations(t *testing.T) {
+func TestAFenceThatCannotBeMetEndsTheConnection(t *testing.T) {
 	fence := &wire.Header{Op: wire.Fence, Count: 1}
 	if _, err := oneLane(t, testlink.Ringfab(window, 1)).Lane.BeginFrame(fence); !errors.Is(err, op.ErrProtocol) {
 		t.Errorf("with one lane: %v", err)
@@ -334,5 +334,9 @@ func TestFencesThatCannotBeMetAreViolations(t *testing.T) {
 	}
 	if _, err := l.bulk.Lane.BeginFrame(fence); !errors.Is(err, op.ErrProtocol) {
 		t.Errorf("with each waiting for the other: %v", err)
+	}
+	l.bulk.Lane.Ended = true
+	if _, err := l.Lane.BeginFrame(fence); !errors.Is(err, op.ErrReset) {
+		t.Errorf("once the other has ended: %v", err)
 	}
 }
