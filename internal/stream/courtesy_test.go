@@ -203,11 +203,9 @@ func TestAStreamThatStandsBackKeepsWhatAnothersPumpHasGivenIt(t *testing.T) {
 	r.Pass()
 	quiet.app.onPump = func() { bulk.queue("a header") }
 	r.ask(quiet)
-	quiet.app.onPump = func() { bulk.queue(" and another") }
-	r.ask(quiet)
-	r.ask(quiet) // which takes the same staging memory
+	quiet.queue(string(pattern(4096))) // in the same staging memory
 	r.settle()
-	if got := string(bulk.net.sent[len(endless):]); got != "a header and another" {
+	if got := string(bulk.net.sent[len(endless):]); got != "a header" {
 		t.Errorf("sent %q", got)
 	}
 }
