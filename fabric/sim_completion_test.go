@@ -151,9 +151,9 @@ func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
 	w.require(o.refusal == nil || o.level == op.Local, "%v was not refused", o)
 	switch {
 	case o.kind == op.Read:
-		w.observe(o, o.buffer)
+		w.observe(o, o, o.buffer)
 	case o.kind == op.Write && o.level == op.Delivered:
-		w.observeWrite(o)
+		w.observeWrite(o, o)
 	}
 	if o.canceled || o.tagged || o.unordered { // a tagged send overtakes those that wait for their receives
 		return
@@ -189,7 +189,7 @@ func (w *simWorld) peerCaused(at *simEnd, c op.Completion) {
 	w.require(!o.reported && !passed, "%v was reported twice or out of order", o)
 	w.require(o.kind == op.Write && o.end == at.other && o.hasData && o.size == c.Len && o.refusal == nil, "%v was reported as a remote write", o)
 	o.reported = true
-	w.observeWrite(o)
+	w.observeWrite(o, o)
 }
 
 func (w *simWorld) recvCompleted(r *simOp, at *simEnd, c op.Completion) {

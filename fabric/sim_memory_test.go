@@ -54,15 +54,16 @@ func (w *simWorld) addWords(e *simEnd) {
 	e.words = w.register(e, make([]byte, simRegionSize), mr.RemoteAtomic)
 }
 
-func (w *simWorld) observe(o *simOp, seen []byte) {
+// observe notes what lies in o's range, once another operation, or o itself, has taken effect.
+func (w *simWorld) observe(o, by *simOp, seen []byte) {
 	r := o.region
-	after := func(write *simOp) bool { return write == o || w.precedes(write, o) }
-	r.sightings = append(r.sightings, simSighting{o, o.offset, bytes.Clone(seen), after, uint64(len(w.ops))})
+	after := func(write *simOp) bool { return write == by || w.precedes(write, by) }
+	r.sightings = append(r.sightings, simSighting{by, o.offset, bytes.Clone(seen), after, uint64(len(w.ops))})
 }
 
 // observeWrite looks at the memory of a write that is said to be in place.
-func (w *simWorld) observeWrite(o *simOp) {
-	w.observe(o, o.region.contents()[o.offset:][:o.size])
+func (w *simWorld) observeWrite(o, by *simOp) {
+	w.observe(o, by, o.region.contents()[o.offset:][:o.size])
 }
 
 // observeWriteBefore holds a message to following the last write before it.
@@ -71,8 +72,8 @@ func (w *simWorld) observeWriteBefore(m *simOp) {
 		if o.end != m.end || o.kind == op.Recv {
 			continue
 		}
-		if o.kind == op.Write && o.region.atClose == nil && w.precedes(o, m) {
-			w.observeWrite(o)
+		if o.kind == op.Write && o.region.atClose == nil {
+			w.observeWrite(o, m)
 		}
 		return
 	}

@@ -201,6 +201,7 @@ func TestAStreamThatStandsBackKeepsWhatAnothersPumpHasGivenIt(t *testing.T) {
 	bulk, quiet := r.connect(false), r.connect(false)
 	bulk.AppendRef(endless, false)
 	r.Pass()
+	r.ask(quiet)
 	quiet.app.onPump = func() { bulk.queue("a header") }
 	r.ask(quiet)
 	quiet.queue(string(pattern(4096))) // in the same staging memory
