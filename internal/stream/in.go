@@ -39,8 +39,6 @@ const (
 
 // inbound is the receiving half of a stream.
 type inbound struct {
-	phase  phase
-	swap   bool
 	header wire.Header
 	sink   *mem.Sink
 
@@ -48,6 +46,8 @@ type inbound struct {
 	// follows a paused one.
 	leftover, leftoverBuf []byte
 
+	phase    phase
+	swap     bool
 	reading  bool   // the mux will read it in the next pass
 	paused   bool   // until Resume
 	waits    bool   // it is paused for the other lane

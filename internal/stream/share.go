@@ -8,11 +8,11 @@ import (
 // This file shares bytes out among rails. The next stripe goes where it would arrive first.
 
 const (
-	// A stripe takes its rail about stripeTime, and a rail has a few waiting. Both are
-	// short, so that bytes are shared out as late as can be.
+	// A stripe takes its rail about stripeTime. So that bytes are shared out late, a rail has only
+	// unsentTime of them waiting, which is still enough to outlast a pause of the program's.
 	stripeTime                 = time.Millisecond
 	shortStripe, longestStripe = 16 << 10, 1 << 20
-	unsentStripes              = 4
+	unsentTime, leastUnsent    = 16 * time.Millisecond, 64 << 10
 
 	// A rail's rate is taken from busyPeriod of backlog, and its load from loadPeriod of any kind.
 	busyPeriod, loadPeriod  = 2 * time.Millisecond, 16 * time.Millisecond
@@ -90,7 +90,7 @@ func (s *Stream) chooseRail() bool {
 			best = r
 		}
 	}
-	if want := unsentStripes * best.stripeLimit(); want > 2*best.unsentLimit || want < best.unsentLimit/2 {
+	if want := min(max(int(best.load*unsentTime.Seconds()), leastUnsent), railBuffer); want > 2*best.unsentLimit || want < best.unsentLimit/2 {
 		best.unsentLimit = want
 		s.mux.engine.LimitUnsent(best.socket, want)
 	}
