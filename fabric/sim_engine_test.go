@@ -92,7 +92,8 @@ func (e *simEngine) Health(s *engine.Socket) engine.Health {
 	return health
 }
 
-func (e *simEngine) Unacked(s *engine.Socket) int { return e.find(s).flyingBytes }
+func (e *simEngine) SetLowWater(s *engine.Socket, bytes int) { e.find(s).lowWater = bytes }
+func (e *simEngine) Unacked(s *engine.Socket) int            { return e.find(s).flyingBytes }
 
 func (e *simEngine) Run(transfers []engine.Transfer) []engine.Event {
 	e.runs++
@@ -155,7 +156,7 @@ func (e *simEngine) appendEvents(events []engine.Event, h *simHandle) []engine.E
 	}
 	spurious := !n.calm && n.random.IntN(32) == 0
 	ready := [...]bool{
-		engine.Readable:  h.arrived.Len() > 0 || h.hungUp() || spurious,
+		engine.Readable:  h.arrived.Len() >= max(h.lowWater, 1) || h.hungUp() || spurious,
 		engine.Writable:  h.flyingBytes < n.SocketBuffer || spurious,
 		engine.HungUp:    h.hungUp(),
 		engine.Connected: true,
@@ -199,7 +200,6 @@ func (*simEngine) ListenFile(*os.File) (*engine.Socket, error) { return nil, op.
 func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.ErrUnsupported }
 func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
 func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
-func (*simEngine) ExpectBacklog(*engine.Socket, int)           {}
 func (*simEngine) LimitUnsent(*engine.Socket, int)             {}
 func (*simEngine) Pace(*engine.Socket, uint32) uint32          { return 0 }
 func (*simEngine) Unpace(*engine.Socket, uint32)               {}

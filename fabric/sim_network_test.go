@@ -51,6 +51,7 @@ type simSocket struct {
 	sent        int
 	loans       []simLoan
 	arrived     bytes.Buffer
+	lowWater    int
 
 	sentFIN, gotFIN bool
 	resetDue, reset bool

@@ -77,8 +77,9 @@ type Sockets interface {
 	Tune(s *Socket, t Tuning) error
 	// ProbeEvery bounds how far TCP backs off when the peer does not answer.
 	ProbeEvery(s *Socket, interval time.Duration)
-	// ExpectBacklog lets so many bytes wait to be read, as far as the system allows.
-	ExpectBacklog(s *Socket, bytes int)
+	// SetLowWater makes the socket Readable only from so many bytes. Up to that, as far as the system
+	// allows, the kernel also makes room for them, and acknowledges them without waiting for a read.
+	SetLowWater(s *Socket, bytes int)
 	// LimitUnsent makes the socket full once so many bytes wait to leave it.
 	LimitUnsent(s *Socket, bytes int)
 	// Pace has TCP send at most so many bytes a second, and returns the limit that held before.

@@ -118,14 +118,12 @@ func (kernelSockets) ProbeEvery(s *Socket, interval time.Duration) {
 	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, tcpRTOMaxMS, int(min(max(interval, time.Second), 2*time.Minute).Milliseconds()))
 }
 
-// ExpectBacklog raises the low-water mark for a moment. That grows the receive buffer,
-// and unlike SO_RCVBUF it leaves the kernel's tuning on and needs no privilege.
-func (kernelSockets) ExpectBacklog(s *Socket, bytes int) {
-	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) // it is only a help
-	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1)
+// SetLowWater cannot fail on a TCP socket.
+func (kernelSockets) SetLowWater(s *Socket, bytes int) {
+	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes)
 }
 
-// LimitUnsent and Pace are only a help too.
+// LimitUnsent and Pace are only a help.
 func (kernelSockets) LimitUnsent(s *Socket, bytes int) {
 	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes)
 }

@@ -17,14 +17,18 @@ import (
 const (
 	longRun, shortRun = 768 << 10, 128 << 10
 	longestExchange   = 150 * time.Microsecond
-	// How long a stream counts as carrying bulk, and small traffic as present.
-	bulkLasts, quietLasts = 50 * time.Millisecond, 250 * time.Millisecond
+	// bulkLasts is how long a stream counts as carrying bulk.
+	bulkLasts = 50 * time.Millisecond
+	// Small traffic counts as present for a few of its gaps, so that one request costs bulk little.
+	quietGaps                   = 4
+	shortestQuiet, longestQuiet = 20 * time.Millisecond, 500 * time.Millisecond
 )
 
 // courtesy is what a mux knows of its traffic. Times count from its epoch.
 type courtesy struct {
 	now                   time.Duration // of the last transfer, while it hasBulk
 	bulkUntil, quietUntil time.Duration
+	lastMet               time.Duration // when small traffic has met bulk
 	hasBulk, courteous    bool
 	lastBulk              *Stream
 
@@ -74,7 +78,7 @@ func (s *Stream) noteSend(t *engine.Transfer) {
 		s.rails.to.pacer.sent(s.mux, t.N)
 	case p != nil && s.mux.now < s.load.bulkUntil:
 		p.sent(s.mux, t.N)
-	case p != nil && p.paced:
+	case p != nil && p.pace > 0:
 		p.update(s.mux, 0)
 	}
 }
@@ -100,7 +104,7 @@ func (s *Stream) noteTransfer(n int, bulk, sent bool) {
 	case bulk:
 		s.load.bulkUntil, m.bulkUntil = m.now+bulkLasts, m.now+bulkLasts
 		m.lastBulk = s
-	case m.now >= s.load.bulkUntil && n > wire.MinHeader: // a heartbeat is in no hurry
+	case m.now >= s.load.bulkUntil && n > wire.MinHeader && s.framer != nil: // heartbeats and handshakes are in no hurry
 		if m.noteQuiet(sent); m.lastBulk != nil && m.lastBulk.load.pacer != nil {
 			m.lastBulk.load.pacer.glance(m)
 		}
@@ -124,8 +128,12 @@ func (s *Stream) underWay() bool {
 
 func (c *courtesy) noteQuiet(sent bool) {
 	// Where requests and their bulk take turns, nobody waits and courtesy would only cost.
-	if c.quietUntil < c.now+quietLasts-bulkLasts && c.lastBulk.underWay() {
-		c.quietUntil = c.now + quietLasts
+	if gap := c.now - c.lastMet; (gap >= shortestQuiet/quietGaps || !c.courteous) && c.lastBulk.underWay() {
+		lasts := shortestQuiet
+		if c.lastMet > 0 && gap < longestQuiet {
+			lasts = min(max(quietGaps*gap, shortestQuiet), longestQuiet)
+		}
+		c.lastMet, c.quietUntil = c.now, max(c.quietUntil, c.now+lasts)
 	}
 	c.heard = c.heard || !sent
 	if c.now < c.exchangeUntil && sent != c.weAsked {

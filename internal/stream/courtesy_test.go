@@ -51,7 +51,7 @@ func TestRunsOfBulkFitTheSmallTraffic(t *testing.T) {
 	r.Pass()
 	want("when no reply comes", longRun)
 
-	r.clock.advance(quietLasts)
+	r.clock.advance(shortestQuiet)
 	r.Pass()
 	want("alone again", roundBytes)
 }
@@ -104,6 +104,20 @@ func TestBulkIsNotStarvedBySmallTraffic(t *testing.T) {
 	}
 }
 
+func TestCourtesyLastsFromOneHeartbeatToTheNext(t *testing.T) {
+	const gap = 100 * time.Millisecond
+	r := newRig(t)
+	bulk, quiet := r.connect(false), r.connect(false)
+	bulk.AppendRef(endless, false)
+	for i, want := range []bool{false, false, true, true} {
+		r.clock.advance(gap)
+		if r.Pass(); r.courteous != want {
+			t.Errorf("before request %d: %v", i, r.courteous)
+		}
+		r.ask(quiet)
+	}
+}
+
 func TestNoCourtesyWhereNobodyWouldGain(t *testing.T) {
 	r := newRig(t)
 	bulk, quiet := r.connect(false), r.connect(false)
@@ -124,13 +138,14 @@ func TestNoCourtesyWhereNobodyWouldGain(t *testing.T) {
 type path struct {
 	*rig
 	bulk, quiet *conn
+	rate        float64
 	othersQueue bool // whatever our pace
 }
 
 const pathRate = 100e6
 
 func newPath(t *testing.T) *path {
-	p := &path{rig: newRig(t)}
+	p := &path{rig: newRig(t), rate: pathRate}
 	p.bulk, p.quiet = p.connect(false), p.connect(false)
 	p.bulk.AppendRef(endless, false)
 	p.bulk.net.health.MinRTT, p.bulk.net.health.Unacked = 50*time.Microsecond, 2<<20
@@ -141,10 +156,10 @@ func newPath(t *testing.T) *path {
 func (p *path) run(periods int, small bool) (paced int) {
 	net := &p.bulk.net
 	for range periods {
-		rate := float64(pathRate)
+		rate := p.rate
 		if net.health.RTT = 2 * time.Millisecond; net.pace != 0 {
 			paced++
-			if rate = float64(net.pace); !p.othersQueue {
+			if rate = min(rate, float64(net.pace)); rate < p.rate && !p.othersQueue {
 				net.health.RTT = net.health.MinRTT
 			}
 		}
@@ -170,8 +185,18 @@ func TestBulkIsPacedOnlyBesideSmallTraffic(t *testing.T) {
 	if paced, pace := p.run(100, true), float64(p.bulk.net.pace); paced < 99 || pace < 0.75*pathRate || pace > 0.9*pathRate {
 		t.Fatalf("paced in %d periods, at last at %v", paced, pace)
 	}
-	if p.run(int(quietLasts/pacerPeriod)+1, false); p.bulk.net.pace != 0 {
+	if p.run(int(longestQuiet/pacerPeriod), false); p.bulk.net.pace != 0 {
 		t.Errorf("alone again it is paced at %d", p.bulk.net.pace)
+	}
+}
+
+func TestThePaceFollowsThePath(t *testing.T) {
+	p := newPath(t)
+	for _, p.rate = range []float64{pathRate, 4 * pathRate, pathRate / 2} {
+		p.run(int(capacityLasts/pacerPeriod)+20, true)
+		if pace := float64(p.bulk.net.pace); pace < 0.75*p.rate || pace > 0.9*p.rate {
+			t.Errorf("a path of %v is paced at %v", p.rate, pace)
+		}
 	}
 }
 
@@ -179,7 +204,7 @@ func TestAProgramsPausesAreNotTakenForThePathsRate(t *testing.T) {
 	p := newPath(t)
 	p.bulk.net.health.Unacked = 0
 	for range 10 {
-		p.clock.advance(quietLasts / 2)
+		p.clock.advance(longestQuiet / 4)
 		if paced := p.run(1, true); paced > 0 {
 			t.Fatalf("paced at %d", p.bulk.net.pace)
 		}

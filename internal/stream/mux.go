@@ -363,9 +363,10 @@ func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 
 // cool has the engine say when s is readable.
 func (s *Stream) cool() {
-	s.reading = false
-	if s.mux.engine.Arm(s.source(), engine.Readable); s.phase == awaitingRail && !s.grace.Running() {
-		s.mux.engine.Arm(s.socket, engine.HungUp)
+	if s.reading = false; s.phase == awaitingRail {
+		s.awaitRail()
+	} else {
+		s.mux.engine.Arm(s.socket, engine.Readable)
 	}
 }
 

@@ -12,7 +12,8 @@ import (
 // socket they have. So a socket whose bulk is seen to queue measures what the path carries, and
 // while the mux is courteous it is paced below that. The queue then stays empty.
 //
-// Only a socket that is not paced measures. So beside others who keep the queue full, it
+// Others may have left the path, so an old measurement is tested by raising the pace until a queue
+// shows. Others may also keep the queue full. Then the socket measures anew without a pace, and so
 // still gets pacedShare of its fair rate.
 
 const (
@@ -20,8 +21,9 @@ const (
 	// The path counts as queueing once the round trip has grown by this much, and by a quarter.
 	queueingFrom = 200 * time.Microsecond
 	pacedShare   = 0.85
-	// A measurement ends at this age, or if the path queues for so many periods all the same.
-	capacityLasts = 5 * time.Second
+	// From this age a measurement is tested, in steps of a period.
+	capacityLasts, probeStep = time.Second, 1.3
+	// It is dropped if the path queues for so many periods all the same.
 	futilePeriods = 4
 	// A lower rate cannot be told from a stall, in periods so short.
 	leastPaced = 4 << 20
@@ -32,12 +34,13 @@ type pacer struct {
 	socket *engine.Socket
 	gauge
 
-	rates    []float64 // of the last periods that have ended with a queue
+	rates    []float64 // of the last periods that have ended with a queue, without a pace
+	capacity float64   // or 0
 	measured time.Duration
 
-	paced  bool
-	futile int    // periods in a row
-	before uint32 // the socket's own limit
+	pace   float64 // or 0
+	futile int     // periods in a row
+	before uint32  // the socket's own limit
 }
 
 // sent follows each send on the socket.
@@ -56,28 +59,42 @@ func (p *pacer) glance(m *Mux) {
 func (p *pacer) update(m *Mux, backlog int) {
 	p.look(backlog, m.now)
 	if rate, ok := p.busy.take(pacerPeriod); ok {
-		p.endPeriod(rate, m.engine.Health(p.socket), m.now)
+		tcp := m.engine.Health(p.socket)
+		p.endPeriod(rate, tcp.RTT-tcp.MinRTT >= max(queueingFrom, tcp.MinRTT/4), m.now)
 	}
-	if p.futile >= futilePeriods || m.now-p.measured > capacityLasts {
-		p.rates, p.futile = p.rates[:0], 0
+	pace := min(pacedShare*p.capacity, math.MaxUint32)
+	if !m.courteous {
+		pace = 0
 	}
-	switch wanted := m.courteous && len(p.rates) >= 2; {
-	case wanted && !p.paced:
-		p.paced, p.before = true, m.engine.Pace(p.socket, uint32(min(pacedShare*slices.Max(p.rates), math.MaxUint32)))
-	case p.paced && !wanted:
-		p.paced = false
+	if pace == p.pace {
+		return
+	}
+	if p.pace > 0 {
 		m.engine.Unpace(p.socket, p.before)
+	}
+	if p.pace = pace; pace > 0 {
+		p.before = m.engine.Pace(p.socket, uint32(pace))
 	}
 }
 
-func (p *pacer) endPeriod(rate float64, tcp engine.Health, now time.Duration) {
+func (p *pacer) endPeriod(rate float64, queued bool, now time.Duration) {
 	const keep = 3 // a stall may spoil one or two
-	switch {
-	case tcp.RTT-tcp.MinRTT < max(queueingFrom, tcp.MinRTT/4):
+	switch probing := now-p.measured > capacityLasts; {
+	case p.pace == 0:
+		if queued && rate >= leastPaced {
+			if p.rates = append(p.rates[max(len(p.rates)-keep+1, 0):], rate); len(p.rates) > 1 {
+				p.capacity, p.measured = slices.Max(p.rates), now
+			}
+		}
+	case probing && queued:
+		p.capacity, p.measured = max(rate, p.pace/probeStep), now
+	case probing:
+		p.capacity = min(probeStep*p.capacity, math.MaxUint32/pacedShare)
+	case queued:
+		if p.futile++; p.futile == futilePeriods {
+			p.rates, p.capacity, p.futile = p.rates[:0], 0, 0
+		}
+	default:
 		p.futile = 0
-	case p.paced:
-		p.futile++
-	case rate >= leastPaced:
-		p.rates, p.measured = append(p.rates[max(len(p.rates)-keep+1, 0):], rate), now
 	}
 }

@@ -13,7 +13,8 @@ import (
 // a wire.Stripe that names it. The receiver reads the rails in that order, so their socket
 // buffers put the bytes in order for us, and each byte is still copied once.
 
-// railBuffer is how far the other rails can be ahead while the receiver waits for one.
+// railBuffer is how far the other rails can be ahead while the receiver waits for one. It is their
+// low-water mark, or else TCP would hold their acks back, and their sender would think them slow.
 const railBuffer = 4 << 20
 
 // rails are a stream's further sockets.
@@ -23,8 +24,9 @@ type rails struct {
 	watch     progress.Timer
 	looksLeft int
 
-	from *rail // has the stripe that is arriving
-	left int   // of that
+	from    *rail // has the stripe that is arriving
+	awaited bool  // it has a low-water mark of 1
+	left    int   // of that
 }
 
 type rail struct {
@@ -44,7 +46,7 @@ func (s *Stream) AddRail(number uint8, d Detached, t engine.Tuning) error {
 		e.CloseSocket(r.socket)
 		return err
 	}
-	if e.ExpectBacklog(r.socket, railBuffer); s.peerTimeout > 0 {
+	if e.SetLowWater(r.socket, railBuffer); s.peerTimeout > 0 {
 		e.ProbeEvery(r.socket, s.peerTimeout/checksPerTimeout)
 	}
 	if r.socket.Owner, r.pacer.socket = r, r.socket; s.rails == nil {
@@ -170,11 +172,26 @@ func (s *Stream) afterRailRead(staged []byte, n int) {
 	if s.rails.left -= n; s.rails.left > 0 {
 		return
 	}
-	s.rails.from, s.more = nil, true
+	if s.rails.awaited {
+		s.mux.engine.SetLowWater(s.rails.from.socket, railBuffer)
+	}
+	s.rails.from, s.rails.awaited, s.more = nil, false, true
 	if s.phase = awaitingStripe; s.sink.Arrived == s.header.Payload {
 		s.phase = awaitingPayload
 	}
 	s.consumeLeftover()
+}
+
+// awaitRail has the engine say when the stripe goes on, or the peer hangs up.
+func (s *Stream) awaitRail() {
+	e, rails := s.mux.engine, s.rails
+	if !rails.awaited {
+		rails.awaited = true
+		e.SetLowWater(rails.from.socket, 1)
+	}
+	if e.Arm(rails.from.socket, engine.Readable); !s.grace.Running() {
+		e.Arm(s.socket, engine.HungUp)
+	}
 }
 
 // source returns the socket that the next bytes come from.
