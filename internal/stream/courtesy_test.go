@@ -139,6 +139,7 @@ type path struct {
 	*rig
 	bulk, quiet *conn
 	rate        float64
+	full        bool // in the last period
 	othersQueue bool // whatever our pace
 }
 
@@ -156,13 +157,15 @@ func newPath(t *testing.T) *path {
 func (p *path) run(periods int, small bool) (paced int) {
 	net := &p.bulk.net
 	for range periods {
-		rate := p.rate
-		if net.health.RTT = 2 * time.Millisecond; net.pace != 0 {
-			paced++
-			if rate = min(rate, float64(net.pace)); rate < p.rate && !p.othersQueue {
-				net.health.RTT = net.health.MinRTT
-			}
+		// TCP's estimate is about the period before, as are the bytes that have been delivered.
+		if net.health.RTT = net.health.MinRTT; p.full || p.othersQueue {
+			net.health.RTT = 2 * time.Millisecond
 		}
+		rate := p.rate
+		if net.pace != 0 {
+			paced, rate = paced+1, min(rate, float64(net.pace))
+		}
+		p.full = rate == p.rate
 		if p.bulk.Buffered() < len(endless)/2 {
 			p.bulk.AppendRef(endless, false)
 		}
@@ -192,8 +195,8 @@ func TestBulkIsPacedOnlyBesideSmallTraffic(t *testing.T) {
 
 func TestThePaceFollowsThePath(t *testing.T) {
 	p := newPath(t)
-	for _, p.rate = range []float64{pathRate, 4 * pathRate, pathRate / 2} {
-		p.run(int(capacityLasts/pacerPeriod)+20, true)
+	for _, p.rate = range []float64{2 * pathRate, 5 * pathRate, pathRate} {
+		p.run(int(capacityLasts/pacerPeriod)+40, true)
 		if pace := float64(p.bulk.net.pace); pace < 0.75*p.rate || pace > 0.9*p.rate {
 			t.Errorf("a path of %v is paced at %v", p.rate, pace)
 		}
@@ -211,11 +214,23 @@ func TestAProgramsPausesAreNotTakenForThePathsRate(t *testing.T) {
 	}
 }
 
+func TestAPeersStallsAreNotTakenForThePathsRate(t *testing.T) {
+	p := newPath(t)
+	for range 10 {
+		p.rate, p.bulk.net.health.Unacked = 10*pathRate, 0
+		paced := p.run(2, true)
+		p.rate, p.bulk.net.health.Unacked = pathRate, 1<<20
+		if paced += p.run(2, true); paced > 0 {
+			t.Fatalf("paced at %d", p.bulk.net.pace)
+		}
+	}
+}
+
 func TestBulkKeepsItsShareOfAPathThatOthersFill(t *testing.T) {
 	p := newPath(t)
 	p.othersQueue = true
 	for range 200 {
-		if p.run(1, true); p.bulk.net.pace != 0 && p.bulk.net.pace < 0.75*pathRate {
+		if p.run(1, true); p.bulk.net.pace != 0 && p.bulk.net.pace < 0.65*pathRate {
 			t.Fatalf("paced at %d", p.bulk.net.pace)
 		}
 	}

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -14,19 +15,19 @@ import (
 //
 // Others may have left the path, so an old measurement is tested by raising the pace until a queue
 // shows. Others may also keep the queue full. Then the socket measures anew without a pace, and so
-// still gets pacedShare of its fair rate.
+// still gets most of its fair rate.
 
 const (
-	pacerPeriod = 8 * time.Millisecond
+	burstBytes, longestBurst = 64 << 10, 600 * time.Microsecond
+	// A period has both, since acks come for a burst at a time.
+	pacerPeriod, pacerBytes = 8 * time.Millisecond, 8 * burstBytes
 	// The path counts as queueing once the round trip has grown by this much, and by a quarter.
 	queueingFrom = 200 * time.Microsecond
 	pacedShare   = 0.85
 	// From this age a measurement is tested, in steps of a period.
 	capacityLasts, probeStep = time.Second, 1.3
-	// It is dropped if the path queues for so many periods all the same.
-	futilePeriods = 4
-	// A lower rate cannot be told from a stall, in periods so short.
-	leastPaced = 4 << 20
+	// It is lowered if the path queues all the same, and dropped after so many periods of that.
+	backOffStep, futilePeriods = 0.9, 6
 )
 
 // pacer is one socket's.
@@ -39,6 +40,7 @@ type pacer struct {
 	measured time.Duration
 
 	pace   float64 // or 0
+	proven float64 // the capacity before a test began, or 0 outside one
 	futile int     // periods in a row
 	before uint32  // the socket's own limit
 }
@@ -58,9 +60,12 @@ func (p *pacer) glance(m *Mux) {
 
 func (p *pacer) update(m *Mux, backlog int) {
 	p.look(backlog, m.now)
-	if rate, ok := p.busy.take(pacerPeriod); ok {
-		tcp := m.engine.Health(p.socket)
-		p.endPeriod(rate, tcp.RTT-tcp.MinRTT >= max(queueingFrom, tcp.MinRTT/4), m.now)
+	if p.busy.bytes >= pacerBytes {
+		if rate, ok := p.busy.take(pacerPeriod); ok {
+			// If it was much faster without a backlog, that came from the peer's stalls and not from the path.
+			load, _ := p.all.take(pacerPeriod)
+			p.endPeriod(rate, load < 1.2*rate && p.seesQueue(m.engine.Health(p.socket)), m.now)
+		}
 	}
 	pace := min(pacedShare*p.capacity, math.MaxUint32)
 	if !m.courteous {
@@ -77,24 +82,48 @@ func (p *pacer) update(m *Mux, backlog int) {
 	}
 }
 
+func (p *pacer) seesQueue(tcp engine.Health) bool {
+	allowed := max(queueingFrom, tcp.MinRTT/4)
+	if p.pace > 0 { // TCP still sends in bursts, which queue behind themselves
+		allowed += min(time.Duration(burstBytes/p.capacity*float64(time.Second)), longestBurst)
+	}
+	return tcp.RTT-tcp.MinRTT >= allowed
+}
+
 func (p *pacer) endPeriod(rate float64, queued bool, now time.Duration) {
-	const keep = 3 // a stall may spoil one or two
-	switch probing := now-p.measured > capacityLasts; {
+	switch {
 	case p.pace == 0:
-		if queued && rate >= leastPaced {
-			if p.rates = append(p.rates[max(len(p.rates)-keep+1, 0):], rate); len(p.rates) > 1 {
-				p.capacity, p.measured = slices.Max(p.rates), now
-			}
-		}
-	case probing && queued:
-		p.capacity, p.measured = max(rate, p.pace/probeStep), now
-	case probing:
-		p.capacity = min(probeStep*p.capacity, math.MaxUint32/pacedShare)
+		p.proven = 0
+		p.measure(rate, queued, now)
+	case queued && p.proven > 0:
+		p.capacity, p.measured, p.proven = max(rate, p.proven), now, 0
 	case queued:
-		if p.futile++; p.futile == futilePeriods {
-			p.rates, p.capacity, p.futile = p.rates[:0], 0, 0
-		}
+		p.backOff(now)
+	case now-p.measured > capacityLasts:
+		p.proven, p.futile = cmp.Or(p.proven, p.capacity), 0
+		p.capacity = min(probeStep*p.capacity, math.MaxUint32/pacedShare)
 	default:
 		p.futile = 0
+	}
+}
+
+func (p *pacer) measure(rate float64, queued bool, now time.Duration) {
+	const keep = 3 // a stall may spoil one or two
+	if !queued {
+		p.rates, p.capacity = p.rates[:0], 0
+		return
+	}
+	if p.rates = append(p.rates[max(len(p.rates)-keep+1, 0):], rate); len(p.rates) > 1 {
+		p.capacity, p.measured = slices.Max(p.rates), now
+	}
+}
+
+// backOff follows a period with a queue despite the pace. At first an old one may just be draining.
+func (p *pacer) backOff(now time.Duration) {
+	switch p.futile++; {
+	case p.futile == futilePeriods:
+		p.rates, p.capacity, p.futile = p.rates[:0], 0, 0
+	case p.futile > futilePeriods/2:
+		p.capacity, p.measured = backOffStep*p.capacity, now
 	}
 }
