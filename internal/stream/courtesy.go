@@ -17,6 +17,8 @@ import (
 const (
 	longRun, shortRun = 768 << 10, 128 << 10
 	longestExchange   = 150 * time.Microsecond
+	// Small frames are bulk too, from so many bytes at once. A few dozen replies are not.
+	bulkBatch = 192 << 10
 	// bulkLasts is how long a stream counts as carrying bulk.
 	bulkLasts = 50 * time.Millisecond
 	// Small traffic counts as present for a few of its gaps, so that one request costs bulk little.
@@ -43,11 +45,10 @@ type courtesy struct {
 type load struct {
 	bulkUntil  time.Duration
 	pacer      *pacer // of its own socket; nil until that has sent bulk
+	largeEnd   uint64 // where the last large buffer that is queued ends
 	everLarge  bool   // a frame of it
 	heavyReads bool   // its next is likely to be long
 }
-
-func (m *Mux) elapsed() time.Duration { return m.options.Clock.Now().Sub(m.epoch) }
 
 // Courteous reports whether small traffic has been seen beside bulk recently.
 func (s *Stream) Courteous() bool { return s.mux.courteous }
@@ -66,7 +67,7 @@ func (s *Stream) heavySends() bool { return s.queued-s.sent >= wire.BulkFrom }
 
 // noteSend comes before the bytes are counted as sent.
 func (s *Stream) noteSend(t *engine.Transfer) {
-	bulk := s.heavySends()
+	bulk := s.sent < s.load.largeEnd || s.queued-s.sent >= bulkBatch
 	if bulk || s.mux.hasBulk {
 		s.noteTransfer(t.N, bulk, true)
 	}
@@ -92,7 +93,7 @@ func (s *Stream) noteRead(n int) {
 		s.noteLargeFrame()
 	}
 	s.load.heavyReads = n >= wire.BulkFrom || (large && (s.phase == awaitingPayload || s.phase == awaitingRail))
-	if bulk := large || s.load.heavyReads; bulk || s.mux.hasBulk {
+	if bulk := large || n >= bulkBatch; bulk || s.mux.hasBulk {
 		s.noteTransfer(n, bulk, false)
 	}
 }

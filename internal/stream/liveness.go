@@ -28,7 +28,7 @@ const (
 type liveness struct {
 	peerTimeout time.Duration
 	watch       list.HeapNode[Stream]
-	checkDue    time.Time
+	checkDue    time.Duration // since the mux's epoch
 	probing     bool
 }
 
@@ -46,23 +46,23 @@ func (s *Stream) watchDelivery() {
 
 func (s *Stream) checkAfter(delay time.Duration) {
 	m := s.mux
-	s.checkDue = m.options.Clock.Now().Add(delay)
-	m.watched.Push(&s.watch, s, uint64(s.checkDue.Sub(m.epoch)))
+	s.checkDue = m.elapsed() + delay
+	m.watched.Push(&s.watch, s, uint64(s.checkDue))
 	m.scheduleSweep()
 }
 
 func (s *Stream) unwatch() { s.mux.watched.Remove(&s.watch) }
 
 func (m *Mux) scheduleSweep() {
-	if s, _ := m.watched.Min(); s != nil && (!m.sweepTimer.Running() || s.checkDue.Before(m.sweepDue)) {
+	if s, _ := m.watched.Min(); s != nil && (!m.sweepTimer.Running() || s.checkDue < m.sweepDue) {
 		m.sweepDue = s.checkDue
-		m.sweepTimer.Set(m.options.Clock, s.checkDue.Sub(m.options.Clock.Now())+sweepSlack, m.sweep)
+		m.sweepTimer.Set(m.options.Clock, s.checkDue-m.elapsed()+sweepSlack, m.sweep)
 	}
 }
 
 func (m *Mux) sweep() {
-	now := m.options.Clock.Now()
-	for s, _ := m.watched.Min(); s != nil && !now.Before(s.checkDue); s, _ = m.watched.Min() {
+	now := m.elapsed()
+	for s, _ := m.watched.Min(); s != nil && now >= s.checkDue; s, _ = m.watched.Min() {
 		s.unwatch()
 		s.checkHost()
 	}

@@ -69,8 +69,8 @@ type Mux struct {
 	courtesy
 
 	watched    list.Heap[Stream] // by when their next check is due
-	epoch      time.Time         // from which those times count
-	sweepDue   time.Time
+	epoch      time.Time         // of elapsed
+	sweepDue   time.Duration
 	sweepTimer progress.Timer
 
 	// One round's work, kept to spare allocations.
@@ -90,6 +90,9 @@ func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
 	m.batch, m.reads = make([]engine.Transfer, 0, engine.MaxBatch), make([]read, 0, maxReads)
 	return m
 }
+
+// elapsed is the time that the mux keeps.
+func (m *Mux) elapsed() time.Duration { return m.options.Clock.Now().Sub(m.epoch) }
 
 // Close stops the mux's timer, after its streams have ended.
 func (m *Mux) Close() {

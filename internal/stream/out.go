@@ -135,7 +135,9 @@ func (s *Stream) AppendRef(p []byte, mayZeroCopy bool) bool {
 func (s *Stream) append(g segment) {
 	s.closeTail()
 	s.segments = append(s.segments, g)
-	s.queued += uint64(len(g.bytes))
+	if s.queued += uint64(len(g.bytes)); len(g.bytes) >= wire.BulkFrom {
+		s.load.largeEnd = s.queued
+	}
 	s.mux.gathered += len(g.bytes)
 	s.Wake()
 }

@@ -28,7 +28,7 @@ const (
 type share struct {
 	gauge
 	rate, load  float64 // bytes a second
-	ranDry      bool    // since the look before the last
+	ranDry      bool    // between the last two looks
 	limitUntil  time.Duration
 	unsentLimit int
 	full        bool
