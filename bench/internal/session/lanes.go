@@ -25,11 +25,14 @@ func (c *client) railsToServer() []fabric.Rail {
 	return rails
 }
 
-// awaitRails waits for the rails that the warm-up has begun to open, since it may be
-// over before they are. It stops waiting, without an error, if ctx ends.
+// awaitRails goes on warming up until the rails are open. A short warm-up may be over before
+// that, or leave out a connection. It stops waiting, without an error, if ctx ends.
 func (c *client) awaitRails(ctx context.Context) error {
 	for deadline := time.Now().Add(railPatience); ctx.Err() == nil; time.Sleep(time.Millisecond) {
 		if opening, err := c.checkRails(); !opening || time.Now().After(deadline) {
+			return err
+		}
+		if _, err := c.runPhase(ctx, Run{Iters: int64(c.plan.Conns)}); err != nil {
 			return err
 		}
 	}
