@@ -196,7 +196,7 @@ func TestBulkIsPacedOnlyBesideSmallTraffic(t *testing.T) {
 func TestThePaceFollowsThePath(t *testing.T) {
 	p := newPath(t)
 	for _, p.rate = range []float64{2 * pathRate, 5 * pathRate, pathRate} {
-		p.run(int(capacityLasts/pacerPeriod)+40, true)
+		p.run(int(2*peakLasts/pacerPeriod)+40, true)
 		if pace := float64(p.bulk.net.pace); pace < 0.75*p.rate || pace > 0.9*p.rate {
 			t.Errorf("a path of %v is paced at %v", p.rate, pace)
 		}
@@ -216,13 +216,11 @@ func TestAProgramsPausesAreNotTakenForThePathsRate(t *testing.T) {
 
 func TestAPeersStallsAreNotTakenForThePathsRate(t *testing.T) {
 	p := newPath(t)
-	for range 10 {
-		p.rate, p.bulk.net.health.Unacked = 10*pathRate, 0
-		paced := p.run(2, true)
-		p.rate, p.bulk.net.health.Unacked = pathRate, 1<<20
-		if paced += p.run(2, true); paced > 0 {
-			t.Fatalf("paced at %d", p.bulk.net.pace)
-		}
+	p.rate, p.bulk.net.health.Unacked = 10*pathRate, 0
+	paced := p.run(5, true)
+	p.rate, p.bulk.net.health.Unacked = pathRate, 1<<20
+	if paced += p.run(50, true); paced > 0 {
+		t.Errorf("paced at %d", p.bulk.net.pace)
 	}
 }
 

@@ -28,6 +28,8 @@ const (
 	capacityLasts, probeStep = time.Second, 1.3
 	// It is lowered if the path queues all the same, and dropped after so many periods of that.
 	backOffStep, futilePeriods = 0.9, 6
+	// A peer that stalls looks like a queue too. So a rate far below a recent one is not the path's.
+	leastOfPeak, peakLasts = 0.6, 2 * time.Second
 )
 
 // pacer is one socket's.
@@ -38,6 +40,9 @@ type pacer struct {
 	rates    []float64 // of the last periods that have ended with a queue, without a pace
 	capacity float64   // or 0
 	measured time.Duration
+
+	peak, lastPeak float64 // the best rates of this peakLasts, and of the one before
+	peakSince      time.Duration
 
 	pace   float64 // or 0
 	proven float64 // the capacity before a test began, or 0 outside one
@@ -60,11 +65,10 @@ func (p *pacer) glance(m *Mux) {
 
 func (p *pacer) update(m *Mux, backlog int) {
 	p.look(backlog, m.now)
+	p.notePeak(m.now)
 	if p.busy.bytes >= pacerBytes {
 		if rate, ok := p.busy.take(pacerPeriod); ok {
-			// If it was much faster without a backlog, that came from the peer's stalls and not from the path.
-			load, _ := p.all.take(pacerPeriod)
-			p.endPeriod(rate, load < 1.2*rate && p.seesQueue(m.engine.Health(p.socket)), m.now)
+			p.endPeriod(rate, p.seesQueue(m.engine.Health(p.socket)), m.now)
 		}
 	}
 	pace := min(pacedShare*p.capacity, math.MaxUint32)
@@ -80,6 +84,17 @@ func (p *pacer) update(m *Mux, backlog int) {
 	if p.pace = pace; pace > 0 {
 		p.before = m.engine.Pace(p.socket, uint32(pace))
 	}
+}
+
+func (p *pacer) notePeak(now time.Duration) {
+	load, ok := p.all.take(2 * pacerPeriod)
+	if !ok {
+		return
+	}
+	if now-p.peakSince > peakLasts {
+		p.lastPeak, p.peak, p.peakSince = p.peak, 0, now
+	}
+	p.peak = max(p.peak, load)
 }
 
 func (p *pacer) seesQueue(tcp engine.Health) bool {
@@ -109,7 +124,7 @@ func (p *pacer) endPeriod(rate float64, queued bool, now time.Duration) {
 
 func (p *pacer) measure(rate float64, queued bool, now time.Duration) {
 	const keep = 3 // a stall may spoil one or two
-	if !queued {
+	if !queued || rate < leastOfPeak*max(p.peak, p.lastPeak) {
 		p.rates, p.capacity = p.rates[:0], 0
 		return
 	}
