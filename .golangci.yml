@@ -117,6 +117,7 @@ linters:
             - "${config-path}/cm/**"
             - "${config-path}/msg/**"
             - "${config-path}/rma/**"
+            - "${config-path}/internal/record/**"
             - "${config-path}/internal/stream/**"
             - "${config-path}/internal/conn/**"
             - "${config-path}/internal/endpoint/**"
@@ -141,6 +142,7 @@ linters:
             - github.com/ringfab/ringfab/cm$
             - github.com/ringfab/ringfab/msg$
             - github.com/ringfab/ringfab/rma$
+            - github.com/ringfab/ringfab/internal/record$
             - github.com/ringfab/ringfab/internal/stream$
             - github.com/ringfab/ringfab/internal/conn$
             - github.com/ringfab/ringfab/internal/endpoint$
@@ -174,6 +176,8 @@ linters:
               desc: protocol logic does no I/O
             - pkg: github.com/ringfab/ringfab/internal/engine$
               desc: protocol logic does no I/O
+            - pkg: github.com/ringfab/ringfab/internal/record$
+              desc: protocol logic does no I/O
             - pkg: github.com/ringfab/ringfab/internal/stream$
               desc: protocol logic does no I/O
             - pkg: github.com/ringfab/ringfab/internal/conn$
@@ -181,6 +185,7 @@ linters:
         bytes-only:
           list-mode: lax
           files:
+            - "${config-path}/internal/record/**"
             - "${config-path}/internal/stream/**"
             - "!$test"
           deny:

@@ -4,6 +4,7 @@
 package cm
 
 import (
+	"crypto/tls"
 	"fmt"
 	"strings"
 	"syscall"
@@ -57,6 +58,15 @@ func (c Caps) String() string {
 // Options govern a connection. The zero value works.
 type Options struct {
 	_ [0]func()
+
+	// TLS, if set, secures the connections with TLS 1.3, their lanes and rails too. It means what it
+	// does in net/http, and is cloned. A dial without a ServerName expects the dialled host.
+	// Its callbacks run on goroutines of their own, and may block and call the library.
+	//
+	// A listener asks for no certificate unless ClientAuth says so. An RDM is both
+	// server and client, and must ask. When accepting, the listener's TLS holds.
+	// docs/security.md says what is protected.
+	TLS *tls.Config
 
 	// Require fails the handshake with [op.ErrNotOffered] unless the peer
 	// offers these capabilities.

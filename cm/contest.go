@@ -41,6 +41,10 @@ func (r *roster) dialedBack(c *client, p *peer) bool {
 		return true
 	}
 	c.dialedBack, p.wantedUntil = true, r.Clock.Now().Add(contestTime)
+	if p.state == life.Pausing { // it may have come up since the last attempt
+		p.timer.Stop()
+		p.redial()
+	}
 	r.adjourn(c, func() bool { return p.state != life.Dialing && p.state != life.Requesting })
 	return false
 }

@@ -109,6 +109,7 @@ func nextPort() uint16 {
 
 // end is one side of a call.
 type end struct {
+	shown              *life.Credential // by the other end
 	entry              life.Entry
 	source             netip.Addr
 	cause              error
@@ -116,9 +117,10 @@ type end struct {
 	probed, unanswered bool
 }
 
-func (e *end) Source() netip.Addr { return e.source }
-func (e *end) Shutdown()          { e.shutDown = true }
-func (e *end) Parted() bool       { return e.parted }
+func (e *end) Source() netip.Addr           { return e.source }
+func (e *end) Credential() *life.Credential { return e.shown }
+func (e *end) Shutdown()                    { e.shutDown = true }
+func (e *end) Parted() bool                 { return e.parted }
 
 func (e *end) Abort(cause error) {
 	if e.cause == nil {

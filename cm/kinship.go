@@ -3,6 +3,8 @@ package cm
 import (
 	"slices"
 
+	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -34,8 +36,11 @@ func (p *peer) kin(yield func(*peer) bool) {
 func (p *peer) anyOfKin(is func(*peer) bool) bool { return is(p) || slices.ContainsFunc(p.aliases, is) }
 
 // recognise notes who has answered at p's address.
-func (p *peer) recognise(who identity) error {
+func (p *peer) recognise(id wire.ID, shown *life.Credential) error {
+	who := p.roster.identify(id, shown)
 	switch known := p.roster.byIdentity[who]; {
+	case !p.admits(shown):
+		return errImpostor
 	case known == p.head():
 	case p.translated && !p.inserted:
 		return errStranger
@@ -46,6 +51,7 @@ func (p *peer) recognise(who identity) error {
 		p.met, p.primary, known.aliases = true, known, append(known.aliases, p)
 		p.roster.Host.Renamed(p)
 	}
+	p.trust(shown)
 	return nil
 }
 

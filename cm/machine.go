@@ -280,15 +280,18 @@ func (m *machine) Expired() {
 
 func (m *machine) Ended(cause error, cutShort bool) error {
 	hungUp := errors.Is(cause, io.EOF)
+	gone := hungUp || errors.Is(cause, op.ErrReset)
 	switch {
-	case m.state == requesting && m.longData && (hungUp || errors.Is(cause, op.ErrReset)):
+	case m.state == requesting && m.options.TLS != nil && gone:
+		cause = fmt.Errorf("%w: the server hung up during the handshake: it has closed, or does not use TLS", op.ErrReset)
+	case m.state == requesting && m.longData && gone:
 		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
-	case m.state == requesting && (hungUp || errors.Is(cause, op.ErrReset)):
+	case m.state == requesting && gone:
 		if hungUp {
 			cause = op.ErrReset
 		}
 		cause = fmt.Errorf("%w: the server hung up during the handshake: it has closed, or is %s", cause, otherProtocol)
-	case m.Parted() && (hungUp || errors.Is(cause, op.ErrReset)):
+	case m.Parted() && gone && !errors.Is(cause, life.ErrCut):
 		cause = op.ErrShutdown // both sides have all that matters
 	case !hungUp:
 	case m.state < open:

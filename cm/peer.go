@@ -48,7 +48,8 @@ type peer struct {
 	inserted   bool // by the program, not just met
 	met        bool // some endpoint has been this peer
 	undialable bool
-	translated bool // a NAT has given it its address
+	translated bool             // a NAT has given it its address
+	credential *life.Credential // nil until it is met under TLS
 
 	// These are about its connection, or its last.
 	rendezvous, dialed bool
@@ -149,7 +150,7 @@ func (p *peer) retry(cause error) error {
 }
 
 func isHopeless(cause error) bool {
-	hopeless := []error{op.ErrInvalid, op.ErrProtocol, op.ErrNotOffered, errStranger}
+	hopeless := []error{op.ErrInvalid, op.ErrProtocol, op.ErrNotOffered, op.ErrTLS, errStranger}
 	return slices.ContainsFunc(hopeless, func(err error) bool { return errors.Is(cause, err) })
 }
 
@@ -191,7 +192,7 @@ func (p *peer) Introduced(data []byte) []byte {
 	r := p.roster
 	card, err := wire.DecodeCard(data)
 	if err == nil {
-		err = p.recognise(identity{id: card.ID})
+		err = p.recognise(card.ID, p.conn.Credential())
 	}
 	switch primary := p.head(); {
 	case err != nil:
@@ -218,6 +219,9 @@ func (p *peer) Answered(data []byte) (life.Entry, error) {
 		return nil, err
 	}
 	if p.state == life.Dialing { // it has given no Introduction
+		if p.conn.Credential() != nil {
+			return nil, errNoCard
+		}
 		p.bind(identity{addr: p.addr, pid: greeting.PID})
 	}
 	primary := p.head()

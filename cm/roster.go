@@ -22,6 +22,8 @@ type identity struct {
 	id   wire.ID
 	addr netip.AddrPort
 	pid  uint32
+	// key is that of its certificate, if an endpoint with another identity has claimed its ID before.
+	key life.Digest
 }
 
 func (who identity) hasID() bool { return who.id != wire.ID{} }

@@ -37,7 +37,7 @@ type client struct {
 
 func (r *roster) Requested(request life.Request, hello life.Hello) {
 	c := &client{Request: request, Hello: hello}
-	switch err := c.parse(); {
+	switch err := cmp.Or(c.checkCredential(), c.parse()); {
 	case err != nil:
 		c.Refuse(wire.Rejected, nil, err)
 	case c.AsksWho && !c.Introduced:
@@ -73,11 +73,16 @@ func (c *client) parse() (err error) {
 func (c *client) turnDown(reason wire.Reason) { c.Refuse(reason, c.greeting.Encode(), nil) }
 
 func (r *roster) rule(c *client) {
+	if c.Credential != nil {
+		c.who = r.identify(c.who.id, c.Credential)
+	}
 	known, listed := r.byIdentity[c.who], r.byAddr[c.addr]
 	p := cmp.Or(known, listed)
 	switch {
 	case (r.draining || r.shuttingDown) && (p == nil || !p.head().anyOfKin((*peer).isDialing)):
 		c.turnDown(wire.Closing)
+	case c.Credential != nil && known == nil:
+		r.ruleOnClaim(c, listed)
 	case p == nil:
 		r.admitAs(c, c.addr)
 	case c.who.id == r.id || (c.who.pid == r.pid && c.addr == r.ownAddr(c)):
@@ -161,15 +166,23 @@ func (r *roster) ruleOnRival(c *client, p *peer) {
 
 // admitAs gives the client a new entry. One that is named by its source port cannot be dialled.
 func (r *roster) admitAs(c *client, addr netip.AddrPort) {
+	if p := r.addFor(c, addr); p != nil {
+		if addr == c.addr {
+			r.byAddr[addr] = p
+		}
+		r.admit(c, p)
+	}
+}
+
+// addFor returns nil if it has refused the client instead.
+func (r *roster) addFor(c *client, addr netip.AddrPort) *peer {
 	p, err := r.add(addr)
 	if err != nil {
 		c.Refuse(wire.Rejected, c.greeting.Encode(), err)
-		return
+		return nil
 	}
-	if p.undialable = true; addr == c.addr {
-		r.byAddr[addr] = p
-	}
-	r.admit(c, p)
+	p.undialable = true
+	return p
 }
 
 // admit accepts the client, in place of any connection or attempt that p has.
@@ -185,6 +198,7 @@ func (r *roster) admit(c *client, p *peer) {
 	default:
 		p.disconnect(errRedialed)
 	}
+	p.trust(c.Credential)
 	if p.bind(c.who); p.addr == c.addr {
 		p.undialable, p.translated = c.greeting.Undialable, c.translated
 	}

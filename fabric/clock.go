@@ -37,3 +37,13 @@ func (c clock) After(delay time.Duration, f func()) (cancel func()) {
 		stop()
 	}
 }
+
+// aside is a record.Aside.
+func (c clock) aside(work, then func()) {
+	c.AfterFunc(0, func() {
+		work()
+		c.domain.driver.Lock()
+		defer c.domain.driver.Unlock()
+		then()
+	})
+}

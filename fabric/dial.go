@@ -24,6 +24,7 @@ func (d *Domain) Dial(ctx context.Context, addr string, config EndpointConfig) (
 	if source := config.Source; source.IsValid() && len(peers) > 1 {
 		peers = slices.DeleteFunc(peers, func(peer netip.AddrPort) bool { return peer.Addr().Is4() != source.Addr().Unmap().Is4() })
 	}
+	config.Conn.TLS = nameServer(config.Conn.TLS, addr)
 	var e *Endpoint
 	switch wait := progress.NewContext(ctx); {
 	case len(peers) == 0:

@@ -100,6 +100,7 @@ func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSourc
 		Spinning:     config.Spin >= 0,
 		ZeroCopyFrom: max(cmp.Or(config.ZeroCopyFrom, defaultZeroCopyFrom), 0),
 		Clock:        clock,
+		Aside:        clock.aside,
 		Failed:       func(cause error) { clock.After(0, func() { d.fail(cause) }) }, // not in the middle of a call
 	})
 	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger, clock)

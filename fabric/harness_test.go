@@ -26,6 +26,8 @@ const anyAccess = mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic
 // asStock makes an end speak exactly as libfabric does.
 var asStock = cm.Options{Withhold: cm.Extended}
 
+var authority = testenv.NewAuthority()
+
 func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
@@ -126,7 +128,7 @@ func newEnd(t testing.TB, config fabric.Config) *end {
 func connectEnds(t testing.TB, client, server *end) {
 	t.Helper()
 	ctx := bounded(t)
-	ln := must(server.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))
+	ln := must(server.domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: server.config.Conn.TLS}}))
 	accepted := background(func() (err error) {
 		server.Endpoint, err = ln.Accept(ctx, server.config)
 		return err
@@ -150,21 +152,22 @@ func newPair(t testing.TB, config fabric.Config, adjustments ...func(*fabric.End
 
 func stock(c *fabric.EndpointConfig) { c.Conn.Withhold = cm.Extended }
 
-// eachDialect runs a test between ringfab ends and between ends that speak as libfabric.
+func secured(c *fabric.EndpointConfig) { c.Conn.TLS = authority.Config("node") }
+
+// eachDialect runs a test between ringfab ends, with TLS too, and between ends that speak as libfabric.
 func eachDialect(t *testing.T, test func(t *testing.T, client, server *end)) {
 	t.Helper()
-	t.Run("extended", func(t *testing.T) {
-		eachEngine(t, func(t *testing.T, config fabric.Config) {
-			client, server := newPair(t, config)
-			test(t, client, server)
+	for _, dialect := range []struct {
+		name   string
+		adjust func(*fabric.EndpointConfig)
+	}{{"extended", func(*fabric.EndpointConfig) {}}, {"stock", stock}, {"tls", secured}} {
+		t.Run(dialect.name, func(t *testing.T) {
+			eachEngine(t, func(t *testing.T, config fabric.Config) {
+				client, server := newPair(t, config, dialect.adjust)
+				test(t, client, server)
+			})
 		})
-	})
-	t.Run("stock", func(t *testing.T) {
-		eachEngine(t, func(t *testing.T, config fabric.Config) {
-			client, server := newPair(t, config, stock)
-			test(t, client, server)
-		})
-	})
+	}
 }
 
 func nextCompletion(t testing.TB, cq *fabric.CQ) op.Completion {

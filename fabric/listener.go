@@ -39,7 +39,7 @@ type ListenConfig struct {
 
 	// MaxHandshakes is how many connections may not have sent their request yet:
 	// 1,024 by default. Further clients wait in the kernel's queue, and take the
-	// places of those that were refused or have been silent for 2 s.
+	// places of those that were refused or have been silent for 2 s, or for 10 s in a TLS handshake.
 	MaxHandshakes int
 	// MaxRequests is how many unanswered requests make the listener leave further
 	// clients in the kernel's queue: 1,024 by default.
@@ -137,7 +137,7 @@ func (d *Domain) bindFirst(addrs []netip.AddrPort, lastPort uint16, t engine.Tun
 }
 
 func (d *Domain) listen(config ListenConfig, open func(engine.Tuning) (*engine.Socket, error)) (*Listener, error) {
-	policy, tuning, err := newPolicy(config.Conn)
+	setup, err := d.newSetup(config.Conn)
 	switch {
 	case err != nil:
 		return nil, err
@@ -151,11 +151,16 @@ func (d *Domain) listen(config ListenConfig, open func(engine.Tuning) (*engine.S
 		Requests:       cmp.Or(config.MaxRequests, defaultListenLimits.Requests),
 		RequestTimeout: cmp.Or(config.RequestTimeout, defaultListenLimits.RequestTimeout),
 	}
+	if setup.TLS != nil {
+		if err := setup.TLS.Listen(limits.Handshakes); err != nil {
+			return nil, err
+		}
+	}
 	l := &Listener{domain: d, options: config.Conn, eq: config.EQ}
 	return l, d.locked(func() error {
-		socket, err := open(tuning)
+		socket, err := open(setup.Tuning)
 		if err == nil {
-			l.acceptor = conn.NewAcceptor(&d.env, socket, policy, limits, (*acceptHandler)(l))
+			l.acceptor = conn.NewAcceptor(&setup, socket, limits, (*acceptHandler)(l))
 			d.members[l] = struct{}{}
 		}
 		return err
@@ -214,7 +219,7 @@ func (l *Listener) Accept(ctx context.Context, config EndpointConfig) (*Endpoint
 	}
 }
 
-var clientFaults = []error{op.ErrReset, op.ErrTimedOut, op.ErrNotOffered, op.ErrProtocol, op.ErrShutdown, op.ErrUnreachable, errStockClient}
+var clientFaults = []error{op.ErrReset, op.ErrTimedOut, op.ErrNotOffered, op.ErrProtocol, op.ErrShutdown, op.ErrUnreachable, op.ErrTLS, errStockClient}
 
 // Close frees the port, drops the requests that are unanswered, and removes the
 // listener's unread events. Accepted endpoints go on, but can open no more lanes or rails

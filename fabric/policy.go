@@ -2,18 +2,20 @@ package fabric
 
 import (
 	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/engine"
-	"github.com/ringfab/ringfab/internal/life"
+	"github.com/ringfab/ringfab/internal/record"
 )
 
-// newPolicy splits options into those for the protocol and those for the socket.
-func newPolicy(options cm.Options) (life.Policy, engine.Tuning, error) {
+// newSetup splits options into those for the protocol, for the socket and for TLS.
+func (d *Domain) newSetup(options cm.Options) (conn.Setup, error) {
 	policy, err := cm.NewPolicy(options)
 	if err != nil {
-		return nil, engine.Tuning{}, err
+		return conn.Setup{}, err
 	}
-	return policy, engine.Tuning{
+	tls, err := record.NewConfig(options.TLS)
+	return conn.Setup{Env: &d.env, Policy: policy, TLS: tls, Tuning: engine.Tuning{
 		SendBuffer: options.SendBuffer, RecvBuffer: options.RecvBuffer,
 		SYNRetries: options.SYNRetries, PeerTimeout: policy.PeerTimeout(), Control: options.Control,
-	}, nil
+	}}, err
 }

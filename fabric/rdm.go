@@ -84,6 +84,9 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	config.Conn.AwaitConfirm, config.Conn.ManualConfirm = false, false
 	config.Conn.Require &^= cm.Tagged
 	checked, err := d.configure(config.Queues, config.Conn)
+	if err == nil {
+		err = checkRDMTLS(checked.TLS, &config.Conn)
+	}
 	if err != nil {
 		return err
 	}

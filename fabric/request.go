@@ -92,7 +92,10 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 	if len(config.Rails) > 0 {
 		err = invalid("Rails are for the end that dials, and serve both")
 	}
-	if err == nil {
+	if own := config.Conn.TLS; own != nil && own != r.listener.options.TLS {
+		err = invalid("TLS comes before the request, so it belongs in the ListenConfig")
+	}
+	if config.Conn.TLS = nil; err == nil {
 		err = on.locked(func() (err error) {
 			e, err = on.newEndpoint(&config, wait == nil)
 			return err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/ringfab/ringfab/cm"
-	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -14,13 +13,14 @@ import (
 
 // configure needs the domain's lock.
 func (d *Domain) configure(q Queues, options cm.Options) (endpoint.Config, error) {
-	policy, tuning, err := newPolicy(options)
+	setup, err := d.newSetup(options)
 	stats := cq.NewStats(&d.totals)
 	if err = cmp.Or(err, q.check(d), q.Counters.bind(d, stats)); err != nil {
 		return endpoint.Config{}, err
 	}
+	setup.Window = cmp.Or(q.Backlog, defaultBacklog)
 	config := endpoint.Config{
-		Setup: conn.Setup{Env: &d.env, Policy: policy, Tuning: tuning, Window: cmp.Or(q.Backlog, defaultBacklog)},
+		Setup: setup,
 		Stats: stats, SendCQ: q.CQ.inner(), RecvCQ: cmp.Or(q.RecvCQ, q.CQ).inner(),
 		SendDepth: cmp.Or(q.SendDepth, defaultSendDepth),
 	}

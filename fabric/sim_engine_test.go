@@ -194,6 +194,7 @@ func (e *simEngine) Sleep() {
 func (e *simEngine) Pending() bool { return len(e.closing) > 0 }
 
 func (e *simEngine) Staging() (out, in []byte) { return e.out, e.in }
+func (e *simEngine) RecordStaging() []byte     { return make([]byte, engine.RecordStagingSize) }
 func (e *simEngine) Syscalls() uint64          { return e.runs }
 
 func (*simEngine) ListenFile(*os.File) (*engine.Socket, error) { return nil, op.ErrUnsupported }

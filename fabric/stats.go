@@ -67,6 +67,7 @@ type Causes struct {
 	TimedOut    uint64
 	Reset       uint64
 	Protocol    uint64
+	TLS         uint64
 	Other       uint64
 }
 
@@ -74,7 +75,7 @@ func newCauses(c cq.Causes) Causes {
 	return Causes{
 		Shutdown: c[cq.Shutdown], Canceled: c[cq.Canceled], Truncated: c[cq.Truncated], Access: c[cq.Access],
 		Rejected: c[cq.Rejected], Unreachable: c[cq.Unreachable], TimedOut: c[cq.TimedOut], Reset: c[cq.Reset],
-		Protocol: c[cq.Protocol], Other: c[cq.Other],
+		Protocol: c[cq.Protocol], TLS: c[cq.TLS], Other: c[cq.Other],
 	}
 }
 

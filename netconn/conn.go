@@ -7,6 +7,7 @@ package netconn
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -69,14 +70,25 @@ type conn struct {
 // Errors are [*net.OpError]s. They match the errno that a socket would give, such as
 // ECONNRESET or EPIPE, and the sentinels of package [op] too.
 //
-// Like [net.TCPConn], the stream also has the method CloseWrite() error.
+// Like [net.TCPConn], the stream also has the method CloseWrite() error. On an endpoint with
+// TLS it has ConnectionState too, as [tls.Conn] does, from which net/http fills in Request.TLS.
 func New(e *fabric.Endpoint) net.Conn {
 	c := &conn{endpoint: bytestream.Of(e), local: net.TCPAddrFromAddrPort(e.LocalAddr()), remote: net.TCPAddrFromAddrPort(e.PeerAddr())}
 	c.open, c.stop = context.WithCancelCause(context.Background())
 	c.readDeadline.init(c.open)
 	c.writeDeadline.init(c.open)
+	if state := e.TLS(); state != nil {
+		return &securedConn{c, state}
+	}
 	return c
 }
+
+type securedConn struct {
+	*conn
+	state *tls.ConnectionState
+}
+
+func (c *securedConn) ConnectionState() tls.ConnectionState { return *c.state }
 
 func (c *conn) Read(p []byte) (int, error) {
 	c.reading.Lock()

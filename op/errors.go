@@ -70,6 +70,9 @@ var (
 	ErrReset = errors.New("connection reset")
 	// ErrProtocol means that the peer sent what the wire protocol forbids.
 	ErrProtocol = errors.New("protocol error")
+	// ErrTLS means that a TLS handshake has failed, that only one side uses TLS, or that the stream
+	// was altered. It wraps the error of crypto/tls or of a callback, if there is one.
+	ErrTLS = errors.New("TLS failure")
 	// ErrNotOffered means that the peer lacks a required capability.
 	ErrNotOffered = errors.New("capability not offered")
 )

@@ -80,6 +80,6 @@ func (m metrics) counters(name, help, label string, counts map[string]uint64) {
 func (m metrics) causes(name, help string, c fabric.Causes) {
 	m.counters(name, help, "cause", map[string]uint64{
 		"shutdown": c.Shutdown, "canceled": c.Canceled, "truncated": c.Truncated, "access": c.Access, "rejected": c.Rejected,
-		"unreachable": c.Unreachable, "timed_out": c.TimedOut, "reset": c.Reset, "protocol": c.Protocol, "other": c.Other,
+		"unreachable": c.Unreachable, "timed_out": c.TimedOut, "reset": c.Reset, "protocol": c.Protocol, "tls": c.TLS, "other": c.Other,
 	})
 }

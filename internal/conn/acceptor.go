@@ -11,6 +11,7 @@ import (
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/record"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -22,6 +23,9 @@ const (
 	// patience is how long a client may be silent before a newcomer can have its place.
 	// A real one speaks at once, but its host may be busy, or lose a packet.
 	patience = 2 * time.Second
+	// maxReprieves is how often a client gets that anew once its TLS handshake has begun. Both
+	// ends must compute for that, and may have thousands to do.
+	maxReprieves = 4
 	// readingTime is what a pass gets to read a client that has spoken.
 	readingTime = 10 * time.Millisecond
 )
@@ -47,6 +51,7 @@ type Acceptor struct {
 	Addr   netip.AddrPort
 	Policy life.Policy
 
+	tls     *record.Config // or nil
 	env     *Env
 	limits  Limits
 	handler AcceptHandler
@@ -62,10 +67,10 @@ type Acceptor struct {
 	pause   progress.Timer
 }
 
-// NewAcceptor takes over a listening socket.
-func NewAcceptor(env *Env, socket *engine.Socket, policy life.Policy, limits Limits, handler AcceptHandler) *Acceptor {
-	a := &Acceptor{Socket: socket, Policy: policy, env: env, limits: limits, handler: handler}
-	a.Addr, _ = env.Engine.Addrs(socket)
+// NewAcceptor takes over a listening socket. It uses the setup's Env, Policy and TLS.
+func NewAcceptor(setup *Setup, socket *engine.Socket, limits Limits, handler AcceptHandler) *Acceptor {
+	a := &Acceptor{Socket: socket, Policy: setup.Policy, tls: setup.TLS, env: setup.Env, limits: limits, handler: handler}
+	a.Addr, _ = a.env.Engine.Addrs(socket)
 	socket.Owner = a
 	a.arm()
 	return a
@@ -99,7 +104,9 @@ func (a *Acceptor) Handle(e engine.Event) {
 		a.backoff = 0
 		r := &Request{acceptor: a}
 		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
-		r.Local, r.Remote = r.stream.Addrs()
+		if r.Local, r.Remote = r.stream.Addrs(); a.tls != nil {
+			r.stream.Secure(a.tls.Server(r.Local, r.Remote))
+		}
 		a.move(r, silent)
 		a.shed()
 	case errors.Is(e.Err, syscall.EAGAIN), errors.Is(e.Err, syscall.EINTR), errors.Is(e.Err, op.ErrReset):
@@ -119,7 +126,12 @@ func (a *Acceptor) findOverdue() {
 			a.review.Set(a.env.Clock, left, a.findOverdue)
 			break
 		}
-		r.relist(&a.overdue)
+		if r.reprieves < maxReprieves && (r.stream.Securing() || r.stream.Credential() != nil) {
+			r.reprieves, r.since = r.reprieves+1, a.env.Clock.Now()
+			r.relist(&a.silent)
+		} else {
+			r.relist(&a.overdue)
+		}
 	}
 	if !a.full() {
 		a.review.Stop()
@@ -133,7 +145,7 @@ func (a *Acceptor) patienceLeft(r *Request) time.Duration {
 		return readingTime
 	}
 	waited := a.env.Clock.Now().Sub(r.since) // a trickle of bytes wins no time
-	if !r.Introduced {
+	if !r.Introduced && r.reprieves == 0 {
 		waited = max(waited, health.SinceData) // its time in the kernel's queue counts too
 	}
 	return patience - waited
@@ -180,11 +192,12 @@ const (
 
 // waiting is a Request's place at its acceptor.
 type waiting struct {
-	stage requestStage
-	since time.Time // it has been silent
-	list  *list.List[Request]
-	node  list.Node[Request]
-	timer progress.Timer
+	stage     requestStage
+	reprieves uint8
+	since     time.Time // it has been silent
+	list      *list.List[Request]
+	node      list.Node[Request]
+	timer     progress.Timer
 }
 
 // move lets r wait at another stage, for a limited time.

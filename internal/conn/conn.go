@@ -12,6 +12,7 @@ import (
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/record"
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -42,6 +43,7 @@ type Setup struct {
 	*Env
 	Policy life.Policy
 	Tuning engine.Tuning
+	TLS    *record.Config // for dials; nil for none
 	Queue  xfer.RecvQueue
 	Window int
 	// Implied are the features that the peer has without saying so.
@@ -76,6 +78,7 @@ type Conn struct {
 
 	Local, Remote netip.AddrPort
 	PeerData      []byte
+	credential    *life.Credential
 	PeerDone      bool // its Goodbye has come, and so has all that it sent
 	Dialed        bool // by this end
 
@@ -120,7 +123,7 @@ func (c *Conn) Accept(r *Request, taken stream.Detached, data []byte) (err error
 	if c.stream, err = c.setup.Mux.Adopt(taken, c.setup.Tuning, (*handler)(c)); err != nil {
 		return err
 	}
-	c.Local, c.Remote, c.PeerData = r.Local, r.Remote, r.Control.Data
+	c.Local, c.Remote, c.PeerData, c.credential = r.Local, r.Remote, r.Control.Data, r.Credential
 	c.Machine.Accept(&r.Control, data)
 	return nil
 }
@@ -148,6 +151,17 @@ func (c *Conn) Health() (tcp engine.Health, unsent int, paused bool) {
 
 // Source implements life.Connection.
 func (c *Conn) Source() netip.Addr { return c.Local.Addr() }
+
+// Credential implements life.Connection.
+func (c *Conn) Credential() *life.Credential { return c.credential }
+
+// secure begins TLS on a socket that we have dialled: the first, or one that must reach the same peer.
+func (c *Conn) secure(s *stream.Stream) {
+	if config := c.setup.TLS; config != nil {
+		local, remote := s.Addrs()
+		s.Secure(config.Client(local, remote, c.Remote.Addr(), c.credential))
+	}
+}
 
 // Shutdown implements life.Connection.
 func (c *Conn) Shutdown() { c.Machine.Shutdown() }
@@ -234,11 +248,12 @@ type handler Conn
 
 func (c *handler) Connected() {
 	c.Local, _ = c.stream.Addrs()
+	(*Conn)(c).secure(c.stream)
 	c.Machine.Connected()
 }
 
 func (c *handler) Handshake(answer *wire.Control) {
-	c.PeerData = bytes.Clone(answer.Data)
+	c.PeerData, c.credential = bytes.Clone(answer.Data), c.stream.Credential()
 	c.Machine.Answered(answer)
 }
 

@@ -10,7 +10,10 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-var errUninvited = fmt.Errorf("%w: a lane or a rail of a connection that this process does not have", op.ErrUnknownPeer)
+var (
+	errUninvited = fmt.Errorf("%w: a lane or a rail of a connection that this process does not have", op.ErrUnknownPeer)
+	errIntruder  = fmt.Errorf("%w: a lane or a rail of a connection that has another identity", op.ErrTLS)
+)
 
 // invitations are the whole process's, since a listener need not share a domain with the
 // endpoints that it has accepted, and a rail may reach another listener.
@@ -51,8 +54,11 @@ func (r *Request) join(request *wire.Control) {
 	}
 	c := invitations.find(ticket.Token)
 	if c == nil {
-		r.Reject(&wire.Control{Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Uninvited})
-		r.acceptor.env.Log.Refused(r.Remote, errUninvited)
+		r.refuseJoin(errUninvited)
+		return
+	}
+	if !c.credential.Same(r.Credential) { // which was set before the token was made
+		r.refuseJoin(errIntruder)
 		return
 	}
 	taken, env := r.Take(), c.setup.Env
@@ -65,4 +71,9 @@ func (r *Request) join(request *wire.Control) {
 		defer env.Lock.Unlock()
 		c.joins.adopt(ticket.Slot, taken)
 	}()
+}
+
+func (r *Request) refuseJoin(cause error) {
+	r.Reject(&wire.Control{Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Uninvited})
+	r.acceptor.env.Log.Refused(r.Remote, cause)
 }

@@ -59,6 +59,7 @@ func (j *joins) dial(slot wire.Slot) {
 }
 
 func (a *attempt) Connected() {
+	a.joins.conn.secure(a.stream)
 	ticket := wire.Ticket{Token: a.joins.theirs, Slot: a.slot}
 	a.stream.SendControl(&wire.Control{Type: wire.Join, Features: wire.FeatureExtended, Data: ticket.Encode()})
 }
@@ -73,14 +74,19 @@ func (a *attempt) Ended(end stream.End) {
 	a.giveUp(end.Cause)
 }
 
-func (a *attempt) succeed() {
+// succeed takes the peer's Joined. An error is the peer's fault.
+func (a *attempt) succeed() error {
 	j := a.joins
+	if !a.stream.Credential().Same(j.conn.credential) {
+		return wire.Violation("slot %#x has joined before its TLS handshake", a.slot)
+	}
 	if err := j.add(a.slot, a.stream.Detach()); err != nil {
 		a.giveUp(err)
-		return
+		return nil
 	}
 	a.finish(joined)
 	j.use(a.slot)
+	return nil
 }
 
 func (a *attempt) giveUp(cause error) {

@@ -175,7 +175,7 @@ func (j *joins) notified(h *wire.Header) error {
 		}
 		j.openSoon()
 	case j.slots[slot] == dialing:
-		j.attempts[slot].succeed()
+		return j.attempts[slot].succeed()
 	case j.isPeers(slot) && h.Code == joined:
 		return j.confirmed(slot)
 	case j.isPeers(slot):

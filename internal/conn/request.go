@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/stream"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
@@ -19,6 +20,7 @@ var errAnswered = fmt.Errorf("%w: the request has been answered", op.ErrInvalid)
 type Request struct {
 	Control       wire.Control
 	Local, Remote netip.AddrPort
+	Credential    *life.Credential
 	// Introduced says that Control is its second.
 	Introduced bool
 	// Err is why it can no longer be answered.
@@ -84,7 +86,7 @@ func (*handshaker) Connected() {}
 
 func (h *handshaker) Handshake(c *wire.Control) {
 	r, a := (*Request)(h), h.acceptor
-	if c.Type == wire.Join && !r.Introduced {
+	if r.Credential = r.stream.Credential(); c.Type == wire.Join && !r.Introduced {
 		r.join(c)
 		return
 	}
@@ -121,7 +123,7 @@ func (h *handshaker) Ended(end stream.End) {
 // noteSilentEnd passes over those that hang up without a word, as health checks do.
 func (r *Request) noteSilentEnd(end stream.End) {
 	switch log := r.acceptor.env.Log; {
-	case errors.Is(end.Cause, op.ErrProtocol):
+	case errors.Is(end.Cause, op.ErrProtocol), errors.Is(end.Cause, op.ErrTLS):
 		log.Refused(r.Remote, end.Cause)
 	case errors.Is(end.Cause, op.ErrTimedOut):
 		log.Refused(r.Remote, fmt.Errorf("%w: the client sent no request", op.ErrTimedOut))

@@ -20,6 +20,7 @@ const (
 	TimedOut
 	Reset
 	Protocol
+	TLS
 	causes
 )
 
@@ -30,7 +31,7 @@ var sentinels = [...]struct {
 	err   error
 	cause Cause
 }{
-	{op.ErrShutdown, Shutdown}, {op.ErrCanceled, Canceled}, {op.ErrClosed, Canceled}, {op.ErrTruncated, Truncated},
+	{op.ErrTLS, TLS}, {op.ErrShutdown, Shutdown}, {op.ErrCanceled, Canceled}, {op.ErrClosed, Canceled}, {op.ErrTruncated, Truncated},
 	{op.ErrAccess, Access}, {op.ErrRejected, Rejected}, {op.ErrNotOffered, Rejected}, {op.ErrNoListener, Unreachable},
 	{op.ErrUnreachable, Unreachable}, {op.ErrTimedOut, TimedOut}, {op.ErrReset, Reset}, {op.ErrProtocol, Protocol},
 }

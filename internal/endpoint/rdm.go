@@ -58,7 +58,7 @@ func (r *RDM) Init(config Config, rdm RDMConfig) {
 	config.Implied = wire.FeatureTagged
 	r.init(config, Open, r)
 	r.rendezvousFrom, r.regions, r.observer = rdm.RendezvousFrom, rdm.Regions, rdm.Observer
-	r.acceptor = conn.NewAcceptor(r.Env, rdm.Socket, r.Policy, rdm.Limits, r)
+	r.acceptor = conn.NewAcceptor(&r.Setup, rdm.Socket, rdm.Limits, r)
 	r.Roster = cm.NewRoster(life.RosterConfig{
 		Host: (*rosterHost)(r), Clock: r.Clock, Addr: r.Addr(),
 		Undialable: rdm.Undialable, MaxPeers: rdm.MaxPeers, ConnectTimeout: r.Policy.ConnectTimeout(),
@@ -186,6 +186,9 @@ func (r *RDM) Requested(request *conn.Request) {
 	c := &request.Control
 	hello := life.Hello{Data: c.Data, Swap: c.Swap, Introduced: request.Introduced, From: request.Remote, To: request.Local}
 	hello.AsksWho = c.Features&wire.FeatureIntroduce != 0 && r.Policy.Agree(c) != 0
+	if hello.Credential = request.Credential; hello.Credential != nil {
+		hello.Vouched = r.TLS.Vouches(hello.Credential, hello.From.Addr())
+	}
 	r.Roster.Requested(request, hello)
 }
 

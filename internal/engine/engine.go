@@ -46,6 +46,8 @@ type Engine interface {
 
 	// Staging returns the memory for outgoing and incoming bytes.
 	Staging() (out, in []byte)
+	// RecordStaging returns RecordStagingSize more of it, for ciphertext.
+	RecordStaging() []byte
 	// Pin registers memory with the kernel, if it can, until unpin is called.
 	Pin(p []byte) (unpin func())
 	// CanLend reports whether p can be sent without a copy.
@@ -101,6 +103,8 @@ type Sockets interface {
 type Socket struct {
 	FD    int
 	Owner Owner // nil once the socket is closed or detached
+	// Secured is for the layer above, which has TLS on the socket.
+	Secured bool
 
 	armed   kinds // that its owner has asked for
 	ready   kinds // as far as is known
@@ -213,4 +217,6 @@ const (
 	MaxBatch = 128
 	// MaxBufs is the most buffers in one Transfer.
 	MaxBufs = 64
+	// RecordStagingSize is what the other staging memory leaves of a huge page.
+	RecordStagingSize = 512 << 10
 )

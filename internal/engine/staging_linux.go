@@ -4,13 +4,17 @@ import "github.com/ringfab/ringfab/internal/mem"
 
 const (
 	stagingOut  = 1 << 20
-	stagingSize = stagingOut + 512<<10
+	stagingEnd  = stagingOut + 512<<10
+	stagingSize = stagingEnd + RecordStagingSize
 )
 
-// staging is an engine's own memory, for outgoing and then for incoming bytes.
+// staging is an engine's own memory, for outgoing bytes, for incoming ones, and for ciphertext.
 type staging []byte
 
-func (s staging) Staging() (out, in []byte) { return s[:stagingOut:stagingOut], s[stagingOut:] }
+func (s staging) Staging() (out, in []byte) {
+	return s[:stagingOut:stagingOut], s[stagingOut:stagingEnd:stagingEnd]
+}
+func (s staging) RecordStaging() []byte { return s[stagingEnd:] }
 
 // holds reports whether a transfer touches no other memory. Only then is it sure
 // to be brief, and may bypass Go's scheduler. The program's memory can be large,

@@ -80,6 +80,8 @@ type Entry interface {
 	State() State
 	// Primary returns the entry's own Peer unless it is an alias.
 	Primary() op.Peer
+	// Credential returns the last that the peer has shown, or nil. All of them are the Same.
+	Credential() *Credential
 	// Rendezvous reports whether the greetings of its connection have agreed to libfabric's.
 	Rendezvous() bool
 
@@ -121,8 +123,10 @@ type RosterHost interface {
 
 // Connection is a connection, or an attempt at one, as a Roster sees it.
 type Connection interface {
-	// Source returns our address on it.
+	// Source returns our address on it, which is zero until TCP has connected.
 	Source() netip.Addr
+	// Credential returns the peer's, once that has answered. It is nil without TLS.
+	Credential() *Credential
 	Shutdown()
 	// Parted reports whether a shutdown has left nothing to do but to close.
 	Parted() bool
@@ -146,4 +150,7 @@ type Hello struct {
 	// AsksWho says that it wants an Introduction, and Introduced that it has had one.
 	AsksWho, Introduced bool
 	From, To            netip.AddrPort
+	// Credential is nil without TLS. Vouched says that it has the name which a dial to From would ask for.
+	Credential *Credential
+	Vouched    bool
 }

@@ -56,6 +56,26 @@ func copyLarge(dst, src []byte, toUser bool) {
 	}
 }
 
+// Guard runs f, which copies to or from the program's memory a little at a time, and reports false
+// if that faults. PrepareCopy comes first, for each buffer.
+func Guard(f func()) (ok bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if !ok {
+			survive(recover())
+		}
+	}()
+	f()
+	return true
+}
+
+// PrepareCopy keeps the page faults of a large buffer from holding up the collector.
+func PrepareCopy(p []byte, forWriting bool) {
+	if len(p) > smallCopy {
+		Prefault(p, forWriting)
+	}
+}
+
 // preemptibleCopy is a call, since the runtime preempts at calls but never inside a copy.
 //
 //go:noinline

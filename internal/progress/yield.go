@@ -87,6 +87,14 @@ var scheduler = schedulerView{samples: [...]metrics.Sample{
 	{Name: "/sched/gomaxprocs:threads"},
 }}
 
+// Crowded reports whether a goroutine waits for a P. It needs no lock.
+func Crowded() bool {
+	scheduler.mu.Lock()
+	defer scheduler.mu.Unlock()
+	runnable, _ := scheduler.read()
+	return runnable
+}
+
 // look reports whether a goroutine waits for a P, and whether every P is taken.
 // It does not wait while another domain looks.
 func (v *schedulerView) look() (runnable, saturated bool) {
@@ -94,6 +102,10 @@ func (v *schedulerView) look() (runnable, saturated bool) {
 		return false, true
 	}
 	defer v.mu.Unlock()
+	return v.read()
+}
+
+func (v *schedulerView) read() (runnable, saturated bool) {
 	metrics.Read(v.samples[:])
 	waiting, running, procs := v.samples[0].Value.Uint64(), v.samples[1].Value.Uint64(), v.samples[2].Value.Uint64()
 	return waiting > 0, running >= procs

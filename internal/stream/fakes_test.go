@@ -226,7 +226,7 @@ func (r *rig) connect(swap bool) *conn {
 	c := &conn{net: fakeSocket{Socket: engine.Socket{FD: len(r.kernel.sockets)}, space: plenty}}
 	r.kernel.sockets = append(r.kernel.sockets, &c.net)
 	var err error
-	if c.Stream, err = r.Adopt(Detached{c.net.FD}, engine.Tuning{PeerTimeout: peerTimeout}, &c.app); err != nil {
+	if c.Stream, err = r.Adopt(Detached{fd: c.net.FD}, engine.Tuning{PeerTimeout: peerTimeout}, &c.app); err != nil {
 		r.t.Fatal(err)
 	}
 	c.Start(&c.app, &c.app.sink, swap)

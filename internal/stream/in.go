@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
@@ -181,10 +182,18 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 	case s.state == ended:
 	case t.Err != nil || (s.state == hungUp && t.N == 0 && !s.more):
 		s.leftover = staged // part of a header, if anything
-		s.end(cmp.Or(s.fault, t.Err))
+		s.end(s.blame(t.Err))
 	case len(staged) > 0:
 		s.setLeftover(s.mux.pool.Clone(staged))
 	}
+}
+
+// blame returns why a stream has ended whose last receive had this error, or none.
+func (s *Stream) blame(err error) error {
+	if errors.Is(err, op.ErrTLS) || (errors.Is(err, life.ErrCut) && errors.Is(s.fault, op.ErrReset)) {
+		return err
+	}
+	return cmp.Or(s.fault, err)
 }
 
 func (s *Stream) setLeftover(buf []byte) {
@@ -299,6 +308,9 @@ func (s *Stream) consumeControl(p []byte) int {
 	var control wire.Control
 	n, err := control.Decode(p)
 	if err != nil {
+		if errors.Is(err, op.ErrTLS) && s.queued == 0 { // a client, who could not tell our silence from a restart
+			_, _ = s.mux.engine.Write(s.socket, wire.LacksTLS())
+		}
 		s.end(err)
 	} else if n > 0 {
 		s.phase = awaitingStart

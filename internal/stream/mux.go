@@ -9,6 +9,7 @@ import (
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/record"
 )
 
 const (
@@ -40,13 +41,14 @@ type Options struct {
 	Spinning     bool // somebody may spin, so hot streams pay
 	ZeroCopyFrom int  // 0 for never
 	Clock        progress.Clock
+	Aside        record.Aside
 	// Failed says that the engine can do no more.
 	Failed func(cause error)
 }
 
 // Mux serves the streams of one engine. It implements progress.Work.
 type Mux struct {
-	engine  engine.Engine
+	engine  *record.Layer
 	pool    *mem.Pool
 	options Options
 
@@ -84,7 +86,7 @@ type Mux struct {
 
 // NewMux returns a mux that takes its heap buffers from pool.
 func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
-	m := &Mux{engine: e, pool: pool, options: options, eager: true, epoch: options.Clock.Now()}
+	m := &Mux{engine: record.NewLayer(e, pool, options.Aside), pool: pool, options: options, eager: true, epoch: options.Clock.Now()}
 	m.out, m.in = e.Staging()
 	pool.SetStaging(m.in)
 	m.batch, m.reads = make([]engine.Transfer, 0, engine.MaxBatch), make([]read, 0, maxReads)

@@ -372,6 +372,9 @@ func (s *Stream) reportSent() {
 	if len(s.zeroCopySends) > 0 {
 		s.framer.Sent(s.zeroCopySends[0])
 	} else {
-		s.framer.Sent(s.sent)
+		s.framer.Sent(s.written())
 	}
 }
+
+// written is the position up to which the kernel has the bytes. Under TLS that can lag behind sent.
+func (s *Stream) written() uint64 { return s.sent - uint64(s.mux.engine.Unwritten(s.socket)) }

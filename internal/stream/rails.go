@@ -46,6 +46,7 @@ func (s *Stream) AddRail(number uint8, d Detached, t engine.Tuning) error {
 		e.CloseSocket(r.socket)
 		return err
 	}
+	e.Attach(r.socket, d.channel)
 	if e.SetLowWater(r.socket, railBuffer); s.peerTimeout > 0 {
 		e.ProbeEvery(r.socket, s.peerTimeout/checksPerTimeout)
 	}

@@ -16,7 +16,7 @@ func (r *rig) addRails(c *conn, n int) (sockets []*fakeSocket) {
 	for i := range n {
 		s := &fakeSocket{Socket: engine.Socket{FD: len(r.kernel.sockets)}, space: plenty}
 		r.kernel.sockets, sockets = append(r.kernel.sockets, s), append(sockets, s)
-		if err := c.AddRail(uint8(1+i), Detached{s.FD}, engine.Tuning{}); err != nil {
+		if err := c.AddRail(uint8(1+i), Detached{fd: s.FD}, engine.Tuning{}); err != nil {
 			r.t.Fatal(err)
 		}
 		c.UseRail(uint8(1 + i))

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/progress"
+	"github.com/ringfab/ringfab/internal/record"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -34,7 +36,7 @@ type Handler interface {
 type End struct {
 	// Cause is io.EOF if the peer closed.
 	Cause error
-	// Aborted says that Cause is what was given to Abort, and not the network's doing.
+	// Aborted says that Cause is what was given to Abort, or a failure of TLS, and needs no explaining.
 	Aborted bool
 	// CutShort says that a frame, in either direction, has not got through the socket.
 	CutShort bool
@@ -43,7 +45,10 @@ type End struct {
 }
 
 // Detached is an open connection that belongs to no mux.
-type Detached struct{ fd int }
+type Detached struct {
+	fd      int
+	channel *record.Channel // nil without TLS
+}
 
 // state is how far a stream is towards its end. It only moves forward.
 type state uint8
@@ -126,7 +131,8 @@ func (m *Mux) Adopt(d Detached, t engine.Tuning, h Handler) (*Stream, error) {
 		m.engine.CloseSocket(s.socket)
 		return nil, err
 	}
-	s.phase = awaitingStart
+	m.engine.Attach(s.socket, d.channel)
+	s.phase, s.zeroCopy = awaitingStart, s.zeroCopy && d.channel == nil
 	return s, nil
 }
 
@@ -139,6 +145,18 @@ func (m *Mux) newStream(socket *engine.Socket, t engine.Tuning, h Handler) *Stre
 	socket.Owner = s
 	return s
 }
+
+// Secure puts all that follows inside TLS. It comes first, as soon as TCP has connected.
+func (s *Stream) Secure(session *record.Session) {
+	s.mux.engine.Secure(s.socket, session)
+	s.zeroCopy = false
+}
+
+// Securing reports whether a TLS handshake has begun, and has not succeeded.
+func (s *Stream) Securing() bool { return s.mux.engine.Securing(s.socket) }
+
+// Credential returns nil unless a TLS handshake has succeeded, and the stream has not ended.
+func (s *Stream) Credential() *life.Credential { return s.mux.engine.Peer(s.socket) }
 
 // Start lets frames flow, after the handshake.
 func (s *Stream) Start(f Framer, sink *mem.Sink, swap bool) {
@@ -188,7 +206,9 @@ func (s *Stream) Handle(e engine.Event) {
 		s.wantRead()
 	case e.Kind == engine.Writable:
 		s.blocked = false
-		s.Wake()
+		if s.Wake(); s.socket.Secured { // its backlog has shrunk
+			s.reportSent()
+		}
 	case e.Kind == engine.HungUp && s.phase == awaitingRail: // whose bytes may be on their way still
 		s.WindDown(nil)
 	case e.Kind == engine.HungUp:
@@ -238,18 +258,32 @@ func (s *Stream) Abort(cause error) { s.close(End{Cause: cause, Aborted: true}) 
 // end is Abort for what the network or the peer has done.
 func (s *Stream) end(cause error) {
 	end := End{Cause: cmp.Or(cause, op.ErrReset)}
-	if s.state != ended && s.framer != nil && errors.Is(cause, io.EOF) {
+	switch {
+	case errors.Is(cause, op.ErrTLS): // a callback's error may match anything else too
+		end.Aborted = true
+	case s.state != ended && s.framer != nil && errors.Is(cause, io.EOF):
 		health := s.mux.engine.Health(s.socket)
 		end.Unacked = health.Unacked > 1 || health.Err != nil // our FIN counts as a byte
+		s.notifyClose()
 	}
 	s.close(end)
+}
+
+// notifyClose lets a peer under TLS tell this end from a cut.
+func (s *Stream) notifyClose() {
+	if s.socket.Secured {
+		s.mux.engine.CloseWrite(s.socket)
+	}
 }
 
 func (s *Stream) close(end End) {
 	if s.state == ended {
 		return
 	}
-	end.CutShort = s.phase > awaitingHeader || len(s.leftover) > 0 || s.sent < s.queued
+	end.CutShort = s.phase > awaitingHeader || len(s.leftover) > 0 || s.written() < s.queued
+	if s.state == finishing && s.sent == s.queued {
+		s.notifyClose()
+	}
 	handler := s.handler
 	s.mux.engine.CloseSocket(s.socket)
 	s.closeRails()
@@ -260,7 +294,8 @@ func (s *Stream) close(end End) {
 // Detach ends the stream in silence, and leaves its connection open.
 func (s *Stream) Detach() Detached {
 	s.forget()
-	return Detached{s.mux.engine.Detach(s.socket)}
+	channel := s.mux.engine.Release(s.socket)
+	return Detached{s.mux.engine.Detach(s.socket), channel}
 }
 
 // forget lets go of all that the stream refers to, since the mux may list it for another pass.

@@ -1,5 +1,11 @@
 package wire
 
+import (
+	"fmt"
+
+	"github.com/ringfab/ringfab/op"
+)
+
 // This file guesses what speaks to us when it is not libfabric's tcp provider.
 
 const (
@@ -9,14 +15,28 @@ const (
 	rxmName        = "libfabric's tcp;ofi_rxm provider, which is a protocol of its own: use the tcp provider of 1.18 or later"
 )
 
+// The types of the records that TLS can begin with.
+const tlsAlert, tlsHandshake = 0x15, 0x16
+
+// NeedsTLS is what a listener with TLS tells a client without: the alert unexpected_message.
+const NeedsTLS = "\x15\x03\x03\x00\x02\x02\x0a"
+
+// LacksTLS returns what a listener without TLS tells a client with.
+func LacksTLS() []byte {
+	return (&Control{Type: Nack, Features: FeatureExtended, Reason: NotOffered}).Append(nil)
+}
+
+// IsTLS judges a peer by its first byte.
+func IsTLS(first byte) bool { return first == tlsAlert || first == tlsHandshake }
+
 // wrongVersion explains a handshake by its first byte.
 func wrongVersion(first byte) error {
 	var guess string
 	switch {
 	case first == 0 || first == 2: // on a connected endpoint, and on a connectionless one
 		guess = "; this looks like libfabric's sockets provider: use its tcp provider"
-	case first == 0x15 || first == 0x16:
-		guess = "; this looks like TLS"
+	case IsTLS(first):
+		return fmt.Errorf("%w: %w: the peer speaks TLS, and this end has no TLS configuration", op.ErrProtocol, op.ErrTLS)
 	case first >= 'A' && first <= 'Z':
 		guess = "; this looks like a text protocol, such as HTTP or SSH"
 	}

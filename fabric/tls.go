@@ -1,0 +1,54 @@
+package fabric
+
+import (
+	"crypto/tls"
+	"net"
+	"strings"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/internal/conn"
+	"github.com/ringfab/ringfab/internal/record"
+	"github.com/ringfab/ringfab/op"
+)
+
+// TLS returns the state of the client's TLS handshake, with its certificates, or nil if the
+// listener has no TLS. As in net/http, what it refers to must not be changed.
+func (r *Request) TLS() *tls.ConnectionState { return r.pending.Credential.ConnectionState() }
+
+// TLS is [Request.TLS] for the peer. It is nil until the server has answered, and outlasts the connection.
+func (e *Endpoint) TLS() *tls.ConnectionState {
+	return inspect(e, (*conn.Conn).Credential).ConnectionState()
+}
+
+// TLS is [Request.TLS] for a peer's last connection. It is nil until there has been one, and for a
+// peer that is not in the table. A peer keeps its identity until it is removed.
+func (r *RDM) TLS(peer op.Peer) *tls.ConnectionState {
+	r.domain.driver.Lock()
+	defer r.domain.driver.Unlock()
+	if e := r.core.Roster.Lookup(peer); e != nil {
+		return e.Credential().ConnectionState()
+	}
+	return nil
+}
+
+// nameServer returns a configuration that expects the host of "host:port", unless it names a server.
+func nameServer(config *tls.Config, addr string) *tls.Config {
+	if host, _, _ := net.SplitHostPort(addr); config != nil && config.ServerName == "" {
+		config = config.Clone()
+		config.ServerName, _, _ = strings.Cut(host, "%")
+	}
+	return config
+}
+
+// checkRDMTLS prepares an RDM's configuration, which may be nil, for clients.
+func checkRDMTLS(config *record.Config, options *cm.Options) error {
+	switch {
+	case config == nil:
+		return nil
+	case !config.MayAskClients():
+		return invalid("an RDM knows its peers by their certificates, so its TLS needs a ClientAuth, such as tls.RequireAndVerifyClientCert")
+	case options.Withhold&cm.Extended != 0:
+		return invalid("an RDM with TLS cannot withhold the extensions")
+	}
+	return config.Listen(defaultListenLimits.Handshakes)
+}
