@@ -49,8 +49,13 @@ type Endpoint struct {
 	posted    bool // its handshake reports to the EQ
 	lingering bool // its byte stream has closed, and it is shutting down
 
-	ctx       context.Context // made on demand
-	cancelCtx context.CancelCauseFunc
+	lifetime *lifetime // made on demand
+}
+
+// lifetime is a context that ends with a connection.
+type lifetime struct {
+	ctx context.Context
+	end context.CancelCauseFunc
 }
 
 // newEndpoint needs the domain's lock.
@@ -90,8 +95,8 @@ func (o *endpointObserver) Established() {
 func (o *endpointObserver) Ended() {
 	e, c, cause := (*Endpoint)(o), o.core.Conn, o.core.Cause()
 	e.resign(e)
-	if e.cancelCtx != nil {
-		e.cancelCtx(cause)
+	if e.lifetime != nil {
+		e.lifetime.end(cause)
 	}
 	if e.core.State() == endpoint.Ended {
 		e.eq.add(Event{Kind: EventShutdown, Endpoint: e, Err: cause})
@@ -147,13 +152,14 @@ func (e *Endpoint) Peer() op.Peer { return e.core.Peer() }
 func (e *Endpoint) Context() context.Context {
 	e.domain.driver.Lock()
 	defer e.domain.driver.Unlock()
-	if e.ctx == nil {
-		e.ctx, e.cancelCtx = context.WithCancelCause(context.Background())
+	if e.lifetime == nil {
+		e.lifetime = new(lifetime)
+		e.lifetime.ctx, e.lifetime.end = context.WithCancelCause(context.Background())
 		if cause := e.core.Cause(); cause != nil {
-			e.cancelCtx(cause)
+			e.lifetime.end(cause)
 		}
 	}
-	return e.ctx
+	return e.lifetime.ctx
 }
 
 // Confirm tells a server with [cm.Options.AwaitConfirm] that this client, which

@@ -15,7 +15,7 @@ func (d *Domain) newSetup(options cm.Options) (conn.Setup, error) {
 	}
 	tls, err := record.NewConfig(options.TLS)
 	return conn.Setup{Env: &d.env, Policy: policy, TLS: tls, Tuning: engine.Tuning{
-		SendBuffer: options.SendBuffer, RecvBuffer: options.RecvBuffer,
+		SendBuffer: int32(options.SendBuffer), RecvBuffer: int32(options.RecvBuffer),
 		SYNRetries: options.SYNRetries, PeerTimeout: policy.PeerTimeout(), Control: options.Control,
 	}}, err
 }

@@ -408,7 +408,21 @@ func (w *simWorld) closeEnd() {
 	}
 }
 
-func (w *simWorld) reset() {
+func (w *simWorld) reset() { w.harm("is reset", (*simSocket).abort) }
+
+// tamper adds more bytes than any record has, so the one that they fall into cannot stay open.
+func (w *simWorld) tamper() {
+	if w.TLS {
+		w.harm("is tampered with", func(s *simSocket) {
+			if junk := simNoise()[:17<<10]; !s.reset && !s.sentFIN {
+				s.flying, s.flyingBytes = append(s.flying, junk), s.flyingBytes+len(junk)
+			}
+		})
+	}
+}
+
+// harm does something to one of a connection's sockets.
+func (w *simWorld) harm(what string, do func(*simSocket)) {
 	e := w.anyEnd()
 	e.mayBreak, e.wasReset = true, true
 	socket := e.socket
@@ -416,6 +430,6 @@ func (w *simWorld) reset() {
 		socket = simPick(w.random, handles...).simSocket
 		socket = simPick(w.random, socket, socket.other)
 	}
-	w.logf("socket %d of %s is reset", socket.fd, e.name)
-	socket.abort()
+	w.logf("socket %d of %s %s", socket.fd, e.name, what)
+	do(socket)
 }

@@ -165,7 +165,7 @@ func (n *simNetwork) send(s *simSocket, bufs [][]byte, lend bool) (int, error) {
 	if s.reset {
 		return 0, errSimReset
 	}
-	size := n.shorten(min(simTotal(bufs), n.SocketBuffer-s.flyingBytes))
+	size := n.shorten(min(simTotal(bufs), max(n.SocketBuffer-s.flyingBytes, 0)))
 	for left := size; left > 0; bufs = bufs[1:] {
 		p := bufs[0][:min(left, len(bufs[0]))]
 		left -= len(p)

@@ -52,7 +52,7 @@ func TestSimulationOfPeers(t *testing.T) {
 	testenv.CheckLeaks(t)
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
-		script.setup.CQSize = 4096
+		script.setup.CQSize, script.setup.TLS = 4096, script.setup.TLS && !script.setup.Stock
 		s := &simService{simWorld: newSimWorld(t, script.setup), runOf: map[op.Peer]uint64{}, peerOf: map[uint64]op.Peer{}, connected: map[op.Peer]bool{}}
 		defer s.closeIfFailed()
 		s.build()
@@ -67,7 +67,8 @@ func TestSimulationOfPeers(t *testing.T) {
 }
 
 func (s *simService) build() {
-	n, options := s.addNode("server"), s.options()
+	n := s.addNode("server")
+	options := s.options(n)
 	options.Heartbeat, options.ConnectTimeout = simHeartbeat, time.Second
 	s.server = must(n.domain.OpenRDM(simAddr.String(), fabric.RDMConfig{Queues: fabric.Queues{CQ: n.sendCQ}, EQ: n.eq, Conn: options}))
 	s.network.nat = map[netip.Addr]netip.Addr{}
@@ -82,7 +83,7 @@ func (s *simService) build() {
 // start has a stock client say that it is undialable: nothing else shows the NAT.
 func (s *simService) start(c *simClient) {
 	s.runs++
-	config := fabric.RDMConfig{Queues: fabric.Queues{CQ: c.node.sendCQ}, Conn: s.options(), Undialable: s.Stock || s.oneIn(2)}
+	config := fabric.RDMConfig{Queues: fabric.Queues{CQ: c.node.sendCQ}, Conn: s.options(c.node), Undialable: s.Stock || s.oneIn(2)}
 	c.RDM, c.run, c.frozen = must(c.node.domain.OpenRDM(c.addr.String(), config)), s.runs, false
 	s.logf("%s begins run %d, undialable: %t", c.node.name, c.run, config.Undialable)
 }
@@ -126,6 +127,7 @@ func (s *simService) takeAll(r *fabric.RDM, n *simNode, take func(from op.Peer, 
 }
 
 func (s *simService) pollClients() {
+	s.compute()
 	for _, c := range s.clients {
 		if !c.frozen {
 			s.takeAll(c.RDM, c.node, func(_ op.Peer, run uint64) {

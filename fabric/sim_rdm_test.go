@@ -63,6 +63,7 @@ func TestSimulationOfRDMs(t *testing.T) {
 	testenv.CheckLeaks(t)
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
+		script.setup.TLS = script.setup.TLS && !script.setup.Stock
 		j := &simJob{simWorld: newSimWorld(t, script.setup), letters: []*simLetter{{done: true, reported: true}}, buffers: [][]byte{nil}}
 		defer j.closeIfFailed()
 		j.network.services = map[netip.AddrPort]netip.AddrPort{}
@@ -89,7 +90,7 @@ func TestSimulationOfRDMs(t *testing.T) {
 }
 
 func (j *simJob) start(r *simRank) {
-	options := j.options()
+	options := j.options(r.node)
 	options.ConnectTimeout = time.Second
 	queues := fabric.Queues{CQ: r.node.sendCQ, RecvCQ: r.node.recvCQ, RecvQueue: r.node.shared, Backlog: j.Backlog}
 	config := fabric.RDMConfig{Queues: queues, Conn: options}
@@ -171,6 +172,7 @@ func (j *simJob) drop() {
 }
 
 func (j *simJob) poll(r *simRank) {
+	j.compute()
 	var done [16]op.Completion
 	for _, cq := range []*fabric.CQ{r.node.sendCQ, r.node.recvCQ} {
 		for _, c := range done[:must(cq.Poll(done[:]))] {

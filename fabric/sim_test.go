@@ -36,7 +36,7 @@ var (
 	}
 	simRefusals = []simAction{{2, (*simWorld).closeRegion}, {1, (*simWorld).badWrite}, {1, (*simWorld).badRead}}
 	simShutdown = []simAction{{2, (*simWorld).shutDownAny}}
-	simAborts   = []simAction{{1, (*simWorld).closeEnd}, {1, (*simWorld).reset}, {1, (*simWorld).outwait}, {2, (*simWorld).flush}}
+	simAborts   = []simAction{{1, (*simWorld).closeEnd}, {1, (*simWorld).reset}, {1, (*simWorld).tamper}, {1, (*simWorld).outwait}, {2, (*simWorld).flush}}
 )
 
 // Troubles come apart as well as together, since each one that is present
@@ -78,6 +78,7 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 			Spinning:     rapid.Bool().Draw(t, "spinning"),
 			Lanes:        rapid.SampledFrom([]simLanes{simLanesOpen, simLanesOnDemand, simLanesOpen, simLanesRefused}).Draw(t, "lanes"),
 			Rails:        oneOf("rails", 0, 2, 0, 1, 3),
+			TLS:          oneOf("TLS", 0, 1, 0) == 1,
 		}
 		// Drawn slices are short. Nested, they come to about a hundred steps.
 		nested := rapid.SliceOf(rapid.SliceOf(rapid.SliceOf(rapid.Uint64()))).Draw(t, "steps")

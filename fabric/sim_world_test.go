@@ -1,6 +1,7 @@
 package fabric_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -34,6 +35,7 @@ var simAddr = netip.MustParseAddrPort("127.0.0.1:7000")
 type simSetup struct {
 	Weather      simWeather
 	Stock        bool
+	TLS          bool
 	Clients      int
 	SharedQueue  bool // the server's endpoints have one receive queue
 	Backlog      int
@@ -145,8 +147,30 @@ func (w *simWorld) addNode(name string) *simNode {
 	return n
 }
 
-func (w *simWorld) options() cm.Options {
+// simTLS returns the same configuration for the same node. The post-quantum key exchange would only cost time.
+func simTLS(name string) *tls.Config {
+	if simConfigs[name] == nil {
+		config := authority.Config(name)
+		config.ServerName, config.CurvePreferences = "localhost", []tls.CurveID{tls.X25519}
+		simConfigs[name] = config
+	}
+	return simConfigs[name]
+}
+
+var simConfigs = map[string]*tls.Config{}
+
+// compute lets the steps of TLS handshakes run, which takes no time.
+func (w *simWorld) compute() {
+	if w.TLS && w.clock.Advance(0) {
+		w.network.moves++
+	}
+}
+
+func (w *simWorld) options(n *simNode) cm.Options {
 	options := cm.Options{ShutdownTimeout: simShutdownTimeout}
+	if w.TLS {
+		options.TLS = simTLS(n.name)
+	}
 	if w.Stock {
 		options.Withhold = cm.Extended
 	}
@@ -155,7 +179,7 @@ func (w *simWorld) options() cm.Options {
 
 func (w *simWorld) endpointConfig(n *simNode) fabric.EndpointConfig {
 	queues := fabric.Queues{CQ: n.sendCQ, RecvCQ: n.recvCQ, RecvQueue: n.shared, Backlog: w.Backlog, SendDepth: 4096}
-	return fabric.EndpointConfig{Queues: queues, EQ: n.eq, Conn: w.options()}
+	return fabric.EndpointConfig{Queues: queues, EQ: n.eq, Conn: w.options(n)}
 }
 
 func (w *simWorld) build() {
@@ -164,7 +188,7 @@ func (w *simWorld) build() {
 	if w.SharedQueue {
 		server.shared = must(server.domain.NewRecvQueue(fabric.RecvQueueConfig{CQ: server.recvCQ}))
 	}
-	listener := must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options()}))
+	listener := must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options(server)}))
 	for i := range w.Clients {
 		w.connect(w.addNode(fmt.Sprint("client", i)), server)
 	}
@@ -199,6 +223,7 @@ func (w *simWorld) connect(client, server *simNode) {
 	for round := 0; must(server.eq.Poll(events[:])) == 0; round++ {
 		w.require(round < simMaxRounds, "no request arrived")
 		client.domain.Progress()
+		w.compute()
 	}
 	far := w.addEnd(server, "server of "+client.name, must(events[0].Request.PostAccept(nil, w.endpointConfig(server))))
 	near.other, far.other = far, near
@@ -251,6 +276,7 @@ func (w *simWorld) poll(n *simNode, cq *fabric.CQ, limit int) int {
 }
 
 func (w *simWorld) pollAll(n *simNode) {
+	w.compute()
 	w.poll(n, n.sendCQ, 64)
 	w.poll(n, n.recvCQ, 64)
 	if !n.closed {
@@ -361,4 +387,5 @@ func (w *simWorld) close() {
 			w.network.misused("close the %s: %v", n.name, err)
 		}
 	}
+	w.compute()
 }

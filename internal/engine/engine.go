@@ -172,8 +172,9 @@ type Transfer struct {
 
 // Tuning holds socket options. A zero field leaves the system's default.
 type Tuning struct {
-	SendBuffer, RecvBuffer, SYNRetries int
-	PeerTimeout                        time.Duration
+	SendBuffer, RecvBuffer int32
+	SYNRetries             int
+	PeerTimeout            time.Duration
 	// Control is for Dial and Listen. Tune passes it over.
 	Control Hook
 }

@@ -89,8 +89,8 @@ func tune(fd int, t Tuning) error {
 		level, option, value int
 	}{
 		{"TCP_NODELAY", unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
-		{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, t.SendBuffer},
-		{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, t.RecvBuffer},
+		{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, int(t.SendBuffer)},
+		{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, int(t.RecvBuffer)},
 		{"TCP_SYNCNT", unix.IPPROTO_TCP, unix.TCP_SYNCNT, t.SYNRetries},
 		{"TCP_KEEPIDLE", unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keep.idle},
 		{"TCP_KEEPINTVL", unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keep.interval},
