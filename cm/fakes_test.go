@@ -28,6 +28,9 @@ type node struct {
 	stock  bool       // it neither asks for introductions nor gives them
 	clock  testlink.Clock
 
+	credential *life.Credential // nil without TLS
+	vouched    bool
+
 	last                *call // that it has dialled
 	dials               int
 	unwanted, sendsWait bool
@@ -166,7 +169,11 @@ func (c *call) Refuse(reason wire.Reason, _ []byte, cause error) {
 // ask brings the request to the server.
 func (c *call) ask() *call {
 	c.answer = none
-	c.server.Requested(c, life.Hello{Data: c.data, AsksWho: !c.client.stock && !c.server.stock, Introduced: c.second, From: c.from, To: c.server.addr})
+	c.near.shown, c.far.shown = c.server.credential, c.client.credential
+	c.server.Requested(c, life.Hello{
+		Data: c.data, AsksWho: !c.client.stock && !c.server.stock, Introduced: c.second, From: c.from, To: c.server.addr,
+		Credential: c.client.credential, Vouched: c.client.vouched,
+	})
 	return c
 }
 

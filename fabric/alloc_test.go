@@ -3,9 +3,11 @@
 package fabric_test
 
 import (
+	"crypto/tls"
 	"runtime"
 	"testing"
 
+	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
@@ -56,18 +58,32 @@ func TestNoAllocationPerOperation(t *testing.T) {
 	})
 }
 
-func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
+func TestWhatAnIdleConnectionAllocates(t *testing.T) {
 	testenv.CheckLeaks(t)
+	for name, tc := range map[string]struct {
+		tls        *tls.Config
+		used, most int
+	}{
+		"plain":          {nil, 9, 4 << 10},
+		"TLS":            {authority.Config("node"), 9, 20 << 10},
+		"TLS after bulk": {authority.Config("node"), 48 << 10, 48 << 10},
+	} {
+		each := idleBytes(t, cm.Options{TLS: tc.tls}, make([]byte, tc.used))
+		if t.Logf("%s: %d bytes for each end", name, each); each <= 0 || each >= tc.most {
+			t.Errorf("want more than none, and under %d", tc.most)
+		}
+	}
+}
+
+// idleBytes measures an end of a connection that has carried a message each way.
+func idleBytes(t *testing.T, options cm.Options, message []byte) int {
 	// The runtime's threads and the pools grow by an amount that varies, mostly at first.
 	const warmUp, count = 50, 400
 	ctx, client, server := bounded(t), openDomain(t, fabric.Config{}), openDomain(t, fabric.Config{})
-	ln := must(server.Listen("127.0.0.1:0", fabric.ListenConfig{}))
+	ln := must(server.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: options}))
 	liveBytes := func() int {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // what earlier tests left in a sync.Pool goes only now
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
+		runtime.GC() // what earlier tests left in a sync.Pool goes only at the second
+		return liveHeap()
 	}
 	connect := func() {
 		var accepted *fabric.Endpoint
@@ -75,10 +91,12 @@ func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 			accepted, err = ln.Accept(ctx, fabric.EndpointConfig{})
 			return err
 		})
-		dialed := must(client.Dial(ctx, ln.Addr().String(), fabric.EndpointConfig{}))
+		dialed := must(client.Dial(ctx, ln.Addr().String(), fabric.EndpointConfig{Conn: options}))
 		check(t, done())
-		check(t, dialed.Send(ctx, []byte("used once")))
-		must(accepted.Recv(ctx, make([]byte, 9)))
+		check(t, dialed.Send(ctx, message))
+		must(accepted.Recv(ctx, message))
+		check(t, accepted.Send(ctx, message))
+		must(dialed.Recv(ctx, message))
 	}
 	for range warmUp {
 		connect()
@@ -87,8 +105,5 @@ func TestAnIdleConnectionAllocatesUnderFourKiB(t *testing.T) {
 	for range count {
 		connect()
 	}
-	each := (liveBytes() - before) / (2 * count)
-	if t.Logf("%d bytes for each end", each); each <= 0 || each >= 4096 {
-		t.Error("want more than none, and under 4 KiB")
-	}
+	return (liveBytes() - before) / (2 * count)
 }

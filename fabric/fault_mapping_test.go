@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"syscall"
@@ -39,18 +40,21 @@ func shrunkMapping(t *testing.T, n, good int) []byte {
 func eachBadBuffer(t *testing.T, test func(t *testing.T, client, server *end, bad []byte)) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		client, server := newEnd(t, config), newEnd(t, config)
-		for _, size := range faultSizes {
-			for _, good := range []int{0, size / 2} {
-				if good > 0 && size < 2*syscall.Getpagesize() {
-					continue
+		for _, tlsConfig := range []*tls.Config{nil, authority.Config("node")} {
+			client.config.Conn.TLS, server.config.Conn.TLS = tlsConfig, tlsConfig
+			for _, size := range faultSizes {
+				for _, good := range []int{0, size / 2} {
+					if good > 0 && size < 2*syscall.Getpagesize() {
+						continue
+					}
+					t.Run(fmt.Sprint(good, " of ", size, ", TLS ", tlsConfig != nil), func(t *testing.T) {
+						bad := shrunkMapping(t, size, good)
+						connectEnds(t, client, server)
+						defer server.Close()
+						defer client.Close()
+						test(t, client, server, bad)
+					})
 				}
-				t.Run(fmt.Sprint(good, " of ", size), func(t *testing.T) {
-					bad := shrunkMapping(t, size, good)
-					connectEnds(t, client, server)
-					defer server.Close()
-					defer client.Close()
-					test(t, client, server, bad)
-				})
 			}
 		}
 	})

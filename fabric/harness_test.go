@@ -154,6 +154,15 @@ func stock(c *fabric.EndpointConfig) { c.Conn.Withhold = cm.Extended }
 
 func secured(c *fabric.EndpointConfig) { c.Conn.TLS = authority.Config("node") }
 
+// eachEngineAndTLS is eachEngine, once with an adjustment that does nothing, and once with secured.
+func eachEngineAndTLS(t *testing.T, test func(t *testing.T, config fabric.Config, secure func(*fabric.EndpointConfig))) {
+	t.Helper()
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		t.Run("plain", func(t *testing.T) { test(t, config, func(*fabric.EndpointConfig) {}) })
+		t.Run("tls", func(t *testing.T) { test(t, config, secured) })
+	})
+}
+
 // eachDialect runs a test between ringfab ends, with TLS too, and between ends that speak as libfabric.
 func eachDialect(t *testing.T, test func(t *testing.T, client, server *end)) {
 	t.Helper()

@@ -97,9 +97,9 @@ func TestCancelAndCloseRaceWithCompletion(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		for name, rival := range rivals {
 			t.Run(name, func(t *testing.T) {
-				for round := range shortOr(2, 10) {
-					adjustments := []func(*fabric.EndpointConfig){smallBuffers, stock}
-					client, server := newPair(t, config, adjustments[:1+round%2]...)
+				for round := range shortOr(3, 12) {
+					dialects := []func(*fabric.EndpointConfig){smallBuffers, stock, secured}
+					client, server := newPair(t, config, smallBuffers, dialects[round%len(dialects)])
 					raceLoans(t, client, server, rival)
 				}
 			})
@@ -165,7 +165,7 @@ func sendFleetingly(t *testing.T, e *end, count int) (outcomes []error) {
 // Whenever contexts end, what was sent arrives once and in order, and what was not sent does not.
 func TestContextRacesWithSendAndRecv(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
-		for _, dialect := range []func(*fabric.EndpointConfig){smallBuffers, stock} {
+		for _, dialect := range []func(*fabric.EndpointConfig){smallBuffers, stock, secured} {
 			client, server := newPair(t, config, dialect)
 			sent := make(chan []error, 1)
 			go func() { sent <- sendFleetingly(t, client, shortOr(100, 600)) }()

@@ -78,11 +78,13 @@ func TestRegionClosesDuringAStalledRead(t *testing.T) {
 }
 
 func TestHalfSentReadOfAClosedRegionFails(t *testing.T) {
-	eachEngine(t, func(t *testing.T, config fabric.Config) {
+	eachEngineAndTLS(t, func(t *testing.T, config fabric.Config, secure func(*fabric.EndpointConfig)) {
 		frozen := config
 		frozen.ManualProgress = true
 		client, server := newEnd(t, frozen), newEnd(t, config)
 		client.config.Conn.RecvBuffer, server.config.Conn.SendBuffer = rawSocketBuffer, rawSocketBuffer
+		secure(&client.config)
+		secure(&server.config)
 		connectEnds(t, client, server)
 		memory := unmappable(t, stallSize)
 		region := must(server.Register(memory.Bytes(), mr.RemoteRead))
@@ -96,8 +98,8 @@ func TestHalfSentReadOfAClosedRegionFails(t *testing.T) {
 }
 
 func TestRegionCloseRacesWithAccess(t *testing.T) {
-	eachEngine(t, func(t *testing.T, config fabric.Config) {
-		client, server := newPair(t, config, smallBuffers)
+	eachEngineAndTLS(t, func(t *testing.T, config fabric.Config, secure func(*fabric.EndpointConfig)) {
+		client, server := newPair(t, config, smallBuffers, secure)
 		for round := range shortOr(10, 100) {
 			size := raceSizes[round%len(raceSizes)]
 			content := pattern(size, uint64(round))

@@ -62,7 +62,7 @@ func TestRDMServesASenderThatWasNeverInserted(t *testing.T) {
 }
 
 func TestRDMSimultaneousConnects(t *testing.T) {
-	for name, options := range map[string]cm.Options{"extended": {}, "stock": asStock} {
+	for name, options := range map[string]cm.Options{"extended": {}, "stock": asStock, "tls": {TLS: authority.Config("rank")}} {
 		t.Run(name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, config fabric.Config) {
 				const ranks, count = 4, 20

@@ -1,6 +1,7 @@
 package fabric_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -16,10 +17,14 @@ type relay struct {
 	addr    netip.AddrPort
 	carried atomic.Int64
 
-	mu     sync.Mutex
-	target netip.AddrPort
-	flows  []*relayFlow // in the order that they came
+	mu        sync.Mutex
+	target    netip.AddrPort
+	flows     []*relayFlow // in the order that they came
+	newEditor func(flow int, fromClient bool) editor
 }
+
+// editor returns what is passed on in place of a TLS record.
+type editor func(record []byte) []byte
 
 // relayFlow is one client's connection.
 type relayFlow struct {
@@ -42,9 +47,13 @@ func newRelay(t testing.TB, target netip.AddrPort, source string) *relay {
 				client.Close()
 			} else {
 				f := &relayFlow{client: client, server: server.(*net.TCPConn)}
+				var forth, back editor
+				if r.newEditor != nil {
+					forth, back = r.newEditor(len(r.flows), true), r.newEditor(len(r.flows), false)
+				}
 				r.flows = append(r.flows, f)
-				copying.Go(func() { r.pipe(f, f.server, f.client) })
-				copying.Go(func() { r.pipe(f, f.client, f.server) })
+				copying.Go(func() { r.pipe(f, f.server, f.client, forth) })
+				copying.Go(func() { r.pipe(f, f.client, f.server, back) })
 			}
 			r.mu.Unlock()
 		}
@@ -61,17 +70,44 @@ func newRelay(t testing.TB, target netip.AddrPort, source string) *relay {
 	return r
 }
 
-func (r *relay) pipe(f *relayFlow, to, from *net.TCPConn) {
+func (r *relay) pipe(f *relayFlow, to, from *net.TCPConn, edit editor) {
 	pass := writerFunc(func(p []byte) (int, error) {
 		f.stalled.RLock()
 		r.carried.Add(int64(len(p)))
 		f.stalled.RUnlock()
 		return to.Write(p)
 	})
-	_, err := io.Copy(pass, struct{ io.Reader }{from}) // not spliced: its pipes look like leaks
+	var err error
+	if edit == nil {
+		_, err = io.Copy(pass, struct{ io.Reader }{from}) // not spliced: its pipes look like leaks
+	} else {
+		err = copyRecords(pass, from, edit)
+	}
 	if !errors.Is(err, net.ErrClosed) {
 		_ = to.CloseWrite()
 	}
+}
+
+// copyRecords goes on reading after a write has failed, so that the sender is not stalled.
+func copyRecords(to io.Writer, from io.Reader, edit editor) error {
+	for {
+		record := make([]byte, 5)
+		if _, err := io.ReadFull(from, record); err != nil {
+			return err
+		}
+		record = append(record, make([]byte, binary.BigEndian.Uint16(record[3:]))...)
+		if _, err := io.ReadFull(from, record[5:]); err != nil {
+			return err
+		}
+		_, _ = to.Write(edit(record))
+	}
+}
+
+// edit has the TLS records of later flows go through an editor for each direction.
+func (r *relay) edit(newEditor func(flow int, fromClient bool) editor) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.newEditor = newEditor
 }
 
 func (r *relay) count() int {

@@ -45,7 +45,7 @@ func checkRDMTLS(config *record.Config, options *cm.Options) error {
 	switch {
 	case config == nil:
 		return nil
-	case !config.MayAskClients():
+	case !config.RequireClientCerts():
 		return invalid("an RDM knows its peers by their certificates, so its TLS needs a ClientAuth, such as tls.RequireAndVerifyClientCert")
 	case options.Withhold&cm.Extended != 0:
 		return invalid("an RDM with TLS cannot withhold the extensions")

@@ -13,7 +13,9 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/net/nettest"
 
+	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/netconn"
 	"github.com/ringfab/ringfab/op"
 )
@@ -60,9 +62,12 @@ type side struct {
 }
 
 func newPair(t *testing.T, backlog int) (client, server side) {
-	config := fabric.EndpointConfig{Queues: fabric.Queues{Backlog: backlog}}
+	return newPairWith(t, fabric.EndpointConfig{Queues: fabric.Queues{Backlog: backlog}})
+}
+
+func newPairWith(t *testing.T, config fabric.EndpointConfig) (client, server side) {
 	client.domain, server.domain = openDomain(t), openDomain(t)
-	listener := must(server.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))
+	listener := must(server.domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: config.Conn}))
 	defer listener.Close()
 	accepted := make(chan *fabric.Endpoint)
 	go func() { accepted <- must(listener.Accept(t.Context(), config)) }()
@@ -92,10 +97,14 @@ func fill(s side, p []byte) (wait func() (int, error)) {
 
 func TestConformance(t *testing.T) {
 	// With the least backlog, a full chunk waits for the Read that takes it.
-	for name, backlog := range map[string]int{"default backlog": 0, "least backlog": 16 << 10} {
+	for name, config := range map[string]fabric.EndpointConfig{
+		"default backlog": {},
+		"least backlog":   {Queues: fabric.Queues{Backlog: 16 << 10}},
+		"TLS":             {Conn: cm.Options{TLS: testenv.NewAuthority().Config("node")}},
+	} {
 		t.Run(name, func(t *testing.T) {
 			nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
-				client, server := newPair(t, backlog)
+				client, server := newPairWith(t, config)
 				return client.Conn, server.Conn, func() {
 					client.Close()
 					server.Close()

@@ -9,7 +9,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/netconn"
 )
 
@@ -86,5 +88,28 @@ func TestHTTP(t *testing.T) {
 			}
 			requesters.Wait()
 		})
+	}
+}
+
+func TestAHandlerSeesTheIdentityOfASecuredEndpoint(t *testing.T) {
+	authority := testenv.NewAuthority()
+	inner := must(openDomain(t).Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: authority.Config("server")}}))
+	greet := func(w http.ResponseWriter, r *http.Request) {
+		must(w.Write(append(must(io.ReadAll(r.Body)), r.TLS.PeerCertificates[0].Subject.CommonName...)))
+	}
+	server := &httptest.Server{Listener: netconn.NewListener(inner, fabric.EndpointConfig{}), Config: &http.Server{Handler: http.HandlerFunc(greet)}}
+	server.Start()
+	defer server.Close()
+	dialer := netconn.Dialer{Domain: openDomain(t), Config: fabric.EndpointConfig{Conn: cm.Options{TLS: authority.Config("client")}}}
+	server.Client().Transport.(*http.Transport).DialContext = dialer.DialContext
+
+	sent := noise(1 << 20)
+	response, err := server.Client().Post(server.URL, "application/octet-stream", bytes.NewReader(sent))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if got := must(io.ReadAll(response.Body)); string(got) != string(sent)+"client" {
+		t.Errorf("%d bytes came back, which end in %q", len(got), got[max(len(got)-10, 0):])
 	}
 }

@@ -3,6 +3,7 @@ package netconn_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/netconn"
 	"github.com/ringfab/ringfab/op"
 )
@@ -27,16 +29,16 @@ const writerVariable = "RINGFAB_TEST_WRITE_TO"
 
 // silentServer accepts a client on a domain that then does nothing until it is read.
 // Its socket holds little, so that most of what is written stays with the client.
-func silentServer(t *testing.T, backlog int) (addr string, accept func() net.Conn) {
+func silentServer(t *testing.T, backlog int, secured *tls.Config) (addr string, accept func() net.Conn) {
 	domain := must(fabric.Open(fabric.Config{ManualProgress: true}))
 	t.Cleanup(func() { domain.Close() })
-	inner := must(domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{RecvBuffer: 8 << 10}}))
+	inner := must(domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{RecvBuffer: 8 << 10, TLS: secured}}))
 	listener := netconn.NewListener(inner, fabric.EndpointConfig{Queues: fabric.Queues{Backlog: backlog}})
 	return listener.Addr().String(), func() net.Conn { return must(listener.Accept()) }
 }
 
 func dialSilentServer(t *testing.T, from *fabric.Domain) (client, server net.Conn) {
-	addr, accept := silentServer(t, 0)
+	addr, accept := silentServer(t, 0, nil)
 	var accepting sync.WaitGroup
 	accepting.Go(func() { server = accept() })
 	client = must((&netconn.Dialer{Domain: from}).DialContext(t.Context(), "tcp", addr))
@@ -46,21 +48,28 @@ func dialSilentServer(t *testing.T, from *fabric.Domain) (client, server net.Con
 
 func TestWrittenBytesSurviveExit(t *testing.T) {
 	for _, tc := range []struct {
-		name          string
-		writes, size  int
-		reader, close bool
+		name               string
+		writes, size       int
+		reader, close, tls bool
 	}{
 		{name: "a burst", writes: 50, size: 100},
 		{name: "a burst beside a reader", writes: 50, size: 100, reader: true},
 		{name: "enough to earn credit", writes: 1, size: 200 << 10},
 		{name: "many that earn credit", writes: 200, size: 1 << 10, reader: true},
 		{name: "then Close", writes: 3, size: 10 << 10, close: true},
+		{name: "under TLS", writes: 40, size: 5 << 10, tls: true},
+		{name: "under TLS then Close", writes: 3, size: 10 << 10, close: true, tls: true},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			want := noise(tc.writes * tc.size)
+			var secured *tls.Config
+			if tc.tls { // the two processes have different authorities
+				secured = &tls.Config{Certificates: []tls.Certificate{testenv.NewAuthority().Issue("node")}, InsecureSkipVerify: true}
+			}
 			if addr := os.Getenv(writerVariable); addr != "" {
 				// A reader that spins is always about to make a pass, so writes could gather.
 				dialer := netconn.Dialer{Domain: must(fabric.Open(fabric.Config{Spin: time.Hour}))}
+				dialer.Config.Conn.TLS = secured
 				c := must(dialer.DialContext(t.Context(), "tcp", addr))
 				if tc.reader {
 					go func() { _, _ = c.Read(make([]byte, 1)) }()
@@ -74,7 +83,7 @@ func TestWrittenBytesSurviveExit(t *testing.T) {
 				}
 				syscall.Exit(0)
 			}
-			addr, accept := silentServer(t, 256<<10)
+			addr, accept := silentServer(t, 256<<10, secured)
 			child := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$")
 			child.Env, child.Stderr = append(os.Environ(), writerVariable+"="+addr), os.Stderr
 			wantErr(t, "Start", child.Start(), nil)

@@ -55,9 +55,17 @@ func (c *Config) Listen(handshakes int) error {
 	return nil
 }
 
-// MayAskClients reports whether a client may be asked for a certificate.
-func (c *Config) MayAskClients() bool {
-	return c.tls.ClientAuth != tls.NoClientCert || c.tls.GetConfigForClient != nil
+// RequireClientCerts makes them a must where they are optional. It reports false if none is asked for.
+func (c *Config) RequireClientCerts() bool {
+	switch c.tls.ClientAuth {
+	case tls.NoClientCert:
+		return c.tls.GetConfigForClient != nil
+	case tls.RequestClientCert:
+		c.tls.ClientAuth = tls.RequireAnyClientCert
+	case tls.VerifyClientCertIfGiven:
+		c.tls.ClientAuth = tls.RequireAndVerifyClientCert
+	}
+	return true
 }
 
 func (c *Config) nameOf(server netip.Addr) string {

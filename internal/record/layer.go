@@ -247,8 +247,8 @@ func (l *Layer) CloseSocket(s *engine.Socket) {
 		if h := c.session.handshake; h != nil {
 			h.cancel()
 		}
-		if len(c.backlog.bytes) > 0 && c.sendErr == nil { // it may end in an alert, which tells the peer why
-			_, _ = l.Write(s, c.backlog.bytes)
+		for n := 1; n > 0 && len(c.backlog.bytes) > 0; c.backlog.drop(l.pool, n) { // it may end in an alert, which tells the peer why
+			n, _ = l.Write(s, c.backlog.bytes)
 		}
 		c.held.set(l.pool, nil)
 		c.backlog.set(l.pool, nil)

@@ -6,9 +6,15 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"math/big"
 	"net"
+	"os"
+	"path/filepath"
+	"testing"
 	"time"
+
+	"github.com/ringfab/ringfab/internal/life"
 )
 
 // Authority issues certificates. Their keys are Ed25519, so a handshake's length never varies.
@@ -60,4 +66,28 @@ func (a *Authority) Config(name string, adjustments ...func(*x509.Certificate)) 
 		Certificates: []tls.Certificate{a.Issue(name, adjustments...)},
 		RootCAs:      a.Pool, ClientCAs: a.Pool, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
+}
+
+// WriteFiles issues a certificate, and returns the paths of its PEM file, its key's and the authority's.
+func (a *Authority) WriteFiles(t testing.TB, name string) (cert, key, authority string) {
+	t.Helper()
+	write := func(kind string, der []byte) string {
+		path := filepath.Join(t.TempDir(), "file.pem")
+		if err := os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	issued := a.Issue(name)
+	private, err := x509.MarshalPKCS8PrivateKey(issued.PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return write("CERTIFICATE", issued.Leaf.Raw), write("PRIVATE KEY", private), write("CERTIFICATE", a.own.Leaf.Raw)
+}
+
+// Credential issues a certificate, and returns it as a handshake that has verified it would.
+func (a *Authority) Credential(name string, adjustments ...func(*x509.Certificate)) *life.Credential {
+	chain := []*x509.Certificate{a.Issue(name, adjustments...).Leaf, a.own.Leaf}
+	return life.NewCredential(tls.ConnectionState{PeerCertificates: chain[:1], VerifiedChains: [][]*x509.Certificate{chain}})
 }

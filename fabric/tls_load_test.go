@@ -1,0 +1,138 @@
+package fabric_test
+
+import (
+	"context"
+	"crypto/tls"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
+	"github.com/ringfab/ringfab/op"
+)
+
+// gate is a callback that blocks, whatever its context says, until the test opens it.
+type gate struct {
+	waiting atomic.Int32
+	open    func()
+}
+
+func gated(t *testing.T, config *tls.Config) (*gate, *tls.Config) {
+	opened := make(chan struct{})
+	g := &gate{open: sync.OnceFunc(func() { close(opened) })}
+	t.Cleanup(g.open)
+	config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		g.waiting.Add(1)
+		<-opened
+		return nil, nil
+	}
+	return g, config
+}
+
+func TestAThousandHandshakesLeaveTrafficAloneAndNoGoroutineBehind(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	testenv.CheckLeaks(t)
+	count := shortOr(100, 1000)
+	client, server := newEnd(t, fabric.Config{}), openDomain(t, fabric.Config{})
+	g, config := gated(t, simTLS("server").Clone())
+	ln := must(server.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: config, ConnectTimeout: patience}}))
+	acceptAll(t, ln)
+	near, far := loopedPair(t, server, withTLS(authority.Config("bystander")))
+	idle := goleak.IgnoreCurrent()
+
+	client.config.Conn = cm.Options{TLS: simTLS("client"), ConnectTimeout: patience}
+	for range count {
+		must(client.domain.PostDial(ln.Addr(), client.config))
+	}
+	eventually(t, "all are in the callback", func() bool { return int(g.waiting.Load()) == count })
+	mustCarry(t, near, far)
+	loopedPair(t, server, withTLS(authority.Config("newcomer")))
+	g.open()
+	for range count {
+		expectEvent(t, client.eq, fabric.EventConnected)
+	}
+	goleak.VerifyNone(t, idle)
+}
+
+func TestCallbacksThatNeverReturnAreBounded(t *testing.T) {
+	testenv.CheckLeaks(t)
+	const limit = 3
+	d := openDomain(t, fabric.Config{})
+	g, config := gated(t, authority.Config("server"))
+	ln := must(d.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: config, ConnectTimeout: 30 * time.Millisecond}, MaxHandshakes: limit}))
+	before := runtime.NumGoroutine()
+	for extra := 0; extra < 4*limit; {
+		if g.waiting.Load() >= limit {
+			extra++
+		}
+		_, err := d.Dial(bounded(t), ln.Addr().String(), withTLS(authority.Config("client")))
+		wantErr(t, err, op.ErrReset)
+	}
+	eventually(t, "the others' goroutines have gone", func() bool { return runtime.NumGoroutine() <= before+2*limit })
+	if check(t, d.Close()); g.waiting.Load() != limit {
+		t.Errorf("%d callbacks are running, want %d", g.waiting.Load(), limit)
+	}
+}
+
+func TestADialThatEndsCancelsItsCallback(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		d, client := openDomain(t, config), authority.Config("client")
+		ctx, cancel := context.WithCancel(bounded(t))
+		client.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			cancel()
+			<-request.Context().Done()
+			return nil, request.Context().Err()
+		}
+		_, err := d.Dial(ctx, listenTLS(t, d, authority.Config("server")).Addr().String(), withTLS(client))
+		wantErr(t, err, context.Canceled)
+	})
+}
+
+// A client that is slow in its handshake outlasts the silent ones, but not for ever.
+func TestAFullListenerIsPatientWithTLSHandshakes(t *testing.T) {
+	w := newSimWorld(t, simSetup{Weather: simWeather{SocketBuffer: 64 << 10}, CQSize: 1, TLS: true})
+	defer w.close()
+	server, slow, next := w.addNode("server"), w.addNode("slow"), w.addNode("next")
+	must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options(server), MaxHandshakes: 1}))
+	must(slow.domain.PostDial(simAddr, w.endpointConfig(slow)))
+	for range 3 {
+		slow.domain.Progress()
+		w.compute()
+	}
+	must(next.domain.PostDial(simAddr, w.endpointConfig(next)))
+	began := w.clock.Now()
+	for server.domain.Stats().Refused == 0 && w.clock.Now().Sub(began) < time.Minute {
+		server.domain.Progress()
+		w.clock.Advance(10 * time.Millisecond)
+	}
+	if waited := w.clock.Now().Sub(began); waited.Round(time.Second) != 10*time.Second {
+		t.Errorf("it was dropped after %v", waited)
+	}
+}
+
+// What has completed would arrive even if the process exited, as without TLS.
+func TestALargeSendCompletesOnlyOnceTheKernelHasItsRecords(t *testing.T) {
+	w := newSimWorld(t, simSetup{Weather: simWeather{SocketBuffer: 4 << 10}, CQSize: 8, TLS: true, Clients: 1, Backlog: 1 << 20})
+	defer w.close()
+	w.build()
+	client, server := w.nodes[1], w.nodes[0]
+	check(t, client.ends[0].PostSend(make([]byte, 20<<10), 1))
+	for range 100 {
+		expectNone(t, client.sendCQ)
+	}
+	for range 100 {
+		server.domain.Progress()
+		client.domain.Progress()
+	}
+	if n := must(client.sendCQ.Poll(make([]op.Completion, 1))); n != 1 {
+		t.Error("the send has not completed")
+	}
+}
