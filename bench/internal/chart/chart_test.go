@@ -18,6 +18,8 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 	sweep := []result.Result{rate("io_uring", 64, 128, 1), rate("io_uring", 1<<20, 16, 2)}
 	beside, flows, paths := sweep[0], sweep[0], sweep[0]
 	beside.Beside, flows.Rails, paths.Rails, paths.RailAddresses = 1<<20, 2, 2, "::1 ::2"
+	secured := sweep[0]
+	secured.TLS = true
 	for _, tc := range []struct {
 		name  string
 		files []File
@@ -28,6 +30,7 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 		{"files alone", []File{{"a", sweep}, {"b", sweep}}, []string{"io_uring, a", "io_uring, b"}},
 		{"bulk", []File{{"a", []result.Result{sweep[0], beside}}}, []string{"io_uring, no bulk", "io_uring, beside 1 MiB"}},
 		{"rails", []File{{"a", []result.Result{sweep[0], flows, paths}}}, []string{"io_uring, no rails", "io_uring, 2 rails", "io_uring, rails ::1 ::2"}},
+		{"TLS", []File{{"a", []result.Result{sweep[0], secured}}}, []string{"io_uring, no TLS", "io_uring, TLS"}},
 		{"windows", []File{{"a", []result.Result{rate("net", 8, 1, 1), rate("net", 8, 2, 1)}}}, []string{"net, window 1", "net, window 2"}},
 	} {
 		panels, err := group(tc.files, Options{})

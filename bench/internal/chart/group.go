@@ -51,7 +51,7 @@ func (e entry) settings() []string {
 		wait = "" // it has no choice
 	}
 	return []string{
-		e.Engine, e.Endpoint, e.Level, wait,
+		e.Engine, flag(e.TLS, "TLS", "no TLS"), e.Endpoint, e.Level, wait,
 		"conns " + strconv.FormatInt(e.Conns, 10), "idle " + strconv.FormatInt(e.Idle, 10),
 		flag(e.Both, "both ways", "one way"), flag(e.Pin, "pinned", "not pinned"), flag(e.Verify, "verified", "not verified"),
 		flag(e.Beside > 0, "beside "+parse.FormatSize(e.Beside), "no bulk"), flag(e.Rails > 0, e.DescribeRails(), "no rails"),

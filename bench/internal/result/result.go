@@ -62,6 +62,8 @@ type Result struct {
 	BesideBytesPerS *float64 `json:"beside_bytes_per_s,omitempty"`
 	Rails           int64    `json:"rails,omitempty"`
 	RailAddresses   string   `json:"rail_addresses,omitempty"`
+
+	TLS bool `json:"tls"`
 }
 
 // column is one key of a result, and a pointer to its field.

@@ -43,6 +43,7 @@ func (r *Result) caption() string {
 	}
 	add(true, "engine "+r.Engine)
 	add(r.ServerEngine != r.Engine, "server's engine "+r.ServerEngine)
+	add(r.TLS, "TLS")
 	add(r.Endpoint != "", "endpoint "+r.Endpoint)
 	add(r.Level != "", "level "+r.Level)
 	add(true, "wait "+r.Wait)
