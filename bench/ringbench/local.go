@@ -4,13 +4,17 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
+	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/ringfab/ringfab/bench/internal/certs"
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/fabric"
@@ -22,12 +26,13 @@ const localHost = "127.0.0.1"
 // standard input closes, so it does not outlive a client that is killed.
 type localServer struct {
 	address string
+	tls     *tls.Config // for its client; nil without TLS
 	process *exec.Cmd
 	release context.CancelFunc
 	stderr  bytes.Buffer
 }
 
-// checkLocalRails reports a rail that cannot lead to the local server. That has no
+// checkLocalRails reports a rail that cannot lead to the local server. That may have no
 // authentication, so it does not listen more widely for a rail's sake.
 func checkLocalRails(rails []fabric.Rail) error {
 	for _, rail := range rails {
@@ -38,7 +43,7 @@ func checkLocalRails(rails []fabric.Rail) error {
 	return nil
 }
 
-func startLocalServer(ctx context.Context, engine string, cpu *int, profilePath string) (*localServer, error) {
+func startLocalServer(ctx context.Context, engine string, withTLS bool, cpu *int, profilePath string) (*localServer, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find this program, to start a server: %w", err)
@@ -50,11 +55,14 @@ func startLocalServer(ctx context.Context, engine string, cpu *int, profilePath 
 	if cpu != nil {
 		args = append(args, "--cpu", strconv.Itoa(*cpu))
 	}
+	if withTLS {
+		args = append(args, "--tls")
+	}
 	// The server outlasts an interruption, to confirm the partial result.
 	ctx, release := context.WithCancel(context.WithoutCancel(ctx))
 	s := &localServer{process: exec.CommandContext(ctx, self, args...), release: release}
 	s.process.Stderr, s.process.SysProcAttr, s.process.WaitDelay = &s.stderr, host.OwnProcessGroup(), 5*time.Second
-	if err := s.start(); err != nil {
+	if err := s.start(withTLS); err != nil {
 		release()
 		return nil, fmt.Errorf("start the local server: %w", err)
 	}
@@ -64,7 +72,7 @@ func startLocalServer(ctx context.Context, engine string, cpu *int, profilePath 
 	return s, nil
 }
 
-func (s *localServer) start() error {
+func (s *localServer) start(withTLS bool) error {
 	stdin, err := s.process.StdinPipe()
 	if err != nil {
 		return err
@@ -74,6 +82,11 @@ func (s *localServer) start() error {
 	if err != nil {
 		return err
 	}
+	if withTLS {
+		if s.tls, err = sendThrowaway(stdin); err != nil { // the pipe has room for it
+			return err
+		}
+	}
 	if err := s.process.Start(); err != nil {
 		return err
 	}
@@ -81,6 +94,28 @@ func (s *localServer) start() error {
 		s.address = lines.Text()
 	}
 	return nil
+}
+
+// sendThrowaway makes a certificate, and shares it through the server's standard
+// input. So its key is never on a disk, on a command line or in an environment.
+func sendThrowaway(stdin io.Writer) (*tls.Config, error) {
+	throwaway, err := certs.NewThrowaway()
+	if err != nil {
+		return nil, err
+	}
+	if err := json.NewEncoder(stdin).Encode(throwaway); err != nil {
+		return nil, err
+	}
+	return throwaway.Config()
+}
+
+// receiveThrowaway is the server's end of sendThrowaway.
+func receiveThrowaway(stdin io.Reader) (*tls.Config, error) {
+	var throwaway certs.Throwaway
+	if err := json.NewDecoder(stdin).Decode(&throwaway); err != nil {
+		return nil, fmt.Errorf("read the client's certificate: %w", err)
+	}
+	return throwaway.Config()
 }
 
 // stop ends the server, and adds any failure of its own to the client's.

@@ -24,6 +24,7 @@ import (
 type runFlags struct {
 	formatFlags
 	plan                         plan.Plan
+	tls                          tlsFlags
 	iters                        int64
 	sizes, duration, cpus        string
 	beside, rails                string
@@ -47,6 +48,8 @@ func newRunCommand() *cobra.Command {
   ringbench run write-bw node2 --size all --csv > write.csv
   ringbench run send-lat --beside 1M
   ringbench run write-bw 192.0.2.1 --size 1M --rails 192.0.2.1,198.51.100.1
+  ringbench run write-bw --size 1M --tls
+  ringbench run send-lat node2 --cert node1.pem --key node1.key --ca ca.pem
   ringbench run rpc --window 64 --engine net
   ringbench run send-bw --size 4k --conns 10000 --window 4 --duration 10s`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -85,6 +88,8 @@ func (f *runFlags) add(cmd *cobra.Command) {
 	choiceFlag(cmd, &f.plan.Wait, "wait", "how both sides wait", choices["wait"])
 	choiceFlag(cmd, &f.plan.Endpoint, "endpoint", "connected or connectionless", choices["endpoint"])
 	choiceFlag(cmd, &f.plan.Engine, "engine", "the library's engine, or Go's net as a baseline", choices["engine"])
+	f.tls.add(cmd, "use mutual TLS 1.3: locally with a throwaway certificate, else with --cert, --key and --ca")
+	flags.StringVar(&f.tls.serverName, "server-name", "", "the `NAME` in the server's certificate (default HOST)")
 	flags.StringVar(&f.cpus, "cpus", "", "pin the two sides to the CPUs `SERVER,CLIENT`")
 	flags.BoolVar(&f.plan.Pin, "pin", false, "register the buffers with the kernel")
 	flags.BoolVar(&f.plan.Verify, "verify", false, "check every byte, which slows the run")
@@ -98,11 +103,15 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if run.Rails, err = f.parseBulk(cmd); err != nil {
 		return err
 	}
-	plans, err := f.plans(cmd, args[0])
+	clientCPU, err := f.parseRun(cmd, args[1:], &run)
 	if err != nil {
 		return err
 	}
-	clientCPU, err := f.parseRun(cmd, args[1:], &run)
+	if run.TLS, err = f.tls.forClient(cmd, run.Address); err != nil {
+		return err
+	}
+	f.plan.TLS = f.tls.on || run.TLS != nil
+	plans, err := f.plans(cmd, args[0])
 	if err != nil {
 		return err
 	}
@@ -114,12 +123,12 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 		if err := checkLocalRails(run.Rails); err != nil {
 			return err
 		}
-		server, startErr := startLocalServer(cmd.Context(), f.plan.Engine, run.ServerCPU, f.serverProfile)
+		server, startErr := startLocalServer(cmd.Context(), f.plan.Engine, f.plan.TLS, run.ServerCPU, f.serverProfile)
 		if startErr != nil {
 			return startErr
 		}
 		defer func() { err = server.stop(err) }()
-		run.Address = server.address
+		run.Address, run.TLS = server.address, server.tls
 	}
 	finish, err := prepareProcess(clientCPU, f.clientProfile)
 	if err != nil {

@@ -45,7 +45,7 @@ func TestEveryTestVerifies(t *testing.T) {
 				line := fmt.Sprintf("run %s --size %s --iters 24 --window 4 --conns 2 --wait sleep --verify --json --engine %s --endpoint %s --level %s",
 					test.Name, sizes, variant.engine, variant.endpoint, variant.level)
 				for _, r := range start(t, line).results(strings.Count(sizes, ",") + 1) {
-					if r.Test != test.Name || r.Engine != variant.engine || r.ServerEngine != variant.engine || r.Ops != 24 || !r.Verify || r.Partial {
+					if r.Test != test.Name || r.Engine != variant.engine || r.ServerEngine != variant.engine || r.Ops != 24 || !r.Verify || r.Partial || r.TLS {
 						t.Errorf("the result does not match the run: %+v", r)
 					}
 					checkFigures(t, test, r)

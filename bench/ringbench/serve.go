@@ -21,6 +21,7 @@ type serveFlags struct {
 	listen, engine, maxMemory, profile string
 	cpu                                int
 	isChild                            bool
+	tls                                tlsFlags
 }
 
 func newServeCommand() *cobra.Command {
@@ -29,9 +30,10 @@ func newServeCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Serve any number of clients",
 		Long: `Serve "ringbench run" until Ctrl-C. Clients bring their own settings, within the
-server's limits. Anyone who can reach the address can use the server.`,
+server's limits. Without TLS, anyone who can reach the address can use the server.`,
 		Example: `  ringbench serve
-  ringbench serve --listen 0.0.0.0 --cpu 0 --max-memory 16G`,
+  ringbench serve --listen 0.0.0.0 --cpu 0 --max-memory 16G
+  ringbench serve --listen 0.0.0.0 --cert node1.pem --key node1.key --ca ca.pem`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              f.serve,
@@ -43,12 +45,13 @@ server's limits. Anyone who can reach the address can use the server.`,
 	flags.StringVar(&f.profile, "cpuprofile", "", "write a CPU profile to `FILE`")
 	flags.BoolVar(&f.isChild, childFlag, false, "print the address, and exit when standard input closes")
 	flags.Lookup(childFlag).Hidden = true
+	f.tls.add(cmd, "serve only over mutual TLS 1.3; needs --cert, --key and --ca")
 	fabricEngineFlag(cmd, &f.engine)
 	return cmd
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command, _ []string) (err error) {
-	config, err := f.config(cmd.ErrOrStderr())
+	config, err := f.config(cmd)
 	if err != nil {
 		return err
 	}
@@ -79,12 +82,16 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) (err error) {
 	if info.Fallback != nil && f.engine == plan.AnyEngine {
 		fallbackNotice(cmd.ErrOrStderr())(info.Fallback)
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "listening on %v with %v\n", server.Addr(), info.Engine)
+	with := info.Engine.String()
+	if config.TLS != nil {
+		with += " and TLS"
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "listening on %v with %s\n", server.Addr(), with)
 	return server.Serve(ctx)
 }
 
-func (f *serveFlags) config(stderr io.Writer) (config session.ServerConfig, err error) {
-	config = session.ServerConfig{Engine: f.engine, Limits: session.HostLimits(), Log: slog.New(slog.NewTextHandler(stderr, nil))}
+func (f *serveFlags) config(cmd *cobra.Command) (config session.ServerConfig, err error) {
+	config = session.ServerConfig{Engine: f.engine, Limits: session.HostLimits(), Log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
 	if f.isChild {
 		config.Log = slog.New(slog.DiscardHandler) // the client reports what matters
 	}
@@ -93,6 +100,13 @@ func (f *serveFlags) config(stderr io.Writer) (config session.ServerConfig, err 
 			return config, fmt.Errorf("--max-memory %w", err)
 		}
 	}
-	config.Address, err = parse.Address(f.listen, session.DefaultPort)
+	if config.Address, err = parse.Address(f.listen, session.DefaultPort); err != nil {
+		return config, err
+	}
+	if f.isChild && f.tls.on {
+		config.TLS, err = receiveThrowaway(cmd.InOrStdin())
+	} else {
+		config.TLS, err = f.tls.load(cmd)
+	}
 	return config, err
 }

@@ -16,6 +16,7 @@ import (
 type suiteFlags struct {
 	formatFlags
 	engine, duration string
+	tls              bool
 }
 
 func newSuiteCommand() *cobra.Command {
@@ -36,6 +37,7 @@ With no command, run a short suite on loopback, beside the same work over Go's n
 	f.add(cmd)
 	fabricEngineFlag(cmd, &f.engine)
 	cmd.Flags().StringVar(&f.duration, "duration", "400ms", "`TIME` to measure each figure")
+	cmd.Flags().BoolVar(&f.tls, "tls", false, "use mutual TLS 1.3, for Go's net too, with a throwaway certificate")
 	return cmd
 }
 
@@ -77,13 +79,14 @@ func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	server, err := startLocalServer(cmd.Context(), f.engine, nil, "")
+	server, err := startLocalServer(cmd.Context(), f.engine, f.tls, nil, "")
 	if err != nil {
 		return err
 	}
 	defer func() { err = server.stop(err) }()
-	run.Address = server.address
+	run.Address, run.TLS = server.address, server.tls
 	for _, run.Plan = range plans {
+		run.Plan.TLS = f.tls
 		for _, run.Plan.Engine = range []string{f.engine, plan.Net} {
 			if err := measure(cmd.Context(), run, write); err != nil {
 				return err
@@ -94,7 +97,7 @@ func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
 }
 
 const (
-	suiteCaption = `Two processes on loopback, one connection. ringfab runs on %s with --wait %s.
+	suiteCaption = `Two processes on loopback, one %s. ringfab runs on %s with --wait %s.
 Go's net sleeps when it waits, and buffers and batches its writes.
 
 `
@@ -106,7 +109,11 @@ func newSuiteTable(w io.Writer) result.Writer {
 	var ours *result.Result
 	return func(r *result.Result) (err error) {
 		if ours == nil {
-			_, err = fmt.Fprintf(w, suiteCaption+suiteRow, r.Engine, r.Wait, "test", "size", "window", "ringfab", "Go net", "lead", "figure")
+			connection := "connection"
+			if r.TLS {
+				connection = "TLS connection"
+			}
+			_, err = fmt.Fprintf(w, suiteCaption+suiteRow, connection, r.Engine, r.Wait, "test", "size", "window", "ringfab", "Go net", "lead", "figure")
 		}
 		if r.Engine != plan.Net {
 			ours = r

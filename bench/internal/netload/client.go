@@ -2,12 +2,17 @@ package netload
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"net"
+	"time"
 
 	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 )
+
+// dialTimeout bounds the opening of one connection, with its handshake.
+const dialTimeout = 30 * time.Second
 
 // Client is the driving side of one run.
 type Client struct {
@@ -23,12 +28,12 @@ type caller struct {
 	replied        chan error
 }
 
-// Dial opens the run's connections.
-func Dial(ctx context.Context, address string, p plan.Plan, token uint64) (*Client, error) {
+// Dial opens the run's connections, with TLS unless config is nil.
+func Dial(ctx context.Context, address string, config *tls.Config, p plan.Plan, token uint64) (*Client, error) {
 	client := &Client{plan: p}
 	requestSize, replySize, _ := payloadSizes(p)
 	for index := range p.Conns {
-		socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		socket, err := dial(ctx, address, config, p)
 		if err == nil {
 			client.conns = append(client.conns, newConn(socket, index, p, replySize))
 			_, err = socket.Write(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, token), uint32(index)))
@@ -47,6 +52,21 @@ func Dial(ctx context.Context, address string, p plan.Plan, token uint64) (*Clie
 		client.callers = append(client.callers, callers)
 	}
 	return client, nil
+}
+
+func dial(ctx context.Context, address string, config *tls.Config, p plan.Plan) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil || config == nil {
+		return socket, err
+	}
+	secured := secure(socket, tls.Client, config, p.NetBuffer())
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = secured.Close() // it has carried nothing
+		return nil, err
+	}
+	return secured, nil
 }
 
 // Drive runs one phase, and returns once the server has confirmed its last byte.

@@ -111,7 +111,12 @@ func (c *conn) send(frame []byte, caller, sequence uint32) error {
 
 // flushBefore sends what has gathered, if reading a frame with that much payload might wait.
 func (c *conn) flushBefore(payload int) error {
-	if c.in.Buffered() >= headerSize+payload {
+	arrived := c.in.Buffered()
+	if secured, ok := c.Conn.(*secureConn); ok {
+		// This counts a little too much, which is safe: a frame that has begun to arrive needs nothing from us.
+		arrived += secured.wire.in.Buffered()
+	}
+	if arrived >= headerSize+payload {
 		return nil
 	}
 	return c.out.flush()

@@ -1,6 +1,7 @@
 package netload
 
 import (
+	"crypto/tls"
 	"net"
 	"strings"
 	"testing"
@@ -14,19 +15,24 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func connect(t *testing.T, clientPlan, serverPlan plan.Plan) (*Client, *Server) {
+func connect(t *testing.T, config *tls.Config, clientPlan, serverPlan plan.Plan) (*Client, *Server) {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	client, err := Dial(t.Context(), listener.Addr().String(), clientPlan, 7)
+	var server *Server
+	var accepting errgroup.Group
+	accepting.Go(func() (err error) {
+		server, err = Accept(t.Context(), listener, config, serverPlan, 7)
+		return err
+	})
+	client, err := Dial(t.Context(), listener.Addr().String(), config, clientPlan, 7)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(client.Close)
-	server, err := Accept(t.Context(), listener, serverPlan, 7)
-	if err != nil {
+	if err := accepting.Wait(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(server.Close)
@@ -34,10 +40,15 @@ func connect(t *testing.T, clientPlan, serverPlan plan.Plan) (*Client, *Server) 
 }
 
 func TestEveryTestDoesItsQuota(t *testing.T) {
+	t.Run("plain", func(t *testing.T) { everyTestDoesItsQuota(t, nil) })
+	t.Run("TLS", func(t *testing.T) { everyTestDoesItsQuota(t, throwawayTLS(t)) })
+}
+
+func everyTestDoesItsQuota(t *testing.T, config *tls.Config) {
 	for _, test := range plan.Tests() {
 		for _, size := range []int64{0, 100_001} {
 			p := plan.Plan{Test: test, Size: size, Conns: 2, Window: 3, Verify: true}.WithDefaults()
-			client, server := connect(t, p, p)
+			client, server := connect(t, config, p, p)
 			for _, quota := range []int64{1, 20} {
 				phase := meter.NewPhase(quota)
 				group, ctx := errgroup.WithContext(t.Context())
@@ -60,7 +71,7 @@ func TestWrongDataEndsBothSides(t *testing.T) {
 		if _, _, replies := payloadSizes(careful); !replies {
 			clientPlan, serverPlan = careless, careful
 		}
-		client, server := connect(t, clientPlan, serverPlan)
+		client, server := connect(t, nil, clientPlan, serverPlan)
 		served := make(chan error)
 		go func() { served <- server.Respond(t.Context()) }()
 		found := client.Drive(t.Context(), meter.NewPhase(1000))

@@ -3,6 +3,7 @@ package netload
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -32,8 +33,8 @@ type responder struct {
 	replies [][]byte // none if the test has none, and in rpc one for each caller
 }
 
-// Accept takes the run's connections from the listener, and closes it.
-func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint64) (*Server, error) {
+// Accept takes the run's connections from the listener, and closes it. They have TLS unless config is nil.
+func Accept(ctx context.Context, listener net.Listener, config *tls.Config, p plan.Plan, token uint64) (*Server, error) {
 	stop := func() { _ = listener.Close() }
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
@@ -50,6 +51,9 @@ func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint6
 		if err != nil {
 			s.Close()
 			return nil, err
+		}
+		if config != nil {
+			socket = secure(socket, tls.Server, config, p.NetBuffer()) // the first read shakes hands
 		}
 		index, ok := readGreeting(socket, token)
 		if !ok || index >= uint32(p.Conns) || s.conns[index] != nil {
@@ -69,10 +73,10 @@ func Accept(ctx context.Context, listener net.Listener, p plan.Plan, token uint6
 
 func readGreeting(socket net.Conn, token uint64) (index uint32, ok bool) {
 	var greeting [greetingSize]byte
-	if socket.SetReadDeadline(time.Now().Add(greetingTimeout)) != nil {
+	if socket.SetDeadline(time.Now().Add(greetingTimeout)) != nil {
 		return 0, false
 	}
-	if _, err := io.ReadFull(socket, greeting[:]); err != nil || socket.SetReadDeadline(time.Time{}) != nil {
+	if _, err := io.ReadFull(socket, greeting[:]); err != nil || socket.SetDeadline(time.Time{}) != nil {
 		return 0, false
 	}
 	return binary.BigEndian.Uint32(greeting[8:]), binary.BigEndian.Uint64(greeting[:]) == token

@@ -49,12 +49,20 @@ func (w *writer) write(frame []byte) error {
 func (w *writer) flush() (err error) {
 	if rest := w.copied[w.queued:]; len(w.parts) > 0 {
 		w.parts = append(w.parts, rest)
-		w.unsent = w.parts
-		_, err = w.unsent.WriteTo(w.socket)
+		err = w.writev()
 	} else if len(rest) > 0 {
 		_, err = w.socket.Write(rest)
 	}
 	w.copied, w.parts, w.queued, w.lent = w.copied[:0], w.parts[:0], 0, 0
+	return err
+}
+
+func (w *writer) writev() error {
+	if secured, ok := w.socket.(*secureConn); ok {
+		return secured.writev(w.parts...)
+	}
+	w.unsent = w.parts
+	_, err := w.unsent.WriteTo(w.socket)
 	return err
 }
 

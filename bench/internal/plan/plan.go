@@ -54,6 +54,7 @@ type Plan struct {
 	Pin      bool   `json:"pin"`
 	Beside   int64  `json:"beside,omitempty"` // the size of the writes beside a latency test
 	Rails    int    `json:"rails,omitempty"`  // of each connection
+	TLS      bool   `json:"-"`                // a server knows, and does not take a client's word
 }
 
 // WithDefaults fills in the settings that are zero, other than the size.
@@ -167,8 +168,21 @@ func (p Plan) Memory() int64 {
 	if p.Engine == Net {
 		bytes += int64(p.Conns) * (2*int64(p.NetBuffer()) + perGoroutine)
 	}
+	if p.TLS {
+		bytes += p.tlsMemory()
+	}
 	if p.Test.Verb == Call {
 		bytes += int64(p.InFlight()) * perGoroutine
+	}
+	return bytes
+}
+
+// tlsMemory is for each socket's keys and records, and the baseline's buffers for ciphertext.
+func (p Plan) tlsMemory() int64 {
+	const perSocket = 64 << 10
+	bytes := int64(p.Conns*(1+p.lanes())+p.Idle) * perSocket
+	if p.Engine == Net {
+		bytes += int64(p.Conns) * 2 * int64(p.NetBuffer())
 	}
 	return bytes
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ const parallelDials = 64
 type client struct {
 	plan    plan.Plan
 	rails   []fabric.Rail
+	tls     *tls.Config
 	domain  *fabric.Domain
 	control *control
 	welcome message
@@ -92,7 +94,7 @@ func (c *client) greet(ctx context.Context, address string, greeting hello) (err
 		return c.dial(ctx, address, config, greeting)
 	})
 	if err != nil {
-		return fmt.Errorf("server %q: %w", address, err)
+		return fmt.Errorf("server %q: %w", address, c.adviseOnTLS(err))
 	}
 	c.welcome, err = c.control.expect(ctx, kindWelcome)
 	return err
@@ -102,6 +104,7 @@ func (c *client) dial(ctx context.Context, address string, config fabric.Endpoin
 	if config.Data, err = json.Marshal(greeting); err != nil {
 		return nil, err
 	}
+	config.Conn.TLS = c.tls
 	endpoint, err := c.domain.Dial(ctx, address, config)
 	if rejected, ok := errors.AsType[*cm.RejectedError](err); ok {
 		return nil, fmt.Errorf("refused the run: %s", rejected.Data)
@@ -133,7 +136,7 @@ func (c *client) joinConnectionless(ctx context.Context, queues fabric.Queues, i
 	if err != nil {
 		return path, err
 	}
-	if path.RDM, err = c.domain.OpenRDM(anyPortBeside(c.control), fabric.RDMConfig{Queues: queues}); err != nil {
+	if path.RDM, err = openRDM(c.domain, c.control, queues, c.tls); err != nil {
 		return path, err
 	}
 	if path.Peer, err = path.RDM.Insert(server); err != nil {
@@ -152,7 +155,7 @@ func (c *client) connectNet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	baseline, err := netload.Dial(ctx, server.String(), c.plan, c.welcome.Token)
+	baseline, err := netload.Dial(ctx, server.String(), c.tls, c.plan, c.welcome.Token)
 	if err != nil {
 		return err
 	}
@@ -169,6 +172,10 @@ func (c *client) serverPort(index int) (netip.AddrPort, error) {
 
 // anyPortBeside returns a listening address that the control connection's peer can reach.
 func anyPortBeside(c *control) string { return netip.AddrPortFrom(c.LocalAddr().Addr(), 0).String() }
+
+func openRDM(domain *fabric.Domain, beside *control, queues fabric.Queues, config *tls.Config) (*fabric.RDM, error) {
+	return domain.OpenRDM(anyPortBeside(beside), fabric.RDMConfig{Queues: queues, Conn: cm.Options{TLS: config}})
+}
 
 func inParallel(ctx context.Context, n int, connect func(context.Context, int) error) error {
 	group, groupCtx := errgroup.WithContext(ctx)

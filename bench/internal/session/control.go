@@ -138,7 +138,10 @@ func causeOf(ctx context.Context, err error) error {
 
 // OpenDomain opens a domain on the named engine, with the library's defaults.
 func OpenDomain(engine, wait string) (*fabric.Domain, error) {
-	var config fabric.Config
+	return fabric.Open(domainConfig(engine, wait))
+}
+
+func domainConfig(engine, wait string) (config fabric.Config) {
 	switch engine {
 	case plan.IOUring:
 		config.Engine = fabric.IOUring
@@ -148,7 +151,7 @@ func OpenDomain(engine, wait string) (*fabric.Domain, error) {
 	if wait == plan.Sleep {
 		config.Spin = -1
 	}
-	return fabric.Open(config)
+	return config
 }
 
 // engineOf names what carries a run's data.

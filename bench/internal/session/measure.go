@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -20,6 +21,7 @@ type Run struct {
 	Plan      plan.Plan
 	ServerCPU *int
 	Rails     []fabric.Rail // as many as the plan says
+	TLS       *tls.Config   // with a ServerName, if the plan has TLS
 
 	// One of these says how long to measure.
 	Iters    int64
@@ -47,7 +49,7 @@ func (r Run) Measure(ctx context.Context) (*result.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{plan: r.Plan, rails: r.Rails, domain: domain}
+	c := &client{plan: r.Plan, rails: r.Rails, tls: r.TLS, domain: domain}
 	defer c.close()
 	if why := domain.Info().Fallback; why != nil && r.OnFallback != nil && r.Plan.Engine == plan.AnyEngine {
 		r.OnFallback(why)

@@ -2,10 +2,12 @@ package session
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/load"
@@ -21,6 +23,7 @@ import (
 type served struct {
 	greeting hello
 	plan     plan.Plan
+	tls      *tls.Config
 	domain   *fabric.Domain
 	control  *control
 
@@ -29,7 +32,8 @@ type served struct {
 }
 
 func (s *Server) serveRun(ctx context.Context, request *fabric.Request, greeting hello) {
-	run := &served{greeting: greeting, plan: greeting.Plan.WithDefaults(), release: func() {}}
+	run := &served{greeting: greeting, plan: greeting.Plan.WithDefaults(), tls: s.config.TLS, release: func() {}}
+	run.plan.TLS = run.tls != nil
 	unreserve, err := s.budget.reserve(ctx, run.plan)
 	if err != nil {
 		s.reject(request, err)
@@ -123,7 +127,7 @@ func (r *served) connect(ctx context.Context, s *Server) error {
 		connectionless = paths[:r.plan.Conns]
 	}
 	for i := range connectionless {
-		if paths[i].RDM, err = r.domain.OpenRDM(anyPortBeside(r.control), fabric.RDMConfig{Queues: side.Queues()}); err != nil {
+		if paths[i].RDM, err = openRDM(r.domain, r.control, side.Queues(), r.tls); err != nil {
 			return err
 		}
 		welcome.Ports = append(welcome.Ports, paths[i].RDM.Addr().Port())
@@ -180,9 +184,10 @@ func (r *served) connectNet(ctx context.Context, welcome message) error {
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	ctx, cancel := withPatience(ctx)
+	const perHandshake = 50 * time.Millisecond // they come one after another
+	ctx, cancel := context.WithTimeoutCause(ctx, patience+time.Duration(r.plan.Conns)*perHandshake, errSilent)
 	defer cancel()
-	baseline, err := netload.Accept(ctx, listener, r.plan, welcome.Token)
+	baseline, err := netload.Accept(ctx, listener, r.tls, r.plan, welcome.Token)
 	if err != nil {
 		return causeOf(ctx, err)
 	}

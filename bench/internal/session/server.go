@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -20,7 +21,8 @@ import (
 // ServerConfig says how to serve.
 type ServerConfig struct {
 	Address string
-	Engine  string // of the listener, and of runs that name none
+	Engine  string      // of the listener, and of runs that name none
+	TLS     *tls.Config // if set, of every connection
 	Limits  Limits
 	Log     *slog.Logger
 }
@@ -44,11 +46,13 @@ type joiner struct {
 
 // Listen opens a server. [Server.Serve] closes it.
 func Listen(config ServerConfig) (*Server, error) {
-	domain, err := OpenDomain(config.Engine, plan.Sleep)
+	listening := domainConfig(config.Engine, plan.Sleep)
+	listening.Logger = config.Log // only the library sees a client whose handshake fails
+	domain, err := fabric.Open(listening)
 	if err != nil {
 		return nil, err
 	}
-	listener, err := domain.Listen(config.Address, fabric.ListenConfig{})
+	listener, err := domain.Listen(config.Address, fabric.ListenConfig{Conn: cm.Options{TLS: config.TLS}})
 	if err != nil {
 		_ = domain.Close() // it holds nothing
 		if errno, ok := errors.AsType[syscall.Errno](err); ok {

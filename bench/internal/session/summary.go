@@ -15,7 +15,7 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 		Format: result.Format, Test: p.Test.Name, Size: p.Size,
 		Engine: engineOf(c.domain, p), ServerEngine: c.welcome.Engine, Wait: plan.Sleep,
 		Window: int64(p.Window), Conns: int64(p.Conns), Idle: int64(p.Idle),
-		Both: p.Both, Pin: p.Pin, Verify: p.Verify, Partial: partial,
+		Both: p.Both, Pin: p.Pin, Verify: p.Verify, Partial: partial, TLS: c.control.TLS() != nil,
 		Beside: p.Beside, Rails: int64(p.Rails), RailAddresses: parse.FormatRails(c.rails),
 		Ops: o.phase.Done(), Seconds: *rounded(o.elapsed.Seconds(), 9),
 	}
