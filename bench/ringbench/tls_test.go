@@ -122,7 +122,7 @@ func TestRemoteRunsWithTLS(t *testing.T) {
 	}
 
 	crlf := func(path string) string { return strings.ReplaceAll(readFile(t, path), "\n", "\r\n") }
-	fromWindows := pemFiles{writeFile(t, crlf(own.cert)), writeFile(t, crlf(own.key)), writeFile(t, "\ufeff"+crlf(own.ca))}
+	fromWindows := pemFiles{writeFile(t, "\ufeff"+crlf(own.cert)), writeFile(t, "\ufeff"+crlf(own.key)), writeFile(t, "\ufeff"+crlf(own.ca))}
 	start(t, "run send-lat"+briefly+byName+fromWindows.String()).succeedsWithTLS()
 }
 
@@ -179,7 +179,7 @@ func TestBadFilesAreNamed(t *testing.T) {
 	good, other := issue(t, authority, "node1"), issue(t, authority, "node2")
 	block, _ := pem.Decode([]byte(readFile(t, good.cert)))
 	absent, empty, der := filepath.Join(t.TempDir(), "absent"), writeFile(t, ""), writeFile(t, string(block.Bytes))
-	marked, encrypted := writeFile(t, "\ufeff"+readFile(t, good.cert)), writeFile(t, toPEM("ENCRYPTED PRIVATE KEY", []byte("opaque")))
+	encrypted := writeFile(t, toPEM("ENCRYPTED PRIVATE KEY", []byte("opaque")))
 	for _, tc := range []struct {
 		files        pemFiles
 		named, cause string
@@ -190,7 +190,6 @@ func TestBadFilesAreNamed(t *testing.T) {
 		{pemFiles{good.key, good.cert, good.ca}, good.key, "switched"},
 		{pemFiles{good.cert, other.key, good.ca}, other.key, "does not match"},
 		{pemFiles{der, good.key, good.ca}, der, "PEM data in certificate"},
-		{pemFiles{marked, good.key, good.ca}, marked, "byte order mark"},
 		{pemFiles{good.cert, encrypted, good.ca}, encrypted, "unencrypted"},
 		{pemFiles{good.cert, good.key, der}, der, "no certificate in PEM"},
 		{pemFiles{good.cert, good.key, good.key}, good.key, "no certificate in PEM"},

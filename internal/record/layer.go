@@ -16,8 +16,9 @@ import (
 // the difference, which falls only in Poll, and then a Writable event says so.
 type Layer struct {
 	engine.Engine
-	pool  *mem.Pool
-	aside Aside
+	pool              *mem.Pool
+	aside             Aside
+	plainOut, plainIn []byte // the owners' staging memory
 
 	channels       map[*engine.Socket]*Channel
 	writable       []*Channel // that have a backlog
@@ -47,6 +48,7 @@ func (l *Layer) Attach(s *engine.Socket, c *Channel) {
 		return
 	}
 	if l.channels[s], c.socket, s.Secured = c, s, true; l.area == nil {
+		l.plainOut, l.plainIn = l.Staging()
 		l.area, l.scratch = l.RecordStaging(), new([maxPlain]byte)
 	}
 	if len(c.backlog.bytes) > 0 {

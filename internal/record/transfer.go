@@ -99,20 +99,29 @@ func (l *Layer) exchange() {
 }
 
 // runOf returns how much of bufs one transfer attempts.
-func runOf(bufs [][]byte, forWriting bool) (n int) {
+func runOf(bufs [][]byte) (n int) {
 	for _, p := range bufs {
-		p = p[:min(len(p), maxRun-n)]
-		mem.PrepareCopy(p, forWriting)
-		n += len(p)
+		n += min(len(p), maxRun-n)
 	}
 	return n
+}
+
+// prefault prepares for a copy of the first n bytes, where those are the program's.
+func (l *Layer) prefault(bufs [][]byte, n int, forWriting bool) {
+	for _, p := range bufs {
+		p = p[:min(len(p), n)]
+		if n -= len(p); !mem.Within(p, l.plainOut) && !mem.Within(p, l.plainIn) {
+			mem.PrepareCopy(p, forWriting)
+		}
+	}
 }
 
 func (l *Layer) prepareSend(c *Channel, t *engine.Transfer) {
 	if t.Err = c.sendErr; t.Err != nil || !c.canSeal() {
 		return
 	}
-	n := runOf(t.Bufs, false)
+	n := runOf(t.Bufs)
+	l.prefault(t.Bufs, n, false)
 	j := job{Transfer: t, channel: c}
 	if j.bytes, t.N, t.Err = c.session.seal(l.room(sealedSize(n)), t.Bufs, n, l.scratch); t.Err == nil {
 		l.add(j, j.bytes)
@@ -139,7 +148,7 @@ func (l *Layer) prepareRecv(c *Channel, t *engine.Transfer) {
 	case c.canOpen():
 		l.jobs = append(l.jobs, j)
 	case c.stage == established:
-		j.bytes = l.room(sealedSize(runOf(t.Bufs, true)) + maxRecord)
+		j.bytes = l.room(sealedSize(runOf(t.Bufs)) + maxRecord)
 		l.add(j, j.bytes[len(c.held.bytes):])
 	case c.stage != stepping:
 		j.bytes = l.room(maxRecord)
@@ -200,6 +209,7 @@ func (l *Layer) open(j *job, in []byte) (rest []byte) {
 		j.Err = c.recvErr
 		return nil
 	}
+	l.prefault(j.Bufs, len(in), true)
 	var reply []byte
 	var err error
 	if j.N, rest, reply, err = c.session.open(j.Bufs, in); len(reply) > 0 && !c.closing {

@@ -3,6 +3,7 @@ package certs
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -12,26 +13,31 @@ import (
 
 // Load returns the configuration for the PEM files of --cert, --key and --ca.
 func Load(certPath, keyPath, caPath string) (*tls.Config, error) {
-	own, err := tls.LoadX509KeyPair(certPath, keyPath)
-	if unread, ok := errors.AsType[*os.PathError](err); ok {
-		return nil, cannotRead(unread)
-	} else if err != nil {
-		return nil, fmt.Errorf("--cert %q, --key %q: %w (want PEM without a byte order mark, and an unencrypted key)", certPath, keyPath, err)
+	cert, certErr := readPEM(certPath)
+	key, keyErr := readPEM(keyPath)
+	ca, caErr := readPEM(caPath)
+	if err := cmp.Or(certErr, keyErr, caErr); err != nil {
+		return nil, err
 	}
-	text, err := os.ReadFile(caPath)
-	if unread, ok := errors.AsType[*os.PathError](err); ok {
-		return nil, cannotRead(unread)
+	own, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("--cert %q, --key %q: %w (want PEM, and an unencrypted key)", certPath, keyPath, err)
 	}
-	// In a bundle, the certificate after a byte order mark would be skipped in silence.
-	text = bytes.ReplaceAll(text, []byte("\ufeff"), nil)
 	authorities := x509.NewCertPool()
-	if !authorities.AppendCertsFromPEM(text) {
+	if !authorities.AppendCertsFromPEM(ca) {
 		return nil, fmt.Errorf("--ca %q holds no certificate in PEM", caPath)
 	}
 	return mutual(own, authorities), nil
 }
 
-func cannotRead(err *os.PathError) error { return fmt.Errorf("cannot read %q: %w", err.Path, err.Err) }
+// readPEM drops byte order marks. The block after one would be skipped in silence, also in a bundle.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %q: %w", path, errors.Unwrap(err))
+	}
+	return bytes.ReplaceAll(text, []byte("\ufeff"), nil), nil
+}
 
 // mutual returns a configuration that suits either side, over the fabric and over net alike.
 func mutual(own tls.Certificate, authorities *x509.CertPool) *tls.Config {
