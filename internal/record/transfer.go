@@ -15,7 +15,7 @@ import (
 
 // maxRun is the most plaintext in one transfer. It bounds a backlog, and how long one socket holds the
 // lock, and lets the peer open one run while we seal the next.
-const maxRun = 15 * maxPlain
+const maxRun = 30 * maxPlain
 
 var (
 	errPlainClient = fmt.Errorf("%w: the client does not use TLS", op.ErrTLS)
