@@ -39,7 +39,7 @@ type ListenConfig struct {
 
 	// MaxHandshakes is how many connections may not have sent their request yet:
 	// 1,024 by default. Further clients wait in the kernel's queue, and take the
-	// places of those that were refused or have been silent for 2 s, or for 10 s in a TLS handshake.
+	// places of those that were refused or have been silent for 2 s, or under TLS for 10 s.
 	MaxHandshakes int
 	// MaxRequests is how many unanswered requests make the listener leave further
 	// clients in the kernel's queue: 1,024 by default.

@@ -86,6 +86,9 @@ func (e *simEngine) Addrs(s *engine.Socket) (local, peer netip.AddrPort) {
 func (e *simEngine) Health(s *engine.Socket) engine.Health {
 	h := e.find(s)
 	health := engine.Health{Unread: h.arrived.Len(), Unacked: h.flyingBytes, HungUp: h.gotFIN}
+	if e.network.sinceData != nil {
+		health.SinceData = e.network.sinceData()
+	}
 	if h.reset {
 		health.Err = errSimReset
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/ringfab/ringfab/op"
 )
@@ -28,10 +29,11 @@ type simWeather struct {
 // simNetwork is TCP in memory. Only its random source decides what happens when.
 type simNetwork struct {
 	simWeather
-	random  *rand.Rand
-	calm    bool         // nothing is delayed or cut short
-	sockets []*simSocket // by descriptor
-	moves   int          // grows with everything that happens
+	random    *rand.Rand
+	calm      bool                 // nothing is delayed or cut short
+	sockets   []*simSocket         // by descriptor
+	sinceData func() time.Duration // of every socket; nil for none
+	moves     int                  // grows with everything that happens
 	// The middleboxes: where a service's address leads, and what a NAT makes of a source.
 	services map[netip.AddrPort]netip.AddrPort
 	nat      map[netip.Addr]netip.Addr

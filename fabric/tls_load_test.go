@@ -96,25 +96,27 @@ func TestADialThatEndsCancelsItsCallback(t *testing.T) {
 	})
 }
 
-// A client that is slow in its handshake outlasts the silent ones, but not for ever.
-func TestAFullListenerIsPatientWithTLSHandshakes(t *testing.T) {
+// The second client has spoken at once, so its time in the kernel's queue does not count against it.
+func TestAFullListenerGivesEachTLSClientTenSeconds(t *testing.T) {
 	w := newSimWorld(t, simSetup{Weather: simWeather{SocketBuffer: 64 << 10}, CQSize: 1, TLS: true})
 	defer w.close()
-	server, slow, next := w.addNode("server"), w.addNode("slow"), w.addNode("next")
+	server, clients := w.addNode("server"), w.addNode("clients")
 	must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options(server), MaxHandshakes: 1}))
-	must(slow.domain.PostDial(simAddr, w.endpointConfig(slow)))
 	for range 3 {
-		slow.domain.Progress()
+		must(clients.domain.PostDial(simAddr, w.endpointConfig(clients)))
+		clients.domain.Progress()
 		w.compute()
 	}
-	must(next.domain.PostDial(simAddr, w.endpointConfig(next)))
 	began := w.clock.Now()
-	for server.domain.Stats().Refused == 0 && w.clock.Now().Sub(began) < time.Minute {
-		server.domain.Progress()
-		w.clock.Advance(10 * time.Millisecond)
-	}
-	if waited := w.clock.Now().Sub(began); waited.Round(time.Second) != 10*time.Second {
-		t.Errorf("it was dropped after %v", waited)
+	w.network.sinceData = func() time.Duration { return w.clock.Now().Sub(began) }
+	for dropped := range uint64(2) {
+		for server.domain.Stats().Refused == dropped {
+			server.domain.Progress()
+			w.clock.Advance(10 * time.Millisecond)
+		}
+		if waited := w.clock.Now().Sub(began).Round(time.Second); waited != time.Duration(1+dropped)*10*time.Second {
+			t.Errorf("client %d was dropped after %v", dropped, waited)
+		}
 	}
 }
 

@@ -23,9 +23,8 @@ const (
 	// patience is how long a client may be silent before a newcomer can have its place.
 	// A real one speaks at once, but its host may be busy, or lose a packet.
 	patience = 2 * time.Second
-	// maxReprieves is how often a client gets that anew once its TLS handshake has begun. Both
-	// ends must compute for that, and may have thousands to do.
-	maxReprieves = 4
+	// tlsPatience is longer, since both ends must compute, and may have thousands of handshakes to do.
+	tlsPatience = 10 * time.Second
 	// readingTime is what a pass gets to read a client that has spoken.
 	readingTime = 10 * time.Millisecond
 )
@@ -126,12 +125,7 @@ func (a *Acceptor) findOverdue() {
 			a.review.Set(a.env.Clock, left, a.findOverdue)
 			break
 		}
-		if r.reprieves < maxReprieves && (r.stream.Securing() || r.stream.Credential() != nil) {
-			r.reprieves, r.since = r.reprieves+1, a.env.Clock.Now()
-			r.relist(&a.silent)
-		} else {
-			r.relist(&a.overdue)
-		}
+		r.relist(&a.overdue)
 	}
 	if !a.full() {
 		a.review.Stop()
@@ -145,8 +139,11 @@ func (a *Acceptor) patienceLeft(r *Request) time.Duration {
 		return readingTime
 	}
 	waited := a.env.Clock.Now().Sub(r.since) // a trickle of bytes wins no time
-	if !r.Introduced && r.reprieves == 0 {
+	if !r.Introduced && !r.stream.BeganTLS() {
 		waited = max(waited, health.SinceData) // its time in the kernel's queue counts too
+	}
+	if a.tls != nil {
+		return tlsPatience - waited
 	}
 	return patience - waited
 }
@@ -192,12 +189,11 @@ const (
 
 // waiting is a Request's place at its acceptor.
 type waiting struct {
-	stage     requestStage
-	reprieves uint8
-	since     time.Time // it has been silent
-	list      *list.List[Request]
-	node      list.Node[Request]
-	timer     progress.Timer
+	stage requestStage
+	since time.Time // it has been silent
+	list  *list.List[Request]
+	node  list.Node[Request]
+	timer progress.Timer
 }
 
 // move lets r wait at another stage, for a limited time.

@@ -56,7 +56,7 @@ func (l *Layer) Attach(s *engine.Socket, c *Channel) {
 	}
 }
 
-// Release comes before Detach, for a socket that is not Securing. It returns nil for a plain one.
+// Release comes before Detach, and after any handshake. It returns nil for a plain one.
 func (l *Layer) Release(s *engine.Socket) *Channel {
 	c := l.channelOf(s)
 	if c != nil {
@@ -74,10 +74,10 @@ func (l *Layer) channelOf(s *engine.Socket) *Channel {
 	return l.channels[s]
 }
 
-// Securing reports whether a handshake has begun, and has not succeeded.
-func (l *Layer) Securing(s *engine.Socket) bool {
+// Began reports whether a handshake has begun.
+func (l *Layer) Began(s *engine.Socket) bool {
 	c := l.channelOf(s)
-	return c != nil && c.stage != silent && c.stage != established
+	return c != nil && c.stage != silent
 }
 
 // Peer returns nil unless a handshake has succeeded.

@@ -152,8 +152,8 @@ func (s *Stream) Secure(session *record.Session) {
 	s.zeroCopy = false
 }
 
-// Securing reports whether a TLS handshake has begun, and has not succeeded.
-func (s *Stream) Securing() bool { return s.mux.engine.Securing(s.socket) }
+// BeganTLS reports whether a TLS handshake has begun.
+func (s *Stream) BeganTLS() bool { return s.mux.engine.Began(s.socket) }
 
 // Credential returns nil unless a TLS handshake has succeeded, and the stream has not ended.
 func (s *Stream) Credential() *life.Credential { return s.mux.engine.Peer(s.socket) }
