@@ -8,8 +8,8 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// maxBacklog leaves room for replies beside the most that is sealed at once.
-const maxBacklog = 2 * maxRun
+// maxOutbox leaves room for replies beside the most that is sealed at once.
+const maxOutbox = 2 * maxRun
 
 var errUnheard = fmt.Errorf("%w: the peer keeps asking for new keys, and does not read", op.ErrTLS)
 
@@ -31,21 +31,21 @@ type Channel struct {
 	stage   stage
 	heard   bool // the peer has sent a byte
 
-	held, backlog buffer // read but not opened; sealed but not written
-	// The backlog begins with what is left of a run, unless all of that is written.
+	inbox, outbox buffer // read but not opened; sealed but not written
+	// The outbox begins with what is left of a run, unless all of that is written.
 	runPlain, runWritten int
 
 	recvErr, sendErr error
-	closing          bool // its close_notify is sealed, and FIN follows the backlog
+	closing          bool // its close_notify is sealed, and FIN follows the outbox
 }
 
 // canOpen reports whether a receive would get anywhere without the socket.
 func (c *Channel) canOpen() bool {
-	return c.recvErr != nil || (c.stage == established && c.session.canOpen(c.held.bytes))
+	return c.recvErr != nil || (c.stage == established && c.session.canOpen(c.inbox.bytes))
 }
 
 // canSeal reports whether a send would get anywhere.
-func (c *Channel) canSeal() bool { return c.stage == established && len(c.backlog.bytes) == 0 }
+func (c *Channel) canSeal() bool { return c.stage == established && len(c.outbox.bytes) == 0 }
 
 // unwritten counts the plaintext in the records that are not wholly written.
 func (c *Channel) unwritten() int {

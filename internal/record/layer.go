@@ -21,7 +21,7 @@ type Layer struct {
 	plainOut, plainIn []byte // the owners' staging memory
 
 	channels       map[*engine.Socket]*Channel
-	writable       []*Channel // that have a backlog
+	writable       []*Channel // that have an outbox
 	events, handed []engine.Event
 	wave
 }
@@ -51,7 +51,7 @@ func (l *Layer) Attach(s *engine.Socket, c *Channel) {
 		l.plainOut, l.plainIn = l.Staging()
 		l.area, l.scratch = l.RecordStaging(), new([maxPlain]byte)
 	}
-	if len(c.backlog.bytes) > 0 {
+	if len(c.outbox.bytes) > 0 {
 		l.Engine.Arm(s, engine.Writable)
 	}
 }
@@ -96,10 +96,10 @@ func (l *Layer) Unwritten(s *engine.Socket) int {
 	return 0
 }
 
-// step gives the handshake what is held.
+// step gives the handshake the inbox.
 func (l *Layer) step(c *Channel) {
 	s, h := c.session, c.session.handshake
-	c.stage, s.pipe.in = stepping, slices.Clone(c.held.bytes)
+	c.stage, s.pipe.in = stepping, slices.Clone(c.inbox.bytes)
 	l.aside(func() { s.step(h) }, func() {
 		if c.socket != nil {
 			l.afterStep(c, h)
@@ -109,7 +109,7 @@ func (l *Layer) step(c *Channel) {
 
 func (l *Layer) afterStep(c *Channel, h *handshake) {
 	rest, out := c.session.pipe.take()
-	c.held.set(l.pool, rest)
+	c.inbox.set(l.pool, rest)
 	switch {
 	case h.err != nil:
 		c.stage, c.recvErr = failed, h.err
@@ -118,7 +118,7 @@ func (l *Layer) afterStep(c *Channel, h *handshake) {
 	default:
 		c.stage = listening
 	}
-	c.backlog.add(l.pool, out)
+	c.outbox.add(l.pool, out)
 	l.flush(c)
 	l.report(c, engine.Readable)
 }
@@ -127,18 +127,18 @@ func (l *Layer) report(c *Channel, kind engine.Kind) {
 	l.events = append(l.events, engine.Event{Socket: c.socket, Kind: kind})
 }
 
-// flush writes as much of the backlog as the socket takes, and tells the owner.
+// flush writes as much of the outbox as the socket takes, and tells the owner.
 func (l *Layer) flush(c *Channel) {
-	if len(c.backlog.bytes) > 0 && c.sendErr == nil {
-		n, err := l.Write(c.socket, c.backlog.bytes)
-		c.backlog.drop(l.pool, n)
+	if len(c.outbox.bytes) > 0 && c.sendErr == nil {
+		n, err := l.Write(c.socket, c.outbox.bytes)
+		c.outbox.drop(l.pool, n)
 		c.runWritten, c.sendErr = c.runWritten+n, err
 	}
 	switch {
 	case c.sendErr != nil:
 		l.report(c, engine.HungUp)
 		return
-	case len(c.backlog.bytes) > 0:
+	case len(c.outbox.bytes) > 0:
 		l.Engine.Arm(c.socket, engine.Writable)
 	case c.closing:
 		l.Engine.CloseWrite(c.socket)
@@ -155,10 +155,10 @@ func (l *Layer) Write(s *engine.Socket, p []byte) (int, error) {
 	return t[0].N, t[0].Err
 }
 
-// screen keeps events for the owners, but for those that a backlog waits for.
+// screen keeps events for the owners, but for those that an outbox waits for.
 func (l *Layer) screen(events []engine.Event) {
 	for _, e := range events {
-		if c := l.channelOf(e.Socket); c != nil && e.Kind == engine.Writable && e.Err == nil && len(c.backlog.bytes) > 0 {
+		if c := l.channelOf(e.Socket); c != nil && e.Kind == engine.Writable && e.Err == nil && len(c.outbox.bytes) > 0 {
 			l.writable = append(l.writable, c)
 		} else {
 			l.events = append(l.events, e)
@@ -220,11 +220,11 @@ func (l *Layer) Health(s *engine.Socket) engine.Health {
 		return health
 	}
 	health.Err = cmp.Or(health.Err, c.sendErr)
-	if health.Unacked += len(c.backlog.bytes); c.closing {
+	if health.Unacked += len(c.outbox.bytes); c.closing {
 		health.Unacked = max(health.Unacked-alertSize, 0)
 	}
 	if c.stage == established && (health.Unread > 0 || c.canOpen()) { // part of a record waits for the peer, not for us
-		health.Unread += len(c.held.bytes) + c.session.pipe.unopened
+		health.Unread += len(c.inbox.bytes) + c.session.pipe.unopened
 	}
 	return health
 }
@@ -236,7 +236,7 @@ func (l *Layer) CloseWrite(s *engine.Socket) {
 		l.Engine.CloseWrite(s)
 	case !c.closing:
 		blocked := !c.canSeal()
-		c.backlog.add(l.pool, c.session.closeNotify())
+		c.outbox.add(l.pool, c.session.closeNotify())
 		if c.closing = true; !blocked {
 			l.flush(c)
 		}
@@ -249,11 +249,11 @@ func (l *Layer) CloseSocket(s *engine.Socket) {
 		if h := c.session.handshake; h != nil {
 			h.cancel()
 		}
-		for n := 1; n > 0 && len(c.backlog.bytes) > 0; c.backlog.drop(l.pool, n) { // it may end in an alert, which tells the peer why
-			n, _ = l.Write(s, c.backlog.bytes)
+		for n := 1; n > 0 && len(c.outbox.bytes) > 0; c.outbox.drop(l.pool, n) { // it may end in an alert, which tells the peer why
+			n, _ = l.Write(s, c.outbox.bytes)
 		}
-		c.held.set(l.pool, nil)
-		c.backlog.set(l.pool, nil)
+		c.inbox.set(l.pool, nil)
+		c.outbox.set(l.pool, nil)
 	}
 	l.Engine.CloseSocket(s)
 }

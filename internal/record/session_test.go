@@ -68,7 +68,8 @@ func TestBytesSurviveAnySplitOfBuffersAndRecords(t *testing.T) {
 				}
 				held, sealed = append(held, sealed[:n]...), sealed[n:]
 			}
-			n, into := 0, make([]byte, 1+size.Draw(t, "room"))
+			var n int
+			into := make([]byte, 1+size.Draw(t, "room"))
 			n, held, _, err = server.open([][]byte{into[:1], into[1:]}, held)
 			got = append(got, into[:n]...)
 		}

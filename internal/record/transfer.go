@@ -13,7 +13,7 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// maxRun is the most plaintext in one transfer. It bounds a backlog, and how long one socket holds the
+// maxRun is the most plaintext in one transfer. It bounds an outbox, and how long one socket holds the
 // lock, and lets the peer open one run while we seal the next.
 const maxRun = 30 * maxPlain
 
@@ -88,7 +88,7 @@ func (l *Layer) exchange() {
 		case j.Send:
 			l.settleSend(j, &l.below[j.below])
 		case j.below < 0:
-			j.channel.held.drop(l.pool, len(j.channel.held.bytes)-len(l.open(j, j.channel.held.bytes)))
+			j.channel.inbox.drop(l.pool, len(j.channel.inbox.bytes)-len(l.open(j, j.channel.inbox.bytes)))
 		default:
 			l.settleRecv(j, &l.below[j.below])
 		}
@@ -136,7 +136,7 @@ func (l *Layer) settleSend(j *job, below *engine.Transfer) {
 	}
 	c.runPlain, c.runWritten = j.N, below.N
 	if j.Full = below.N == len(j.bytes); !j.Full {
-		c.backlog.set(l.pool, j.bytes[below.N:])
+		c.outbox.set(l.pool, j.bytes[below.N:])
 		l.Engine.Arm(c.socket, engine.Writable)
 	}
 }
@@ -149,10 +149,10 @@ func (l *Layer) prepareRecv(c *Channel, t *engine.Transfer) {
 		l.jobs = append(l.jobs, j)
 	case c.stage == established:
 		j.bytes = l.room(sealedSize(runOf(t.Bufs)) + maxRecord)
-		l.add(j, j.bytes[len(c.held.bytes):])
+		l.add(j, j.bytes[len(c.inbox.bytes):])
 	case c.stage != stepping:
 		j.bytes = l.room(maxRecord)
-		l.add(j, j.bytes[len(c.held.bytes):])
+		l.add(j, j.bytes[len(c.inbox.bytes):])
 	}
 }
 
@@ -162,13 +162,13 @@ func (l *Layer) settleRecv(j *job, below *engine.Transfer) {
 		j.Err = c.explain(below.Err)
 		return
 	}
-	in := j.bytes[:copy(j.bytes, c.held.bytes)+below.N]
+	in := j.bytes[:copy(j.bytes, c.inbox.bytes)+below.N]
 	if c.stage != established {
 		l.hear(c, in)
 		j.Err = c.recvErr
 		return
 	}
-	c.held.set(l.pool, l.open(j, in))
+	c.inbox.set(l.pool, l.open(j, in))
 	j.Full = j.Full || below.Full || j.N == 0 // bytes have moved, so more might
 }
 
@@ -189,12 +189,12 @@ func (c *Channel) explain(err error) error {
 func (l *Layer) hear(c *Channel, in []byte) {
 	switch {
 	case c.heard || wire.IsTLS(in[0]):
-		if c.held.set(l.pool, in); firstRecord(in) > 0 {
+		if c.inbox.set(l.pool, in); firstRecord(in) > 0 {
 			l.step(c)
 		}
 	case c.stage == silent:
 		c.stage, c.recvErr = failed, errPlainClient
-		c.backlog.set(l.pool, []byte(wire.NeedsTLS))
+		c.outbox.set(l.pool, []byte(wire.NeedsTLS))
 	default:
 		c.stage, c.recvErr = failed, errPlainServer
 	}
@@ -213,10 +213,10 @@ func (l *Layer) open(j *job, in []byte) (rest []byte) {
 	var reply []byte
 	var err error
 	if j.N, rest, reply, err = c.session.open(j.Bufs, in); len(reply) > 0 && !c.closing {
-		c.backlog.add(l.pool, reply)
+		c.outbox.add(l.pool, reply)
 		l.Engine.Arm(c.socket, engine.Writable)
 	}
-	if len(c.backlog.bytes) > maxBacklog {
+	if len(c.outbox.bytes) > maxOutbox {
 		err = errUnheard
 	}
 	if err != nil && !errors.Is(err, syscall.EFAULT) {

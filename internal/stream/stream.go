@@ -206,7 +206,7 @@ func (s *Stream) Handle(e engine.Event) {
 		s.wantRead()
 	case e.Kind == engine.Writable:
 		s.blocked = false
-		if s.Wake(); s.socket.Secured { // its backlog has shrunk
+		if s.Wake(); s.socket.Secured { // more of its records may be written
 			s.reportSent()
 		}
 	case e.Kind == engine.HungUp && s.phase == awaitingRail: // whose bytes may be on their way still

@@ -2,12 +2,17 @@
 package docs_test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/ringfab/ringfab/internal/testenv"
 )
 
 const root = "../.."
@@ -71,6 +76,41 @@ func TestReadmeExampleRuns(t *testing.T) {
 
 func TestGuideCompiles(t *testing.T) {
 	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md"))
+}
+
+const securityPrelude = `package main
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/fabric"
+)
+func main() {}
+`
+
+func TestSecurityPageCompilesAndMakesCertificates(t *testing.T) {
+	goTool(t, "vet", securityPrelude+goCode(t, "docs/security.md"))
+
+	testenv.Tool(t, "openssl")
+	commands := exec.CommandContext(t.Context(), "sh", "-ec", findAll(t, filepath.Join(root, "docs/security.md"), "(?s)```sh\n(.*?)```")[0])
+	commands.Dir = t.TempDir()
+	if out, err := commands.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	node, nodeErr := tls.LoadX509KeyPair(filepath.Join(commands.Dir, "node1.pem"), filepath.Join(commands.Dir, "node1.key"))
+	authority, authorityErr := os.ReadFile(filepath.Join(commands.Dir, "ca.pem"))
+	if err := errors.Join(nodeErr, authorityErr); err != nil {
+		t.Fatal(err)
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authority)
+	for name, role := range map[string]x509.ExtKeyUsage{"192.0.2.1": x509.ExtKeyUsageServerAuth, "node1": x509.ExtKeyUsageClientAuth} {
+		if _, err := node.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: name, KeyUsages: []x509.ExtKeyUsage{role}}); err != nil {
+			t.Error(err)
+		}
+	}
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
