@@ -163,7 +163,7 @@ type call struct {
 func (c *call) Introduce(data []byte) { c.answer, c.data = introduced, data }
 
 func (c *call) Refuse(reason wire.Reason, _ []byte, cause error) {
-	c.answer, c.refusal = map[wire.Reason]answer{wire.Crossed: crossed, wire.Closing: closing, wire.Rejected: refused}[reason], cause
+	c.answer, c.refusal = map[wire.Reason]answer{wire.Crossed: crossed, wire.Closing: closing, wire.Rejected: refused, wire.NotOffered: refused, wire.Mistrusted: refused}[reason], cause
 }
 
 // ask brings the request to the server.

@@ -52,6 +52,7 @@ func (p *peer) recognise(id wire.ID, shown *life.Credential) error {
 		p.roster.Host.Renamed(p)
 	}
 	p.trust(shown)
+	p.head().trust(shown)
 	return nil
 }
 

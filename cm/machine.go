@@ -142,6 +142,8 @@ func (m *machine) judge(answer *wire.Control) error {
 		return fmt.Errorf("%w: the server's program did not answer the request", op.ErrTimedOut)
 	case answer.Type == wire.Nack && answer.Reason == wire.Closing:
 		return fmt.Errorf("%w: the server is draining or shutting down", op.ErrRejected)
+	case answer.Type == wire.Nack && answer.Reason == wire.Mistrusted:
+		return fmt.Errorf("%w: the server refuses this end: %w", op.ErrTLS, errOneIdentity)
 	case answer.Type == wire.Nack:
 		return &RejectedError{Data: bytes.Clone(answer.Data)}
 	case missing != 0:
@@ -282,8 +284,7 @@ func (m *machine) Ended(cause error, cutShort bool) error {
 	hungUp := errors.Is(cause, io.EOF)
 	gone := hungUp || errors.Is(cause, op.ErrReset)
 	switch {
-	case m.state == requesting && m.options.TLS != nil && gone:
-		cause = fmt.Errorf("%w: the server hung up during the handshake: it has closed, or does not use TLS", op.ErrReset)
+	case errors.Is(cause, life.ErrCut), errors.Is(cause, life.ErrNoHello):
 	case m.state == requesting && m.longData && gone:
 		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
 	case m.state == requesting && gone:
@@ -291,7 +292,7 @@ func (m *machine) Ended(cause error, cutShort bool) error {
 			cause = op.ErrReset
 		}
 		cause = fmt.Errorf("%w: the server hung up during the handshake: it has closed, or is %s", cause, otherProtocol)
-	case m.Parted() && gone && !errors.Is(cause, life.ErrCut):
+	case m.Parted() && gone:
 		cause = op.ErrShutdown // both sides have all that matters
 	case !hungUp:
 	case m.state < open:

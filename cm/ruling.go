@@ -37,9 +37,13 @@ type client struct {
 
 func (r *roster) Requested(request life.Request, hello life.Hello) {
 	c := &client{Request: request, Hello: hello}
-	switch err := cmp.Or(c.checkCredential(), c.parse()); {
+	switch err := c.parse(); {
 	case err != nil:
 		c.Refuse(wire.Rejected, nil, err)
+	case c.Credential != nil && c.Credential.Anonymous():
+		c.mistrust()
+	case c.Credential != nil && !c.AsksWho && !c.Introduced:
+		c.Refuse(wire.NotOffered, nil, errNoCard)
 	case c.AsksWho && !c.Introduced:
 		c.Introduce(wire.Card{ID: r.id, Serial: r.serial}.Encode())
 	default:

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/ringfab/ringfab/internal/life"
@@ -12,9 +13,9 @@ import (
 // gets through TLS can make. So an entry keeps the first identity that it meets until it is removed.
 
 var (
-	errImpostor  = fmt.Errorf("%w: the peer has another identity than before; to accept that, remove it and insert it again", op.ErrTLS)
-	errAnonymous = fmt.Errorf("%w: the client has no certificate, by which an RDM knows its peers", op.ErrTLS)
-	errNoCard    = fmt.Errorf("%w: under TLS, an RDM's peer must say who it is", op.ErrNotOffered)
+	errImpostor    = fmt.Errorf("%w: the peer has another identity than before; to accept that, remove it and insert it again", op.ErrTLS)
+	errOneIdentity = errors.New("an RDM must show a certificate, of one identity as a client and as a server")
+	errNoCard      = fmt.Errorf("%w: under TLS, an RDM's peer must say who it is", op.ErrNotOffered)
 )
 
 func (p *peer) Credential() *life.Credential { return p.head().credential }
@@ -41,29 +42,41 @@ func (r *roster) identify(id wire.ID, shown *life.Credential) identity {
 	return who
 }
 
-// checkCredential returns why a client can be no entry at all.
-func (c *client) checkCredential() error {
-	switch {
-	case c.Credential == nil:
-	case c.Credential.Anonymous():
-		return errAnonymous
-	case !c.AsksWho && !c.Introduced:
-		return errNoCard
-	}
-	return nil
+func (c *client) mistrust() {
+	c.Refuse(wire.Mistrusted, nil, fmt.Errorf("%w: %w", op.ErrTLS, errOneIdentity))
 }
 
-// ruleOnClaim is for an unknown endpoint under TLS. It gets the address that it claims only if a dial
-// would have taken it for the one that listens there. The entry with that address may be nil.
+// ruleOnClaim is for an unknown endpoint under TLS. An address belongs to whoever answers a dial to
+// it. The entry with the address that the client claims may be nil.
 func (r *roster) ruleOnClaim(c *client, p *peer) {
-	unmet := p != nil && p.credential == nil
 	switch {
-	case unmet && !r.dialedBack(c, p):
-	case unmet && p.state == life.Dialing && p.conn.Source().IsValid(): // somebody is there, and is slow to say who
+	case p == nil && (!c.Vouched || c.translated || c.greeting.Undialable):
+		r.admitApart(c)
+	case p == nil:
+		if p = r.addFor(c, c.addr); p != nil {
+			p.undialable = false
+			r.ruleOnUnmet(c, p)
+		}
+	case p.credential == nil:
+		r.ruleOnUnmet(c, p)
+	case p.admits(c.Credential):
+		r.ruleOnNewcomer(c, p)
+	case p.head().who.id == c.who.id: // apart, its messages would never meet the receives for p
+		c.mistrust()
+	default:
+		r.admitApart(c)
+	}
+}
+
+// ruleOnUnmet dials the address. If nobody is there, the client could as well have been, given the right name.
+func (r *roster) ruleOnUnmet(c *client, p *peer) {
+	if !r.dialedBack(c, p) {
+		return
+	}
+	switch {
+	case p.state == life.Dialing && p.conn.Source().IsValid(): // somebody is there, and is slow to say who
 		c.turnDown(wire.Crossed)
-	case p == nil && c.Vouched:
-		r.admitAs(c, c.addr)
-	case p != nil && p.admits(c.Credential) && (c.Vouched || !unmet):
+	case c.Vouched:
 		r.ruleOnNewcomer(c, p)
 	default:
 		r.admitApart(c)

@@ -37,9 +37,23 @@ func (c *call) posingAs(other *node) *call {
 	return c
 }
 
+// meet is connect for a server that dials back.
+func (n *node) meet(server *node) life.Entry {
+	n.t.Helper()
+	forth := n.dial(server.addr, server).finish().want(none)
+	back := server.last
+	back.server = n
+	if back.finish(); back.answer == crossed {
+		return forth.await().want(accepted).far.entry
+	}
+	server.Lapsed(forth)
+	return back.want(accepted).near.entry
+}
+
 func TestAnIDIsNoProof(t *testing.T) {
 	for _, intruderIsFirst := range []bool{false, true} {
 		server, owner, intruder := securedNode(t, 1, "server"), securedNode(t, 2, "owner"), securedNode(t, 3, "intruder")
+		owner.vouched, intruder.vouched = false, false
 		var genuine *call
 		if !intruderIsFirst {
 			genuine = owner.connect(server)
@@ -60,7 +74,7 @@ func TestAnIDIsNoProof(t *testing.T) {
 
 func TestNobodyCanPoseAsTheServerItself(t *testing.T) {
 	server, owner, intruder := securedNode(t, 1, "server"), securedNode(t, 2, "owner"), securedNode(t, 2, "intruder")
-	entry := owner.connect(server).far.entry
+	entry := owner.meet(server)
 	if forged := intruder.dial(server.addr, server).posingAs(server).ask().want(accepted); forged.far.entry == entry {
 		t.Error("the intruder has the owner's entry")
 	}
@@ -69,6 +83,7 @@ func TestNobodyCanPoseAsTheServerItself(t *testing.T) {
 
 func TestAnIntroductionWithAKnownIDMakesNoAliasOfAnotherIdentity(t *testing.T) {
 	client, owner := securedNode(t, 1, "client"), securedNode(t, 2, "owner")
+	client.vouched = false
 	client.connect(owner)
 	owner.credential = authority.Credential("intruder")
 	other := client.dial(address(3), owner).ask().hear().near.entry
@@ -77,19 +92,30 @@ func TestAnIntroductionWithAKnownIDMakesNoAliasOfAnotherIdentity(t *testing.T) {
 	}
 }
 
-func TestAnInsertedAddressGoesToWhoeverListensThere(t *testing.T) {
-	for _, pausing := range []bool{false, true} {
+func TestAnAddressGoesToWhoeverListensThere(t *testing.T) {
+	for name, prepare := range map[string]func(server, owner *node){
+		"unknown":  func(_, _ *node) {},
+		"inserted": func(server, owner *node) { server.insert(owner.addr) },
+		"pausing":  func(server, owner *node) { server.dial(owner.addr, owner).near.Abort(op.ErrNoListener) },
+	} {
 		server, owner, intruder := securedNode(t, 1, "server"), securedNode(t, 2, "owner"), securedNode(t, 2, "intruder")
-		entry := server.insert(owner.addr)
-		if pausing {
-			server.dial(owner.addr, owner).near.Abort(op.ErrNoListener)
-		}
+		prepare(server, owner)
+		server.vouched = false // so the owner does not dial back in its turn
 		forged := intruder.dial(server.addr, server).finish().want(none)
 		server.last.server = owner
 		server.last.finish().want(accepted)
-		if forged.await().want(accepted); forged.far.entry == entry || entry.Credential() != owner.credential || server.Find(owner.addr) != entry {
-			t.Error("the intruder has the owner's entry")
+		forged.await().want(accepted)
+		if entry := server.insert(owner.addr); forged.far.entry == entry || entry.Credential() != owner.credential {
+			t.Errorf("%s: the intruder has the owner's entry", name)
 		}
+	}
+}
+
+func TestAClientThatSaysItCannotBeDialledGetsNoAddress(t *testing.T) {
+	server, client := securedNode(t, 1, "server"), newNode(t, 2, life.RosterConfig{Undialable: true})
+	client.credential, client.vouched = authority.Credential("client"), true
+	if client.connect(server).far.entry == server.insert(client.addr) {
+		t.Error("it has the one that it claims")
 	}
 }
 
@@ -107,7 +133,7 @@ func TestWhereNobodyListensTheNameInTheCertificateDecides(t *testing.T) {
 				server.insert(client.addr)
 			}
 			c := client.dial(server.addr, server).finish()
-			if inserted {
+			if inserted || vouched {
 				server.last.near.source = netip.Addr{} // a firewall drops its SYN
 				c.await()
 			}
@@ -116,6 +142,14 @@ func TestWhereNobodyListensTheNameInTheCertificateDecides(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAnEndpointWithTwoIdentitiesIsRefused(t *testing.T) {
+	server, client := securedNode(t, 1, "server"), securedNode(t, 2, "as a server")
+	server.vouched = false
+	server.connect(client).drop()
+	client.credential = authority.Credential("as a client")
+	wantErr(t, client.dial(server.addr, server).finish().want(refused).refusal, op.ErrTLS)
 }
 
 func TestUnderTLSAPeerMustHaveACertificateAndAnID(t *testing.T) {

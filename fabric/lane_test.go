@@ -260,9 +260,11 @@ func TestALaneThatBreaksEndsTheConnectionAloud(t *testing.T) {
 
 // Close ends both lanes at once, and the peer may see either end first.
 func TestWhatWasSentBeforeACloseIsReceivedFromBothLanes(t *testing.T) {
-	eachEngine(t, func(t *testing.T, config fabric.Config) {
+	eachEngineAndTLS(t, func(t *testing.T, config fabric.Config, secure func(*fabric.EndpointConfig)) {
 		for late := range 2 {
 			ctx, p := bounded(t), newLanePair(t, config)
+			secure(&p.client.config)
+			p.listener = listenTLS(t, p.server.domain, p.client.config.Conn.TLS)
 			middle := newRelay(t, p.listener.Addr(), "127.0.0.1")
 			p.connectVia(t, middle.addr).openLane(t, p.client)
 			check(t, p.client.Flush(ctx))

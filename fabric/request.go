@@ -95,7 +95,8 @@ func (r *Request) accept(on *Domain, config EndpointConfig, wait func(*Endpoint)
 	if own := config.Conn.TLS; own != nil && own != r.listener.options.TLS {
 		err = invalid("TLS comes before the request, so it belongs in the ListenConfig")
 	}
-	if config.Conn.TLS = nil; err == nil {
+	config.Conn.TLS = nil // an accepted endpoint dials nothing
+	if err == nil {
 		err = on.locked(func() (err error) {
 			e, err = on.newEndpoint(&config, wait == nil)
 			return err

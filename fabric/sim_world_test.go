@@ -45,6 +45,7 @@ type simSetup struct {
 	General      bool // no post is in a form that a fast path takes
 	Lanes        simLanes
 	Rails        int
+	Heartbeat    time.Duration
 }
 
 // simLanes is how a run stands with further connections.
@@ -167,7 +168,7 @@ func (w *simWorld) compute() {
 }
 
 func (w *simWorld) options(n *simNode) cm.Options {
-	options := cm.Options{ShutdownTimeout: simShutdownTimeout}
+	options := cm.Options{ShutdownTimeout: simShutdownTimeout, Heartbeat: w.Heartbeat}
 	if w.TLS {
 		options.TLS = simTLS(n.name)
 	}

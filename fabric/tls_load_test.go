@@ -120,21 +120,60 @@ func TestAFullListenerGivesEachTLSClientTenSeconds(t *testing.T) {
 	}
 }
 
+func newSecuredSim(t *testing.T, setup simSetup) (w *simWorld, client, server *simEnd) {
+	setup.TLS, setup.Clients, setup.CQSize, setup.Backlog = true, 1, 8, 4<<20
+	w = newSimWorld(t, setup)
+	t.Cleanup(w.close)
+	w.build()
+	return w, w.ends[0], w.ends[1]
+}
+
 // What has completed would arrive even if the process exited, as without TLS.
 func TestALargeSendCompletesOnlyOnceTheKernelHasItsRecords(t *testing.T) {
-	w := newSimWorld(t, simSetup{Weather: simWeather{SocketBuffer: 4 << 10}, CQSize: 8, TLS: true, Clients: 1, Backlog: 1 << 20})
-	defer w.close()
-	w.build()
-	client, server := w.nodes[1], w.nodes[0]
-	check(t, client.ends[0].PostSend(make([]byte, 20<<10), 1))
-	for range 100 {
-		expectNone(t, client.sendCQ)
+	for rails, size := range []int{20 << 10, 64 << 10} {
+		_, client, server := newSecuredSim(t, simSetup{Weather: simWeather{SocketBuffer: size/2 - 1<<10}, Lanes: simLanesOpen, Rails: rails})
+		check(t, client.PostSend(make([]byte, size), 1))
+		for range 100 {
+			expectNone(t, client.node.sendCQ)
+		}
+		for range 100 {
+			server.node.domain.Progress()
+			client.node.domain.Progress()
+		}
+		if n := must(client.node.sendCQ.Poll(make([]op.Completion, 1))); n != 1 {
+			t.Errorf("the send over %d rails has not completed", rails)
+		}
 	}
-	for range 100 {
-		server.domain.Progress()
-		client.domain.Progress()
+}
+
+func TestARecordThatArrivesSlowlyCountsAsAHeartbeat(t *testing.T) {
+	w, client, server := newSecuredSim(t, simSetup{Weather: simWeather{SocketBuffer: 200}, Heartbeat: simHeartbeat})
+	check(t, server.PostSend(make([]byte, 16<<10), 1))
+	for client.Stats().HeldBytes == 0 || server.Stats().Sends == 0 {
+		client.node.domain.Progress()
+		server.node.domain.Progress()
+		w.clock.Advance(simHeartbeat / 8)
+		check(t, context.Cause(client.Context()))
 	}
-	if n := must(client.sendCQ.Poll(make([]op.Completion, 1))); n != 1 {
-		t.Error("the send has not completed")
+}
+
+func TestDialsThatAreStuckInACallbackAreBounded(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	const limit = 1024
+	e, config := newEnd(t, fabric.Config{}), simTLS("client").Clone()
+	g, _ := gated(t, config)
+	config.Time = func() time.Time { _, _ = config.GetConfigForClient(nil); return time.Now() }
+	e.config.Conn.TLS = config
+	ln := listenTLS(t, e.domain, simTLS("server"))
+	acceptAll(t, ln)
+	for range limit + 50 {
+		must(e.domain.PostDial(ln.Addr(), e.config))
+	}
+	eventually(t, "the places are taken", func() bool { return g.waiting.Load() >= limit })
+	time.Sleep(100 * time.Millisecond) // it only gives one more its chance
+	if n := g.waiting.Load(); n != limit {
+		t.Errorf("%d callbacks are running", n)
 	}
 }

@@ -89,3 +89,18 @@ func TestAnRDMGivesUpAtOnceOnAPeerThatFailsTLS(t *testing.T) {
 		wantText(t, err, says)
 	}
 }
+
+func TestAnRDMWithAnotherIdentityAsAClientIsToldSo(t *testing.T) {
+	testenv.CheckLeaks(t)
+	split, asClient := authority.Config("node"), authority.Issue("node as a client")
+	split.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &asClient, nil }
+	client, server := securedNode(t, fabric.Config{}, "127.0.0.1:0", split), securedNode(t, fabric.Config{}, "127.0.0.1:0", authority.Config("server"))
+	// The server's dial back may connect them first, which serves as well.
+	to := must(client.Insert(server.Addr()))
+	if err := client.deliver(t, to, "hello"); err != nil {
+		wantErr(t, err, op.ErrTLS)
+		wantText(t, err, "one identity")
+	} else {
+		server.take(t, must(server.Insert(client.Addr())), "hello")
+	}
+}

@@ -10,8 +10,8 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"net/netip"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -127,7 +127,11 @@ func TestTLSFailuresSayWhy(t *testing.T) {
 		"vetoed by client": {vetoes, good, "TLS failure: EOF", "bad certificate"},
 		"vetoed by server": {good, vetoes, "bad certificate", "TLS failure: EOF"},
 		"callback panics": {good, change(func(c *tls.Config) { c.VerifyConnection = func(tls.ConnectionState) error { panic("oops") } }),
-			"", "panicked: oops"},
+			"", "panicked or exited: oops"},
+		"callback exits": {good, change(func(c *tls.Config) {
+			c.VerifyConnection = func(tls.ConnectionState) error { runtime.Goexit(); return nil }
+		}),
+			"", "panicked or exited"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, config fabric.Config) {
@@ -169,6 +173,12 @@ func TestTLSDialSuspectsAServerThatHangsUp(t *testing.T) {
 	_, err := openDomain(t, fabric.Config{}).Dial(bounded(t), addr.String(), withTLS(authority.Config("client")))
 	check(t, served())
 	wantText(t, err, "does not use TLS")
+
+	secured := listenTLS(t, openDomain(t, fabric.Config{}), authority.Config("server"))
+	closed := background(func() error { must(secured.NextRequest(bounded(t))); return secured.Close() })
+	_, err = openDomain(t, fabric.Config{}).Dial(bounded(t), secured.Addr().String(), withTLS(authority.Config("client")))
+	check(t, closed())
+	wantText(t, err, "the peer has gone")
 }
 
 func TestBadTLSConfigurationsAreRefused(t *testing.T) {
@@ -349,66 +359,14 @@ func TestOpenSSLGetsThroughAndUpdatesKeys(t *testing.T) {
 	await("under the new keys")
 }
 
-// newSecuredLanePair has a certificate for each end, which rotate replaces.
-func newSecuredLanePair(t *testing.T, config fabric.Config) (p *lanePair, rotate map[*end]func(tls.Certificate)) {
-	p, rotate = newLanePair(t, config), map[*end]func(tls.Certificate){}
-	var server *tls.Config
-	p.client.config.Conn.TLS, rotate[p.client] = rotating("client")
-	server, rotate[p.server] = rotating("server")
-	p.listener = listenTLS(t, openDomain(t, config), server)
-	return p, rotate
-}
-
-func TestLanesAndRailsAreSecuredAndOutliveARenewal(t *testing.T) {
-	eachEngine(t, func(t *testing.T, config fabric.Config) {
-		p, rotate := newSecuredLanePair(t, config)
-		proxy := newRelay(t, p.listener.Addr(), "127.0.0.1")
-		var leaked atomic.Bool
-		proxy.edit(func(int, bool) editor {
-			return func(record []byte) []byte {
-				leaked.CompareAndSwap(false, bytes.Contains(record, pattern(32, 1)))
-				return record
-			}
-		})
-		p.client.config.Rails = make([]fabric.Rail, 2)
-		p.connectVia(t, proxy.addr)
-		rotate[p.client](authority.Issue("client"))
-		rotate[p.server](authority.Issue("server"))
-		for p.openLane(t, p.client); proxy.count() < 6; {
-			p.moveBulk(t, p.server, 1)
-			p.postBulk(t, p.client, 2)
-		}
-		eventually(t, "the rails are open", func() bool { return p.client.Health().Rails == 2 && p.server.Health().Rails == 2 })
-		p.postBulk(t, p.server, 4)
-		p.moveBulk(t, p.client, 1)
-		if err := p.client.Health().LaneErr; err != nil || leaked.Load() {
-			t.Errorf("the lanes have the error %v, and plaintext has passed: %t", err, leaked.Load())
-		}
-		check(t, p.client.Shutdown(bounded(t)))
-		check(t, p.server.Shutdown(bounded(t)))
-	})
-}
-
-func TestALaneWithAnotherIdentityCannotJoin(t *testing.T) {
+func TestAShutdownThatHasAllItNeedsOutlastsThePeersClose(t *testing.T) {
 	testenv.CheckLeaks(t)
-	for _, byServer := range []bool{false, true} {
-		p, rotate := newSecuredLanePair(t, fabric.Config{})
-		p.connect(t)
-		rotate[map[bool]*end{false: p.client, true: p.server}[byServer]](authority.Issue("another"))
-		p.moveBulk(t, p.client, 1)
-		eventually(t, "the lane is given up", func() bool { return p.client.Health().LaneErr != nil || p.client.Health().BulkLane })
-		if p.moveBulk(t, p.server, 2); p.client.Health().BulkLane || p.server.Health().BulkLane {
-			t.Errorf("the lane has opened, although the server has changed (%t) or else the client", byServer)
-		}
-	}
-}
-
-func TestARailCannotLeaveTLS(t *testing.T) {
-	testenv.CheckLeaks(t)
-	p, _ := newSecuredLanePair(t, fabric.Config{})
-	plain := listenTLS(t, p.server.domain, nil)
-	p.client.config.Rails = []fabric.Rail{{Remote: netip.AddrPortFrom(netip.Addr{}, plain.Addr().Port())}}
-	p.connect(t).postBulk(t, p.client, 1)
-	eventually(t, "the rail is given up", func() bool { return p.client.Health().LaneErr != nil })
-	wantErr(t, p.client.Health().LaneErr, op.ErrTLS)
+	client, server := newEnd(t, fabric.Config{ManualProgress: true}), newEnd(t, fabric.Config{})
+	secured(&client.config)
+	secured(&server.config)
+	connectEnds(t, client, server)
+	check(t, client.PostShutdown())
+	eventually(t, "the server shuts down", func() bool { return errors.Is(server.PostSend(nil, 1), op.ErrShutdown) })
+	check(t, server.Close())
+	check(t, client.Shutdown(bounded(t)))
 }

@@ -103,7 +103,8 @@ func (a *Acceptor) Handle(e engine.Event) {
 		a.backoff = 0
 		r := &Request{acceptor: a}
 		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
-		if r.Local, r.Remote = r.stream.Addrs(); a.tls != nil {
+		r.Local, r.Remote = r.stream.Addrs()
+		if a.tls != nil {
 			r.stream.Secure(a.tls.Server(r.Local, r.Remote))
 		}
 		a.move(r, silent)

@@ -156,10 +156,10 @@ func (c *Conn) Source() netip.Addr { return c.Local.Addr() }
 func (c *Conn) Credential() *life.Credential { return c.credential }
 
 // secure begins TLS on a socket that we have dialled: the first, or one that must reach the same peer.
-func (c *Conn) secure(s *stream.Stream) {
+func (c *Conn) secure(s *stream.Stream, namedAfter netip.AddrPort) {
 	if config := c.setup.TLS; config != nil {
 		local, remote := s.Addrs()
-		s.Secure(config.Client(local, remote, c.Remote.Addr(), c.credential))
+		s.Secure(config.Client(local, remote, namedAfter.Addr(), c.credential))
 	}
 }
 
@@ -182,6 +182,9 @@ func (c *Conn) Probe() (answered func() bool) {
 
 // Abort ends the connection now.
 func (c *Conn) Abort(cause error) {
+	if c.Link != nil && c.Link.Extended() && c.Link.State() == xfer.ShuttingDown { // the peer may have all that it needs
+		c.stream.NotifyClose()
+	}
 	c.stream.Abort(cause)
 	if b := c.bulk(); b != nil { // the first lane had ended, and was waiting for it
 		b.stream.Abort(cause)
@@ -248,7 +251,7 @@ type handler Conn
 
 func (c *handler) Connected() {
 	c.Local, _ = c.stream.Addrs()
-	(*Conn)(c).secure(c.stream)
+	(*Conn)(c).secure(c.stream, c.Remote)
 	c.Machine.Connected()
 }
 

@@ -59,7 +59,11 @@ func (j *joins) dial(slot wire.Slot) {
 }
 
 func (a *attempt) Connected() {
-	a.joins.conn.secure(a.stream)
+	if c := a.joins.conn; c.Dialed {
+		c.secure(a.stream, c.Remote)
+	} else { // its Remote is only where it has dialled from
+		c.secure(a.stream, cmp.Or(a.joins.listener, c.Remote))
+	}
 	ticket := wire.Ticket{Token: a.joins.theirs, Slot: a.slot}
 	a.stream.SendControl(&wire.Control{Type: wire.Join, Features: wire.FeatureExtended, Data: ticket.Encode()})
 }

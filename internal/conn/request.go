@@ -86,7 +86,8 @@ func (*handshaker) Connected() {}
 
 func (h *handshaker) Handshake(c *wire.Control) {
 	r, a := (*Request)(h), h.acceptor
-	if r.Credential = r.stream.Credential(); c.Type == wire.Join && !r.Introduced {
+	r.Credential = r.stream.Credential()
+	if c.Type == wire.Join && !r.Introduced {
 		r.join(c)
 		return
 	}

@@ -186,8 +186,8 @@ func (r *RDM) Requested(request *conn.Request) {
 	c := &request.Control
 	hello := life.Hello{Data: c.Data, Swap: c.Swap, Introduced: request.Introduced, From: request.Remote, To: request.Local}
 	hello.AsksWho = c.Features&wire.FeatureIntroduce != 0 && r.Policy.Agree(c) != 0
-	if hello.Credential = request.Credential; hello.Credential != nil {
-		hello.Vouched = r.TLS.Vouches(hello.Credential, hello.From.Addr())
+	if shown := request.Credential; shown != nil {
+		hello.Credential, hello.Vouched = shown, r.TLS.Vouches(shown, hello.From.Addr())
 	}
 	r.Roster.Requested(request, hello)
 }

@@ -8,8 +8,12 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// ErrCut is how a TLS stream ends without the peer's word for it, which is never orderly.
-var ErrCut = fmt.Errorf("%w: the peer has gone without a shutdown, or its TLS stream was cut", op.ErrReset)
+var (
+	// ErrCut is how a TLS stream ends without the peer's word for it, which is never orderly.
+	ErrCut = fmt.Errorf("%w: the peer has gone without a shutdown, or its TLS stream was cut", op.ErrReset)
+	// ErrNoHello is how libfabric and release 9e01acb answer a ClientHello.
+	ErrNoHello = fmt.Errorf("%w: the server hung up on the TLS handshake: it has closed, or does not use TLS", op.ErrReset)
+)
 
 // Digest stands for a key, or for some names.
 type Digest [sha256.Size]byte

@@ -36,7 +36,8 @@ type Channel struct {
 	runPlain, runWritten int
 
 	recvErr, sendErr error
-	closing          bool // its close_notify is sealed, and FIN follows the outbox
+	notified         bool // its close_notify is sealed
+	closing          bool // FIN follows the outbox
 }
 
 // canOpen reports whether a receive would get anywhere without the socket.

@@ -31,7 +31,7 @@ var errOtherServer = fmt.Errorf("%w: the server's identity is not that of the fi
 
 // handshake is what a session has until that is over.
 type handshake struct {
-	places chan struct{}    // nil for a client
+	places chan struct{}    // a step holds one throughout
 	client *tls.Config      // the session's own; nil for a server
 	known  *life.Credential // or nil
 
@@ -52,12 +52,10 @@ func newHandshake() *handshake {
 
 // step takes the handshake as far as the pipe's input allows. It must not have the lock.
 func (s *Session) step(h *handshake) {
-	if h.places != nil {
-		if !h.take(h.places) {
-			return
-		}
-		defer func() { <-h.places }()
+	if !h.take(h.places) {
+		return
 	}
+	defer func() { <-h.places }()
 	if !h.take(cores) {
 		return
 	}
@@ -115,8 +113,8 @@ func (h *handshake) wait() error {
 func (s *Session) shake(h *handshake) {
 	defer close(h.paused)
 	defer func() {
-		if cause := recover(); cause != nil { // as in net/http, it costs only this connection
-			h.err = fmt.Errorf("%w: a callback has panicked: %v", op.ErrTLS, cause)
+		if cause := recover(); h.err == nil && h.peer == nil { // as in net/http, it costs only this connection
+			h.err = fmt.Errorf("%w: a callback has panicked or exited: %v", op.ErrTLS, cause)
 		}
 	}()
 	if err := s.conn.HandshakeContext(h.ctx); err != nil {

@@ -9,6 +9,8 @@ import (
 	"github.com/ringfab/ringfab/internal/mem"
 )
 
+const maxDialing = 1024
+
 // Layer is an engine whose sockets can be secured. To its owner such a socket is like any other,
 // but the transfers have plaintext, and wait until the handshake is over. The domain's lock guards it.
 //
@@ -20,6 +22,7 @@ type Layer struct {
 	aside             Aside
 	plainOut, plainIn []byte // the owners' staging memory
 
+	dialing        chan struct{} // is Config.serving for our own dials
 	channels       map[*engine.Socket]*Channel
 	writable       []*Channel // that have an outbox
 	events, handed []engine.Event
@@ -37,7 +40,9 @@ func NewLayer(e engine.Engine, pool *mem.Pool, aside Aside) *Layer {
 // Secure begins a handshake on a socket that has connected. A failure is the error of a receive.
 func (l *Layer) Secure(s *engine.Socket, session *Session) {
 	c := &Channel{session: session}
-	if l.Attach(s, c); session.handshake.client != nil {
+	l.Attach(s, c)
+	if h := session.handshake; h.client != nil {
+		h.places = l.dialing
 		l.step(c)
 	}
 }
@@ -47,7 +52,9 @@ func (l *Layer) Attach(s *engine.Socket, c *Channel) {
 	if c == nil {
 		return
 	}
-	if l.channels[s], c.socket, s.Secured = c, s, true; l.area == nil {
+	l.channels[s], c.socket, s.Secured = c, s, true
+	if l.area == nil {
+		l.dialing = make(chan struct{}, maxDialing)
 		l.plainOut, l.plainIn = l.Staging()
 		l.area, l.scratch = l.RecordStaging(), new([maxPlain]byte)
 	}
@@ -220,7 +227,8 @@ func (l *Layer) Health(s *engine.Socket) engine.Health {
 		return health
 	}
 	health.Err = cmp.Or(health.Err, c.sendErr)
-	if health.Unacked += len(c.outbox.bytes); c.closing {
+	health.Unacked += len(c.outbox.bytes)
+	if c.notified {
 		health.Unacked = max(health.Unacked-alertSize, 0)
 	}
 	if c.stage == established && (health.Unread > 0 || c.canOpen()) { // part of a record waits for the peer, not for us
@@ -229,17 +237,29 @@ func (l *Layer) Health(s *engine.Socket) engine.Health {
 	return health
 }
 
-// CloseWrite implements engine.Engine. Without it, the peer takes our end for a cut.
+// NotifyClose tells the peer that nothing more comes, and that nothing has been cut off.
+// It does nothing for a plain socket.
+func (l *Layer) NotifyClose(s *engine.Socket) {
+	c := l.channelOf(s)
+	if c == nil || c.stage != established || c.notified || c.closing {
+		return
+	}
+	blocked := !c.canSeal()
+	c.outbox.add(l.pool, c.session.closeNotify())
+	c.notified = true
+	if !blocked {
+		l.flush(c)
+	}
+}
+
+// CloseWrite implements engine.Engine.
 func (l *Layer) CloseWrite(s *engine.Socket) {
-	switch c := l.channelOf(s); {
-	case c == nil || c.stage != established:
+	c := l.channelOf(s)
+	if c != nil {
+		c.closing = true
+	}
+	if c == nil || len(c.outbox.bytes) == 0 {
 		l.Engine.CloseWrite(s)
-	case !c.closing:
-		blocked := !c.canSeal()
-		c.outbox.add(l.pool, c.session.closeNotify())
-		if c.closing = true; !blocked {
-			l.flush(c)
-		}
 	}
 }
 
@@ -249,8 +269,12 @@ func (l *Layer) CloseSocket(s *engine.Socket) {
 		if h := c.session.handshake; h != nil {
 			h.cancel()
 		}
-		for n := 1; n > 0 && len(c.outbox.bytes) > 0; c.outbox.drop(l.pool, n) { // it may end in an alert, which tells the peer why
-			n, _ = l.Write(s, c.outbox.bytes)
+		for rest := c.outbox.bytes; len(rest) > 0; { // it may end in an alert, which tells the peer why
+			n, _ := l.Write(s, rest)
+			if n == 0 {
+				break
+			}
+			rest = rest[n:]
 		}
 		c.inbox.set(l.pool, nil)
 		c.outbox.set(l.pool, nil)

@@ -29,7 +29,7 @@ func newPair(t rapid.TB) (client, server *Session) {
 	client, server = config.Client(addr, addr, addr.Addr(), nil), config.Server(addr, addr)
 	var flight []byte
 	for _, s := range []*Session{client, server, client, server} {
-		s.pipe.in = flight
+		s.pipe.in, s.handshake.places = flight, make(chan struct{}, 1)
 		if s.step(s.handshake); s.handshake.err != nil {
 			t.Fatal(s.handshake.err)
 		}

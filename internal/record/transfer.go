@@ -88,7 +88,9 @@ func (l *Layer) exchange() {
 		case j.Send:
 			l.settleSend(j, &l.below[j.below])
 		case j.below < 0:
-			j.channel.inbox.drop(l.pool, len(j.channel.inbox.bytes)-len(l.open(j, j.channel.inbox.bytes)))
+			inbox := &j.channel.inbox
+			rest := l.open(j, inbox.bytes)
+			inbox.drop(l.pool, len(inbox.bytes)-len(rest))
 		default:
 			l.settleRecv(j, &l.below[j.below])
 		}
@@ -174,15 +176,17 @@ func (l *Layer) settleRecv(j *job, below *engine.Transfer) {
 
 // explain turns the socket's end into the stream's. Anybody on the path can send a FIN or a reset.
 func (c *Channel) explain(err error) error {
-	switch {
-	case err == nil || c.stage != established:
+	switch closed := errors.Is(err, io.EOF); {
+	case !closed && !errors.Is(err, op.ErrReset):
 		return err
-	case errors.Is(err, io.EOF):
+	case c.stage == listening && !c.heard:
+		return life.ErrNoHello
+	case c.stage != established:
+		return err
+	case closed:
 		return life.ErrCut
-	case errors.Is(err, op.ErrReset):
-		return fmt.Errorf("%w (%w)", life.ErrCut, syscall.ECONNRESET)
 	}
-	return err
+	return fmt.Errorf("%w (%w)", life.ErrCut, syscall.ECONNRESET)
 }
 
 // hear takes the input of a handshake.
@@ -212,7 +216,7 @@ func (l *Layer) open(j *job, in []byte) (rest []byte) {
 	l.prefault(j.Bufs, len(in), true)
 	var reply []byte
 	var err error
-	if j.N, rest, reply, err = c.session.open(j.Bufs, in); len(reply) > 0 && !c.closing {
+	if j.N, rest, reply, err = c.session.open(j.Bufs, in); len(reply) > 0 && !c.notified && !c.closing {
 		c.outbox.add(l.pool, reply)
 		l.Engine.Arm(c.socket, engine.Writable)
 	}

@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/ringfab/ringfab/internal/engine"
-	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
@@ -169,8 +168,11 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 	if s.state == ended {
 		return
 	}
+	if t.N > 0 || t.Full { // under TLS, part of a record may have come
+		s.lastData = s.mux.passes
+	}
 	if t.N > 0 {
-		if s.lastData = s.mux.passes; s.phase == awaitingRail {
+		if s.phase == awaitingRail {
 			s.afterRailRead(staged, t.N)
 			staged = nil
 		} else {
@@ -190,7 +192,7 @@ func (s *Stream) afterRead(staged []byte, t *engine.Transfer) {
 
 // blame returns why a stream has ended whose last receive had this error, or none.
 func (s *Stream) blame(err error) error {
-	if errors.Is(err, op.ErrTLS) || (errors.Is(err, life.ErrCut) && errors.Is(s.fault, op.ErrReset)) {
+	if errors.Is(err, op.ErrTLS) || (s.socket.Secured && errors.Is(err, op.ErrReset) && errors.Is(s.fault, op.ErrReset)) {
 		return err
 	}
 	return cmp.Or(s.fault, err)

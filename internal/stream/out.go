@@ -232,7 +232,7 @@ func (s *Stream) pump() bool {
 	s.closeTail()
 	s.dirty = false
 	if s.rails != nil && s.writable() && len(s.segments) > 0 && s.segments[0].striped {
-		s.blocked = !s.chooseRail()
+		s.blocked = s.mux.engine.Unwritten(s.socket) > 0 || !s.chooseRail() // no stripe may pass records that wait
 	}
 	if !s.writable() {
 		s.leaveStaging()
@@ -241,10 +241,19 @@ func (s *Stream) pump() bool {
 	if more || (s.state == finishing && len(s.segments) > 0) {
 		s.mux.unfinished = append(s.mux.unfinished, s)
 	} else if s.state == finishing {
-		s.state = finished
-		s.mux.engine.CloseWrite(s.socket)
+		s.finish()
 	}
 	return len(s.segments) > 0
+}
+
+// finish sends FIN. To a peer that has gone it sends no byte more, since that would draw a
+// reset, which drops what the peer's kernel has yet to send.
+func (s *Stream) finish() {
+	if windsDown := s.grace.Running(); !windsDown {
+		s.NotifyClose()
+	}
+	s.state = finished
+	s.mux.engine.CloseWrite(s.socket)
 }
 
 // prepareSend describes the next send, with at most limit bytes from outside staging
@@ -377,4 +386,13 @@ func (s *Stream) reportSent() {
 }
 
 // written is the position up to which the kernel has the bytes. Under TLS that can lag behind sent.
-func (s *Stream) written() uint64 { return s.sent - uint64(s.mux.engine.Unwritten(s.socket)) }
+func (s *Stream) written() uint64 {
+	if !s.socket.Secured {
+		return s.sent
+	}
+	position := s.sent - uint64(s.mux.engine.Unwritten(s.socket))
+	if s.rails != nil {
+		position = min(position, s.rails.written())
+	}
+	return position
+}

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ringfab/ringfab/internal/engine"
@@ -33,7 +34,8 @@ type rail struct {
 	stream *Stream
 	socket *engine.Socket
 	number uint8
-	usable bool // for sending, since the peer has it too
+	usable bool   // for sending, since the peer has it too
+	end    uint64 // the position at which its last stripe ends
 	share
 	pacer pacer
 }
@@ -119,6 +121,17 @@ func (rs *rails) addHealth(sum *engine.Health) {
 	}
 }
 
+// written is the position before which no rail has bytes that wait in TLS records.
+func (rs *rails) written() uint64 {
+	position := uint64(math.MaxUint64)
+	for _, r := range rs.all {
+		if n := r.stream.mux.engine.Unwritten(r.socket); n > 0 {
+			position = min(position, r.end-uint64(n))
+		}
+	}
+	return position
+}
+
 // Stripes is asked before each bulk payload. If it reports true, that is for AppendStriped.
 func (s *Stream) Stripes() bool {
 	s.noteLargeFrame()
@@ -138,7 +151,7 @@ func (s *Stream) settleStripe(t *engine.Transfer) {
 	if t.N == 0 {
 		return
 	}
-	r.written += uint64(t.N)
+	r.written, r.end = r.written+uint64(t.N), s.sent
 	s.watchRails(looksAfterWrite)
 	// The Stripe has no position of its own, so it stands in for the last bytes that it names.
 	encoded := wire.Stripe{Rail: r.number, Len: t.N}.Append(s.mux.pool.Get(wire.StripeSize)[:0])

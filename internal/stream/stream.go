@@ -132,7 +132,7 @@ func (m *Mux) Adopt(d Detached, t engine.Tuning, h Handler) (*Stream, error) {
 		return nil, err
 	}
 	m.engine.Attach(s.socket, d.channel)
-	s.phase, s.zeroCopy = awaitingStart, s.zeroCopy && d.channel == nil
+	s.phase = awaitingStart
 	return s, nil
 }
 
@@ -147,10 +147,7 @@ func (m *Mux) newStream(socket *engine.Socket, t engine.Tuning, h Handler) *Stre
 }
 
 // Secure puts all that follows inside TLS. It comes first, as soon as TCP has connected.
-func (s *Stream) Secure(session *record.Session) {
-	s.mux.engine.Secure(s.socket, session)
-	s.zeroCopy = false
-}
+func (s *Stream) Secure(session *record.Session) { s.mux.engine.Secure(s.socket, session) }
 
 // BeganTLS reports whether a TLS handshake has begun.
 func (s *Stream) BeganTLS() bool { return s.mux.engine.Began(s.socket) }
@@ -161,6 +158,7 @@ func (s *Stream) Credential() *life.Credential { return s.mux.engine.Peer(s.sock
 // Start lets frames flow, after the handshake.
 func (s *Stream) Start(f Framer, sink *mem.Sink, swap bool) {
 	s.framer, s.sink, s.swap, s.phase = f, sink, swap, awaitingHeader
+	s.zeroCopy = s.zeroCopy && !s.socket.Secured
 	s.wantRead()
 }
 
@@ -206,7 +204,8 @@ func (s *Stream) Handle(e engine.Event) {
 		s.wantRead()
 	case e.Kind == engine.Writable:
 		s.blocked = false
-		if s.Wake(); s.socket.Secured { // more of its records may be written
+		s.Wake()
+		if s.socket.Secured { // more of its records may be written
 			s.reportSent()
 		}
 	case e.Kind == engine.HungUp && s.phase == awaitingRail: // whose bytes may be on their way still
@@ -264,26 +263,19 @@ func (s *Stream) end(cause error) {
 	case s.state != ended && s.framer != nil && errors.Is(cause, io.EOF):
 		health := s.mux.engine.Health(s.socket)
 		end.Unacked = health.Unacked > 1 || health.Err != nil // our FIN counts as a byte
-		s.notifyClose()
+		s.NotifyClose()
 	}
 	s.close(end)
 }
 
-// notifyClose lets a peer under TLS tell this end from a cut.
-func (s *Stream) notifyClose() {
-	if s.socket.Secured {
-		s.mux.engine.CloseWrite(s.socket)
-	}
-}
+// NotifyClose lets a peer under TLS tell our end from a cut. Nothing may be sent after it.
+func (s *Stream) NotifyClose() { s.mux.engine.NotifyClose(s.socket) }
 
 func (s *Stream) close(end End) {
 	if s.state == ended {
 		return
 	}
 	end.CutShort = s.phase > awaitingHeader || len(s.leftover) > 0 || s.written() < s.queued
-	if s.state == finishing && s.sent == s.queued {
-		s.notifyClose()
-	}
 	handler := s.handler
 	s.mux.engine.CloseSocket(s.socket)
 	s.closeRails()

@@ -66,6 +66,7 @@ const (
 	Closing                  // a connectionless endpoint drains or shuts down
 	Crossed                  // it has, or is making, another connection to the client
 	Uninvited                // a Join names no connection of this process
+	Mistrusted               // a connectionless endpoint has no certificate, or another identity as a server
 )
 
 // Control is a handshake message.
