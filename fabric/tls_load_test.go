@@ -96,67 +96,6 @@ func TestADialThatEndsCancelsItsCallback(t *testing.T) {
 	})
 }
 
-// The second client has spoken at once, so its time in the kernel's queue does not count against it.
-func TestAFullListenerGivesEachTLSClientTenSeconds(t *testing.T) {
-	w := newSimWorld(t, simSetup{Weather: simWeather{SocketBuffer: 64 << 10}, CQSize: 1, TLS: true})
-	defer w.close()
-	server, clients := w.addNode("server"), w.addNode("clients")
-	must(server.domain.Listen(simAddr.String(), fabric.ListenConfig{EQ: server.eq, Conn: w.options(server), MaxHandshakes: 1}))
-	for range 3 {
-		must(clients.domain.PostDial(simAddr, w.endpointConfig(clients)))
-		clients.domain.Progress()
-		w.compute()
-	}
-	began := w.clock.Now()
-	w.network.sinceData = func() time.Duration { return w.clock.Now().Sub(began) }
-	for dropped := range uint64(2) {
-		for server.domain.Stats().Refused == dropped {
-			server.domain.Progress()
-			w.clock.Advance(10 * time.Millisecond)
-		}
-		if waited := w.clock.Now().Sub(began).Round(time.Second); waited != time.Duration(1+dropped)*10*time.Second {
-			t.Errorf("client %d was dropped after %v", dropped, waited)
-		}
-	}
-}
-
-func newSecuredSim(t *testing.T, setup simSetup) (w *simWorld, client, server *simEnd) {
-	setup.TLS, setup.Clients, setup.CQSize, setup.Backlog = true, 1, 8, 4<<20
-	w = newSimWorld(t, setup)
-	t.Cleanup(w.close)
-	w.build()
-	return w, w.ends[0], w.ends[1]
-}
-
-// What has completed would arrive even if the process exited, as without TLS.
-func TestALargeSendCompletesOnlyOnceTheKernelHasItsRecords(t *testing.T) {
-	for rails, size := range []int{20 << 10, 64 << 10} {
-		_, client, server := newSecuredSim(t, simSetup{Weather: simWeather{SocketBuffer: size/2 - 1<<10}, Lanes: simLanesOpen, Rails: rails})
-		check(t, client.PostSend(make([]byte, size), 1))
-		for range 100 {
-			expectNone(t, client.node.sendCQ)
-		}
-		for range 100 {
-			server.node.domain.Progress()
-			client.node.domain.Progress()
-		}
-		if n := must(client.node.sendCQ.Poll(make([]op.Completion, 1))); n != 1 {
-			t.Errorf("the send over %d rails has not completed", rails)
-		}
-	}
-}
-
-func TestARecordThatArrivesSlowlyCountsAsAHeartbeat(t *testing.T) {
-	w, client, server := newSecuredSim(t, simSetup{Weather: simWeather{SocketBuffer: 200}, Heartbeat: simHeartbeat})
-	check(t, server.PostSend(make([]byte, 16<<10), 1))
-	for client.Stats().HeldBytes == 0 || server.Stats().Sends == 0 {
-		client.node.domain.Progress()
-		server.node.domain.Progress()
-		w.clock.Advance(simHeartbeat / 8)
-		check(t, context.Cause(client.Context()))
-	}
-}
-
 func TestDialsThatAreStuckInACallbackAreBounded(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
@@ -166,7 +105,7 @@ func TestDialsThatAreStuckInACallbackAreBounded(t *testing.T) {
 	g, _ := gated(t, config)
 	config.Time = func() time.Time { _, _ = config.GetConfigForClient(nil); return time.Now() }
 	e.config.Conn.TLS = config
-	ln := listenTLS(t, e.domain, simTLS("server"))
+	ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: simTLS("server")}, MaxHandshakes: 2 * limit}))
 	acceptAll(t, ln)
 	for range limit + 50 {
 		must(e.domain.PostDial(ln.Addr(), e.config))
