@@ -72,6 +72,7 @@ func (r *recorder) happen(what string) {
 		"goodbye":       func() { notified(wire.Goodbye) },
 		"farewell":      func() { notified(wire.Farewell) },
 		"expire":        r.Expired,
+		"mistrusted":    func() { r.Machine.Answered(&wire.Control{Type: wire.Nack, Reason: wire.Mistrusted}) },
 		"EOF":           func() { r.cause = r.Ended(io.EOF, false) },
 	}[what]()
 }
@@ -89,6 +90,7 @@ func TestMachine(t *testing.T) {
 		{name: "a stock peer gets a bare FIN", events: "accept-stock shutdown EOF", want: "control1 up FIN", cause: op.ErrShutdown},
 		{name: "a stock peer's FIN is its shutdown", events: "accept-stock EOF", want: "control1 up", cause: op.ErrShutdown},
 		{name: "a ringfab peer's bare FIN is not", events: "accept shutdown EOF", want: "control1 up goodbye", cause: op.ErrReset},
+		{name: "a refused certificate is a failure of TLS", events: "dial mistrusted", want: "control0", cause: op.ErrTLS},
 		{name: "a client confirms when asked", events: "dial answer+ask", want: "control0 confirm up"},
 		{name: "a server waits for that", options: cm.Options{AwaitConfirm: true}, events: "accept expire", want: "control1", cause: op.ErrTimedOut},
 		{name: "a Confirm that nobody asked for", events: "accept confirm", want: "control1 up", cause: op.ErrProtocol},

@@ -9,6 +9,7 @@ import (
 	"github.com/ringfab/ringfab/internal/mem"
 )
 
+// maxDialing is how many handshakes of a domain's own dials may be at work, or stuck in a callback.
 const maxDialing = 1024
 
 // Layer is an engine whose sockets can be secured. To its owner such a socket is like any other,
@@ -22,9 +23,9 @@ type Layer struct {
 	aside             Aside
 	plainOut, plainIn []byte // the owners' staging memory
 
-	dialing        chan struct{} // is Config.serving for our own dials
+	dialing        chan struct{} // has a place for each of maxDialing
 	channels       map[*engine.Socket]*Channel
-	writable       []*Channel // that have an outbox
+	writable       []*Channel // whose sockets have room for their outboxes
 	events, handed []engine.Event
 	wave
 }
@@ -63,7 +64,7 @@ func (l *Layer) Attach(s *engine.Socket, c *Channel) {
 	}
 }
 
-// Release comes before Detach, and after any handshake. It returns nil for a plain one.
+// Release comes before Detach, and after any handshake. It returns nil for a plain socket.
 func (l *Layer) Release(s *engine.Socket) *Channel {
 	c := l.channelOf(s)
 	if c != nil {
