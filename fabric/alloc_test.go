@@ -78,7 +78,10 @@ func TestWhatAnIdleConnectionAllocates(t *testing.T) {
 // idleBytes measures an end of a connection that has carried a message each way.
 func idleBytes(t *testing.T, options cm.Options, message []byte) int {
 	// The runtime's threads and the pools grow by an amount that varies, mostly at first.
-	const warmUp, count = 50, 400
+	warmUp, count := 50, 400
+	if options.TLS != nil { // its handshakes take long, and its limits are wide
+		warmUp, count = 10, 40
+	}
 	ctx, client, server := bounded(t), openDomain(t, fabric.Config{}), openDomain(t, fabric.Config{})
 	ln := must(server.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: options}))
 	liveBytes := func() int {

@@ -78,7 +78,7 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 			Spinning:     rapid.Bool().Draw(t, "spinning"),
 			Lanes:        rapid.SampledFrom([]simLanes{simLanesOpen, simLanesOnDemand, simLanesOpen, simLanesRefused}).Draw(t, "lanes"),
 			Rails:        oneOf("rails", 0, 2, 0, 1, 3),
-			TLS:          oneOf("TLS", 0, 1, 0) == 1,
+			TLS:          oneOf("TLS", 0, 0, 0, 1, 0, 0) == 1, // seldom, since its handshakes take long
 		}
 		// Drawn slices are short. Nested, they come to about a hundred steps.
 		nested := rapid.SliceOf(rapid.SliceOf(rapid.SliceOf(rapid.Uint64()))).Draw(t, "steps")

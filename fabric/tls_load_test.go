@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"context"
 	"crypto/tls"
+	"io"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -17,22 +18,29 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// gate is a callback that blocks, whatever its context says, until the test opens it.
+// gate is for callbacks that block, whatever their context says, until the test opens it.
 type gate struct {
 	waiting atomic.Int32
+	opened  chan struct{}
 	open    func()
 }
 
-func gated(t *testing.T, config *tls.Config) (*gate, *tls.Config) {
-	opened := make(chan struct{})
-	g := &gate{open: sync.OnceFunc(func() { close(opened) })}
+func newGate(t *testing.T) *gate {
+	g := &gate{opened: make(chan struct{})}
+	g.open = sync.OnceFunc(func() { close(g.opened) })
 	t.Cleanup(g.open)
-	config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		g.waiting.Add(1)
-		<-opened
-		return nil, nil
-	}
-	return g, config
+	return g
+}
+
+func (g *gate) wait() {
+	g.waiting.Add(1)
+	<-g.opened
+}
+
+func gated(t *testing.T, server *tls.Config) (*gate, *tls.Config) {
+	g := newGate(t)
+	server.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { g.wait(); return nil, nil }
+	return g, server
 }
 
 func TestAThousandHandshakesLeaveTrafficAloneAndNoGoroutineBehind(t *testing.T) {
@@ -96,19 +104,20 @@ func TestADialThatEndsCancelsItsCallback(t *testing.T) {
 	})
 }
 
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
 func TestDialsThatAreStuckInACallbackAreBounded(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
 	}
 	const limit = 1024
-	e, config := newEnd(t, fabric.Config{}), simTLS("client").Clone()
-	g, _ := gated(t, config)
-	config.Time = func() time.Time { _, _ = config.GetConfigForClient(nil); return time.Now() }
-	e.config.Conn.TLS = config
-	ln := must(e.domain.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: simTLS("server")}, MaxHandshakes: 2 * limit}))
-	acceptAll(t, ln)
+	e, g := newEnd(t, fabric.Config{}), newGate(t)
+	e.config.Conn.TLS = &tls.Config{Rand: readerFunc(func([]byte) (int, error) { g.wait(); return 0, io.EOF })}
+	_, addr := rawListen(t)
 	for range limit + 50 {
-		must(e.domain.PostDial(ln.Addr(), e.config))
+		must(e.domain.PostDial(addr, e.config))
 	}
 	eventually(t, "the places are taken", func() bool { return g.waiting.Load() >= limit })
 	time.Sleep(100 * time.Millisecond) // it only gives one more its chance
