@@ -77,7 +77,7 @@ func (b *bulkLane) Ended(end stream.End) {
 	case b.firstEnd != nil:
 		c.end(*b.firstEnd)
 	case c.Link.State() == xfer.Ended || c.joins.ending:
-	case !b.matters():
+	case !b.matters() && !errors.Is(end.Cause, op.ErrTLS):
 		// The peer has given it up, or else its Joined will end the connection.
 	case mayBeClose(end):
 		c.stream.WindDown(xfer.ErrLaneEnded)
