@@ -91,6 +91,25 @@ func TestShutdownThatIsCutShortFailsWhateverItsCause(t *testing.T) {
 	})
 }
 
+func TestAShutdownTowardsLibfabricNeedsNoResponseToACanceledRead(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		for _, cancel := range []bool{true, false} {
+			e := newEnd(t, config)
+			p := connectRaw(t, e, rawStock)
+			check(t, e.PostRead(make([]byte, 100), rawRemote, 1))
+			if p.expect(wire.ReadRequest); cancel {
+				e.Cancel(1)
+			}
+			check(t, e.PostShutdown())
+			p.send(wire.Header{Op: wire.ReadResponse, Payload: 100}, make([]byte, 50))
+			p.hangUp()
+			if err := e.Shutdown(bounded(t)); (err == nil) != cancel {
+				t.Errorf("the read was cancelled: %t, and Shutdown says %v", cancel, err)
+			}
+		}
+	})
+}
+
 func TestReceivesThatGiveUpTogetherLoseNothing(t *testing.T) {
 	const count, size, maxHeld = 64, 100 << 10, 1 << 20
 	eachEngine(t, func(t *testing.T, config fabric.Config) {

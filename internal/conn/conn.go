@@ -266,6 +266,16 @@ func (c *handler) Ended(end stream.End) {
 	}
 }
 
+// losesAFrame passes over the response to a cancelled read. A shutdown does not wait for
+// that, and libfabric stops sending it at our FIN.
+func (c *Conn) losesAFrame(end stream.End) bool {
+	if !end.InResponse || c.Link.State() != xfer.ShuttingDown {
+		return end.CutShort
+	}
+	read := c.Link.Lane.Fetching()
+	return read == nil || read.Role != xfer.Tombstone
+}
+
 func (c *Conn) end(end stream.End) {
 	cause := end.Cause
 	if c.joins != nil {
@@ -274,7 +284,7 @@ func (c *Conn) end(end stream.End) {
 	if end.Aborted {
 		c.Machine.Aborted(cause)
 	} else {
-		cause = c.Machine.Ended(cause, end.CutShort)
+		cause = c.Machine.Ended(cause, c.losesAFrame(end))
 	}
 	if link := c.Link; link != nil && link.Lane.Out == c.stream {
 		link.Fail(cause)

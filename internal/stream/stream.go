@@ -40,6 +40,8 @@ type End struct {
 	Aborted bool
 	// CutShort says that a frame, in either direction, has not got through the socket.
 	CutShort bool
+	// InResponse says that the only such frame is a read's response that was arriving.
+	InResponse bool
 	// Unacked says that the peer closed before its host had taken all of our bytes, or left some unread.
 	Unacked bool
 }
@@ -276,6 +278,7 @@ func (s *Stream) close(end End) {
 		return
 	}
 	end.CutShort = s.phase > awaitingHeader || len(s.leftover) > 0 || s.written() < s.queued
+	end.InResponse = s.phase == awaitingPayload && s.header.Op == wire.ReadResponse && s.written() == s.queued
 	handler := s.handler
 	s.mux.engine.CloseSocket(s.socket)
 	s.closeRails()
