@@ -12,7 +12,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ringfab/ringfab/fabric"
-	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
 )
@@ -49,7 +48,7 @@ var simServiceActions = []func(*simService){
 }
 
 func TestSimulationOfPeers(t *testing.T) {
-	testenv.CheckLeaks(t)
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
 		script.setup.CQSize, script.setup.TLS = 4096, script.setup.TLS && !script.setup.Stock

@@ -13,7 +13,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ringfab/ringfab/fabric"
-	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -60,7 +59,7 @@ var simJobActions = []func(*simJob){
 }
 
 func TestSimulationOfRDMs(t *testing.T) {
-	testenv.CheckLeaks(t)
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.IntRange(0, 3).Draw(t, "stock") == 0, simOneTrouble).Draw(t, "script")
 		script.setup.TLS = script.setup.TLS && !script.setup.Stock

@@ -117,7 +117,7 @@ func (s simScript) run(t rapid.TB) []string {
 // long run, add -rapid.checks=5000 -timeout=0. A failure prints the
 // -rapid.seed that replays it.
 func TestSimulation(t *testing.T) {
-	testenv.CheckLeaks(t)
+	t.Parallel() // it has no descriptors to leak, and TestMain looks for goroutines
 	for _, tc := range []struct {
 		name    string
 		scripts *rapid.Generator[simScript]
@@ -143,7 +143,7 @@ func TestSimulationReplaysExactly(t *testing.T) {
 
 // With every post in a form that only the general path takes, a script tells the same story.
 func TestSimulationAgreesOnBothPaths(t *testing.T) {
-	testenv.CheckLeaks(t)
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		script := simScripts(rapid.Bool().Draw(t, "stock"), simOneTrouble).Draw(t, "script")
 		fast := script.run(t)

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"pgregory.net/rapid"
@@ -150,15 +151,16 @@ func (w *simWorld) addNode(name string) *simNode {
 
 // simTLS returns the same configuration for the same node. The post-quantum key exchange would only cost time.
 func simTLS(name string) *tls.Config {
-	if simConfigs[name] == nil {
-		config := authority.Config(name)
-		config.ServerName, config.CurvePreferences = "localhost", []tls.CurveID{tls.X25519}
-		simConfigs[name] = config
+	if config, known := simConfigs.Load(name); known {
+		return config.(*tls.Config)
 	}
-	return simConfigs[name]
+	config := authority.Config(name)
+	config.ServerName, config.CurvePreferences = "localhost", []tls.CurveID{tls.X25519}
+	simConfigs.Store(name, config)
+	return config
 }
 
-var simConfigs = map[string]*tls.Config{}
+var simConfigs sync.Map
 
 // compute lets the steps of TLS handshakes run, which takes no time.
 func (w *simWorld) compute() {
