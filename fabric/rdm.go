@@ -85,7 +85,7 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	config.Conn.Require &^= cm.Tagged
 	checked, err := d.configure(config.Queues, config.Conn)
 	if err == nil {
-		err = checkRDMTLS(checked.TLS, &config.Conn)
+		err = prepareRDMTLS(checked.TLS, &config.Conn)
 	}
 	if err != nil {
 		return err

@@ -40,8 +40,8 @@ func nameServer(config *tls.Config, addr string) *tls.Config {
 	return config
 }
 
-// checkRDMTLS prepares an RDM's configuration, which may be nil, for clients.
-func checkRDMTLS(config *record.Config, options *cm.Options) error {
+// prepareRDMTLS prepares an RDM's configuration, which may be nil, for clients.
+func prepareRDMTLS(config *record.Config, options *cm.Options) error {
 	switch {
 	case config == nil:
 		return nil

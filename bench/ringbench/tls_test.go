@@ -54,21 +54,10 @@ func toPEM(kind string, der []byte) string {
 }
 
 // issue writes a certificate that has only that name, and the authority that issued it.
-func issue(t *testing.T, authority *testenv.Authority, name string) pemFiles {
+func issue(t *testing.T, authority *testenv.Authority, name string) (f pemFiles) {
 	t.Helper()
-	own := authority.Issue(name, func(c *x509.Certificate) { c.DNSNames, c.IPAddresses = []string{name}, nil })
-	key, err := x509.MarshalPKCS8PrivateKey(own.PrivateKey)
-	if err != nil {
-		t.Fatal(err)
-	}
-	chains, err := own.Leaf.Verify(x509.VerifyOptions{Roots: authority.Pool})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return pemFiles{
-		cert: writeFile(t, toPEM("CERTIFICATE", own.Leaf.Raw)), key: writeFile(t, toPEM("PRIVATE KEY", key)),
-		ca: writeFile(t, toPEM("CERTIFICATE", chains[0][1].Raw)),
-	}
+	f.cert, f.key, f.ca = authority.WriteFiles(t, name, func(c *x509.Certificate) { c.DNSNames, c.IPAddresses = []string{name}, nil })
+	return f
 }
 
 func (p *process) succeedsWithTLS() {

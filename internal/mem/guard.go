@@ -56,8 +56,8 @@ func copyLarge(dst, src []byte, toUser bool) {
 	}
 }
 
-// Guard runs f, which copies to or from the program's memory a little at a time, and reports false
-// if that faults. PrepareCopy comes first, for each buffer.
+// Guard runs f, which touches the program's memory a little at a time, and reports false if that
+// faults. PrepareCopy comes first, for a buffer that may be large.
 func Guard(f func()) (ok bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -84,19 +84,22 @@ func preemptibleCopy(dst, src []byte) { copy(dst, src) }
 // Update atomically replaces an aligned word of 4 or 8 bytes by next(old).
 // Like CopyToUser, it reports a fault instead of dying of it.
 func Update(word []byte, next func(old uint64) uint64) (old uint64, ok bool) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() { survive(recover()) }()
+	ok = Guard(func() { old = update(word, next) })
+	return old, ok
+}
+
+func update(word []byte, next func(old uint64) uint64) (old uint64) {
 	at := unsafe.Pointer(unsafe.SliceData(word))
 	for len(word) == 4 {
 		was := atomic.LoadUint32((*uint32)(at))
 		if atomic.CompareAndSwapUint32((*uint32)(at), was, uint32(next(uint64(was)))) {
-			return uint64(was), true
+			return uint64(was)
 		}
 	}
 	for {
 		was := atomic.LoadUint64((*uint64)(at))
 		if atomic.CompareAndSwapUint64((*uint64)(at), was, next(was)) {
-			return was, true
+			return was
 		}
 	}
 }

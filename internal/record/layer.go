@@ -88,8 +88,8 @@ func (l *Layer) Began(s *engine.Socket) bool {
 	return c != nil && c.stage != silent
 }
 
-// Peer returns nil unless a handshake has succeeded.
-func (l *Layer) Peer(s *engine.Socket) *life.Credential {
+// Credential returns the peer's, or nil unless a handshake has succeeded.
+func (l *Layer) Credential(s *engine.Socket) *life.Credential {
 	if c := l.channelOf(s); c != nil {
 		return c.session.peer
 	}

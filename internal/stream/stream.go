@@ -155,7 +155,7 @@ func (s *Stream) Secure(session *record.Session) { s.mux.engine.Secure(s.socket,
 func (s *Stream) BeganTLS() bool { return s.mux.engine.Began(s.socket) }
 
 // Credential returns nil unless a TLS handshake has succeeded, and the stream has not ended.
-func (s *Stream) Credential() *life.Credential { return s.mux.engine.Peer(s.socket) }
+func (s *Stream) Credential() *life.Credential { return s.mux.engine.Credential(s.socket) }
 
 // Start lets frames flow, after the handshake.
 func (s *Stream) Start(f Framer, sink *mem.Sink, swap bool) {

@@ -69,7 +69,7 @@ func (a *Authority) Config(name string, adjustments ...func(*x509.Certificate)) 
 }
 
 // WriteFiles issues a certificate, and returns the paths of its PEM file, its key's and the authority's.
-func (a *Authority) WriteFiles(t testing.TB, name string) (cert, key, authority string) {
+func (a *Authority) WriteFiles(t testing.TB, name string, adjustments ...func(*x509.Certificate)) (cert, key, authority string) {
 	t.Helper()
 	write := func(kind string, der []byte) string {
 		path := filepath.Join(t.TempDir(), "file.pem")
@@ -78,7 +78,7 @@ func (a *Authority) WriteFiles(t testing.TB, name string) (cert, key, authority 
 		}
 		return path
 	}
-	issued := a.Issue(name)
+	issued := a.Issue(name, adjustments...)
 	private, err := x509.MarshalPKCS8PrivateKey(issued.PrivateKey)
 	if err != nil {
 		t.Fatal(err)
