@@ -88,6 +88,7 @@ linters:
           files:
             - "${config-path}/internal/wire/**"
             - "${config-path}/internal/netif/**"
+            - "${config-path}/internal/disk/**"
             - "${config-path}/internal/engine/**"
             - "${config-path}/mr/**"
             - "${config-path}/internal/cq/**"
@@ -104,6 +105,7 @@ linters:
             - github.com/ringfab/ringfab/internal/mem$
             - github.com/ringfab/ringfab/internal/wire$
             - github.com/ringfab/ringfab/internal/netif$
+            - github.com/ringfab/ringfab/internal/disk$
             - github.com/ringfab/ringfab/internal/engine$
             - github.com/ringfab/ringfab/mr$
             - github.com/ringfab/ringfab/internal/list$
@@ -132,6 +134,7 @@ linters:
             - github.com/ringfab/ringfab/internal/mem$
             - github.com/ringfab/ringfab/internal/wire$
             - github.com/ringfab/ringfab/internal/netif$
+            - github.com/ringfab/ringfab/internal/disk$
             - github.com/ringfab/ringfab/internal/engine$
             - github.com/ringfab/ringfab/mr$
             - github.com/ringfab/ringfab/internal/list$

@@ -46,7 +46,7 @@ func NewPolicy(o Options) (life.Policy, error) {
 		o.PeerTimeout = cmp.Or(o.PeerTimeout, defaultTimeout)
 		p := &policy{options: o, offered: wire.Features(offered)}
 		if offered != 0 {
-			p.offered |= wire.FeatureUpkeep | wire.FeatureLanes
+			p.offered |= wire.FeatureUpkeep | wire.FeatureLanes | wire.FeatureFiles
 		}
 		return p, nil
 	}

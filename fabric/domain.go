@@ -2,12 +2,14 @@ package fabric
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/endpoint"
 	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/progress"
@@ -64,6 +66,7 @@ type Domain struct {
 
 	queues  xfer.RecvQueues
 	regions xfer.Regions
+	disk    *disk.Disk
 	totals  cq.Totals
 	cqs     map[*cq.CQ]struct{} // that are open
 	members map[member]struct{}
@@ -105,6 +108,7 @@ func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSourc
 	})
 	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger, clock)
 	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), Clock: clock, Log: d.log}
+	d.disk = d.env.Memory.Disk()
 	if info.Fallback != nil {
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
 	}
@@ -113,7 +117,8 @@ func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSourc
 	return d
 }
 
-// Close aborts everything in the domain and returns when all buffers are back.
+// Close aborts everything in the domain and returns when all buffers are back,
+// and the disks have finished what they had been given.
 // Its CQs can still be read. A second Close does nothing.
 //
 // Streams of package netconn that have been closed first get to deliver what was
@@ -136,12 +141,13 @@ func (d *Domain) Close() error {
 		}
 	}
 	d.awaitStranded(func(*xfer.Op) bool { return true })
+	d.awaitDisk(d.disk.Idle)
 	for _, m := range cqs {
 		m.close()
 	}
 	d.driver.Stop()
 	d.env.Mux.Close()
-	err := d.env.Engine.Close()
+	err := errors.Join(d.disk.Close(), d.env.Engine.Close())
 	d.driver.Unlock()
 	d.log.close()
 	return err

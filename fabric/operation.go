@@ -28,12 +28,14 @@ func setBufs(o *xfer.Op, bufs [][]byte) error {
 
 // setPayload is for sends and writes, after their other fields are set.
 func setPayload(o *xfer.Op, bufs [][]byte, level op.Level) error {
-	o.WantsAck = level == op.Delivered
+	o.WantsAck, o.Durable = level >= op.Delivered, level == op.Durable
 	switch err := setBufs(o, bufs); {
 	case err != nil:
 		return err
-	case level > op.Delivered:
+	case level > op.Durable:
 		return invalid("%v", level)
+	case o.Durable && o.Role == xfer.Send:
+		return invalid("a durable send: only writes have that level")
 	case o.Inject && o.Len > msg.MaxInject:
 		return invalid("an inject of %d bytes, at most %d allowed", o.Len, msg.MaxInject)
 	case o.Data != 0 && !o.HasData:
@@ -73,7 +75,7 @@ func fillSend(o *xfer.Op, m *msg.Send) error {
 
 // maySendFast reports whether m is valid, and has nothing that only an Op can carry.
 func maySendFast(m *msg.Send) bool {
-	return len(m.Bufs) == 1 && m.Level <= op.Local && !m.HasData && m.Data == 0 &&
+	return len(m.Bufs) == 1 && m.Level <= op.Local && !m.Unordered && !m.HasData && m.Data == 0 &&
 		(m.Tagged || m.Tag == 0) && (!m.Inject || len(m.Bufs[0]) <= msg.MaxInject)
 }
 
@@ -137,6 +139,23 @@ func fillAtomic(o *xfer.Op, a *rma.Atomic) error {
 	o.AtomicOp, o.Operand, o.Compare = uint8(a.Op), a.Operand, a.Compare
 	o.AddRange(wire.IOV(a.Remote))
 	return nil
+}
+
+// beginWrite and beginRead are begin, and fill the operation too.
+func (d *Domain) beginWrite(w *rma.Write) (*xfer.Op, error) {
+	if !namesFile(&w.File) {
+		o := d.begin(xfer.Write)
+		return o, fillWrite(o, w)
+	}
+	return d.beginFile(xfer.Write, w.File, func(o *xfer.Op) error { return fillWrite(o, w) })
+}
+
+func (d *Domain) beginRead(r *rma.Read) (*xfer.Op, error) {
+	if !namesFile(&r.File) {
+		o := d.begin(xfer.Read)
+		return o, fillRead(o, r)
+	}
+	return d.beginFile(xfer.Read, r.File, func(o *xfer.Op) error { return fillRead(o, r) })
 }
 
 // begin takes the lock, and returns a blank operation.

@@ -3,16 +3,18 @@ package fabric
 import (
 	"fmt"
 
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 )
 
-// Region is memory that peers may reach by its key.
+// Region is memory, or a range of a file, that peers may reach by its key.
 type Region struct {
 	domain *Domain
 	remote mr.Remote
 	unpin  func()
+	file   *disk.Handle // nil for memory
 	closed bool
 }
 
@@ -52,17 +54,15 @@ func (r *RDM) RegisterWith(to op.Peer, p []byte, access mr.Access, options mr.Op
 }
 
 func (d *Domain) register(to op.Peer, p []byte, access mr.Access, options mr.Options) (*Region, error) {
-	var key *uint64
-	if options.UseKey {
-		key = new(options.Key)
-	} else if options.Key != 0 {
-		return nil, invalid("Key is set without UseKey")
+	key, err := chosenKey(options)
+	if err != nil {
+		return nil, err
 	}
 	if options.Pin {
 		d.preparePin(p)
 	}
 	r := &Region{domain: d}
-	err := d.locked(func() error {
+	err = d.locked(func() error {
 		granted, err := d.regions.Add(p, uint8(access), to, key, options.VirtualAddress)
 		if err == nil && options.Pin {
 			r.unpin = d.env.Engine.Pin(p)
@@ -74,6 +74,16 @@ func (d *Domain) register(to op.Peer, p []byte, access mr.Access, options mr.Opt
 		return nil, fmt.Errorf("register %d bytes: %w", len(p), err)
 	}
 	return r, nil
+}
+
+// chosenKey returns nil if the key is to be random.
+func chosenKey(options mr.Options) (key *uint64, err error) {
+	if options.UseKey {
+		key = new(options.Key)
+	} else if options.Key != 0 {
+		err = invalid("Key is set without UseKey")
+	}
+	return key, err
 }
 
 // preparePin brings p's pages in without the lock, so that pinning them under it
@@ -103,18 +113,30 @@ func (r *Region) Pinned() bool { return r.unpin != nil }
 // Close ends the peers' access, without waiting for them. Once it returns, none
 // reads or changes a byte of the region, and an access that was under way fails.
 // A second Close does nothing.
+//
+// For a file, Close waits for what the disk is doing, and nothing else waits with it. A read may still deliver
+// what it had taken from the file. If that was 256 KiB or more at once, it can be the page cache's own pages,
+// and so show what is written there until the peer has received it.
 func (r *Region) Close() error {
 	d := r.domain
 	d.driver.Lock()
 	defer d.driver.Unlock()
-	if r.closed || d.closed {
-		return nil
+	if !r.closed && !d.closed {
+		r.revoke()
 	}
+	if r.file != nil {
+		r.file.Close()
+		d.awaitDisk(r.file.Idle)
+	}
+	return nil
+}
+
+func (r *Region) revoke() {
+	d := r.domain
 	r.closed = true
 	d.regions.Remove(r.remote.Key)
 	d.env.Memory.Revoke(r.remote.Key)
 	if r.unpin != nil {
 		r.unpin()
 	}
-	return nil
 }

@@ -45,13 +45,13 @@ func (s *sender) postSendMsg(to op.Peer, m *msg.Send) error {
 }
 
 func (s *sender) postWrite(to op.Peer, w *rma.Write) error {
-	o := s.domain.begin(xfer.Write)
-	return s.post(to, o, fillWrite(o, w))
+	o, err := s.domain.beginWrite(w)
+	return s.post(to, o, err)
 }
 
 func (s *sender) postRead(to op.Peer, r *rma.Read) error {
-	o := s.domain.begin(xfer.Read)
-	return s.post(to, o, fillRead(o, r))
+	o, err := s.domain.beginRead(r)
+	return s.post(to, o, err)
 }
 
 func (s *sender) postAtomic(to op.Peer, a *rma.Atomic) error {
@@ -70,12 +70,16 @@ func (s *sender) post(to op.Peer, o *xfer.Op, err error) error {
 func (s *sender) submit(to op.Peer, o *xfer.Op, err error) (tx *endpoint.TxQueue, _ error) {
 	// If each of many callers made a long pass here, the goroutines behind them would wait for all.
 	leavePass := o.Blocking && o.Len >= wire.BulkFrom && s.domain.driver.Attended()
+	hasFile := o.Local != nil
 	if err == nil {
 		tx, err = s.base.Submit(to, o)
 	}
 	if err != nil {
 		s.domain.pool.Put(o)
 		return nil, err
+	}
+	if hasFile {
+		s.domain.disk.Pass()
 	}
 	if !leavePass {
 		s.domain.posted()
@@ -101,15 +105,15 @@ func (s *sender) send(ctx context.Context, to op.Peer, m *msg.Send) error {
 
 func (s *sender) write(ctx context.Context, to op.Peer, w *rma.Write) error {
 	call := newCall(ctx)
-	o := s.domain.begin(xfer.Write)
-	_, err := s.call(call, to, o, fillWrite(o, w))
+	o, err := s.domain.beginWrite(w)
+	_, err = s.call(call, to, o, err)
 	return err
 }
 
 func (s *sender) read(ctx context.Context, to op.Peer, r *rma.Read) error {
 	call := newCall(ctx)
-	o := s.domain.begin(xfer.Read)
-	_, err := s.call(call, to, o, fillRead(o, r))
+	o, err := s.domain.beginRead(r)
+	_, err = s.call(call, to, o, err)
 	return err
 }
 

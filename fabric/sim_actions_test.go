@@ -225,12 +225,8 @@ func (w *simWorld) postWrite(e *simEnd, size int, bad bool) bool {
 	if bad {
 		w.spoil(o, &remotes[0])
 	}
-	return w.post(o, func() error {
-		return e.PostWriteMsg(rma.Write{
-			Bufs: w.split(o.buffer), Remotes: remotes, ID: o.id, Level: o.level,
-			Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered,
-		})
-	})
+	w.useFiles(o)
+	return w.post(o, func() error { return e.PostWriteMsg(w.describeWrite(o, remotes)) })
 }
 
 func (w *simWorld) postRead(e *simEnd, size int, bad bool) bool {
@@ -242,9 +238,8 @@ func (w *simWorld) postReadOp(o *simOp, bad bool) bool {
 	if bad {
 		w.spoil(o, &remotes[0])
 	}
-	return w.post(o, func() error {
-		return o.end.PostReadMsg(rma.Read{Bufs: w.split(o.buffer), Remotes: remotes, ID: o.id, Unordered: o.unordered})
-	})
+	w.useFiles(o)
+	return w.post(o, func() error { return o.end.PostReadMsg(w.describeRead(o, remotes)) })
 }
 
 func (w *simWorld) atomic() {
@@ -345,7 +340,7 @@ func (w *simWorld) cancel(o *simOp) {
 }
 
 func (w *simWorld) mayBeZeroCopy(o *simOp) bool {
-	return o.payload != nil && w.ZeroCopyFrom > 0 && o.size >= w.ZeroCopyFrom
+	return o.payload != nil && !o.fromFile && w.ZeroCopyFrom > 0 && o.size >= w.ZeroCopyFrom
 }
 
 // collect reads o's completion, which must be there without further progress.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
-	"github.com/ringfab/ringfab/rma"
 )
 
 // simBesideACall are the actions of other goroutines while one blocks. None of them waits.
@@ -69,18 +68,16 @@ func (w *simWorld) blockingRecv() {
 func (w *simWorld) callWrite(size int) {
 	o := w.newPush(op.Write, w.anyEnd(), size)
 	remotes := w.aim(o)
-	w.callOut(o, func(ctx context.Context) error {
-		return o.end.WriteMsg(ctx, rma.Write{Bufs: w.split(o.buffer), Remotes: remotes, Level: o.level, Data: o.data(), HasData: o.hasData})
-	})
+	w.useFiles(o)
+	w.callOut(o, func(ctx context.Context) error { return o.end.WriteMsg(ctx, w.describeWrite(o, remotes)) })
 }
 
 func (w *simWorld) callRead(size int) {
 	e := w.anyEnd()
 	o := &simOp{kind: op.Read, end: e, node: e.node, size: size}
 	remotes := w.aim(o)
-	w.callOut(o, func(ctx context.Context) error {
-		return e.ReadMsg(ctx, rma.Read{Bufs: w.split(o.buffer), Remotes: remotes})
-	})
+	w.useFiles(o)
+	w.callOut(o, func(ctx context.Context) error { return e.ReadMsg(ctx, w.describeRead(o, remotes)) })
 }
 
 // flush promises every message before it, if it succeeds.

@@ -35,6 +35,7 @@ type simOp struct {
 	tagged, multi, onShared bool
 	hasData, silent, inject bool
 	blocking, unordered     bool
+	fromFile                bool // its buffer is a file
 
 	region  *simRegion
 	offset  int
@@ -71,6 +72,8 @@ func (o *simOp) String() string {
 	add(o.region != nil, "offset %d", o.offset)
 	add(o.blocking, "blocking")
 	add(o.unordered, "unordered")
+	add(o.fromFile, "with a file")
+	add(o.region != nil && o.region.file != nil, "at a file")
 	add(o.multi, "multi")
 	add(o.hasData, "data")
 	add(o.silent, "silent")
@@ -88,7 +91,8 @@ func (o *simOp) data() uint64 {
 
 // loose reports whether o may be passed while it is pending.
 func (w *simWorld) loose(o *simOp) bool {
-	return o.unordered || (o.blocking && o.size >= xfer.LargeFrom && !w.Stock)
+	atFile := o.kind == op.Write && o.region.file != nil
+	return o.unordered || (o.blocking && (o.fromFile || ((o.size >= xfer.LargeFrom || atFile) && !w.Stock)))
 }
 
 // precedes reports whether one outgoing operation must take effect before another, if it does at all.
@@ -154,6 +158,9 @@ func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
 		w.observe(o, o, o.buffer)
 	case o.kind == op.Write && o.level == op.Delivered:
 		w.observeWrite(o, o)
+	case o.level == op.Durable:
+		w.require(o.region.file.Stable != nil, "%v has had no sync", o)
+		w.observe(o, o, o.region.file.Stable[o.offset:][:o.size])
 	}
 	if o.canceled || o.tagged || o.unordered { // a tagged send overtakes those that wait for their receives
 		return
@@ -174,7 +181,7 @@ func (w *simWorld) checkFailure(o *simOp) {
 		return
 	}
 	revoked := o.region != nil && o.region.atClose != nil && errors.Is(o.err, op.ErrBadKey)
-	w.require(revoked || (o.refusal != nil && errors.Is(o.err, o.refusal)), "%v failed with the wrong error", o)
+	w.require(revoked || o.failedOnDisk() || (o.refusal != nil && errors.Is(o.err, o.refusal)), "%v failed with the wrong error", o)
 }
 
 func (w *simWorld) peerCaused(at *simEnd, c op.Completion) {
@@ -187,7 +194,7 @@ func (w *simWorld) peerCaused(at *simEnd, c op.Completion) {
 	o := w.ops[c.Data]
 	passed := slices.ContainsFunc(w.ops[o.id:], func(later *simOp) bool { return later.reported && later.end == o.end && w.precedes(o, later) })
 	w.require(!o.reported && !passed, "%v was reported twice or out of order", o)
-	w.require(o.kind == op.Write && o.end == at.other && o.hasData && o.size == c.Len && o.refusal == nil, "%v was reported as a remote write", o)
+	w.require(o.kind == op.Write && o.end == at.other && o.hasData && (o.size == c.Len || (o.fromFile && w.Stock)) && o.refusal == nil, "%v was reported as a remote write", o)
 	o.reported = true
 	w.observeWrite(o, o)
 }

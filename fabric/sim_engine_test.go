@@ -14,6 +14,7 @@ import (
 type simEngine struct {
 	notices []engine.Event // of loans that are over already
 	network *simNetwork
+	device  *simDevice
 	handles []*simHandle
 	closing []*simHandle // closed, but the kernel still holds their loans
 	out, in []byte
@@ -133,6 +134,10 @@ func (e *simEngine) Poll(bool) []engine.Event {
 
 func (e *simEngine) transfer(t *engine.Transfer) {
 	n, s, bufs := e.network, e.find(t.Socket).simSocket, t.Bufs
+	if t.Piped > 0 {
+		bufs = append(bufs, e.device.Piped(int(t.Pipe), t.Piped))
+		defer func() { e.device.Unpipe(int(t.Pipe), t.N) }()
+	}
 	if len(bufs) == 0 || len(bufs) > engine.MaxBufs || (t.ZeroCopy && len(bufs) > 1) ||
 		slices.ContainsFunc(bufs, func(p []byte) bool { return len(p) == 0 }) {
 		n.misused("a malformed transfer, of %d bytes in %d buffers", simTotal(bufs), len(bufs))

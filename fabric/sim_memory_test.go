@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testlink"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
@@ -22,10 +23,12 @@ var simWords = []mr.Remote{{Addr: 0, Len: 8}, {Addr: 8, Len: 4}, {Addr: 12, Len:
 // which is far quicker than making each anew.
 var simNoise = sync.OnceValue(func() []byte { return pattern(3<<20, 0) })
 
-// simRegion is memory that one initiator reaches.
+// simRegion is memory, or a file, that one initiator reaches.
 type simRegion struct {
 	*fabric.Region
 	memory    []byte
+	file      *testlink.File // that has its bytes there, or nil
+	failing   bool
 	atClose   []byte
 	sightings []simSighting
 }
@@ -46,7 +49,16 @@ func (w *simWorld) register(e *simEnd, p []byte, access mr.Access) *simRegion {
 }
 
 func (w *simWorld) addRegion(e *simEnd) {
-	e.regions = append(e.regions, w.register(e, bytes.Clone(simNoise()[:simRegionSize]), mr.RemoteRead|mr.RemoteWrite))
+	const access = mr.RemoteRead | mr.RemoteWrite
+	p := bytes.Clone(simNoise()[:simRegionSize])
+	if !w.Files || w.oneIn(4) {
+		e.regions = append(e.regions, w.register(e, p, access))
+		return
+	}
+	w.keys++
+	whole, file := e.node.engine.device.open(p)
+	region := must(e.RegisterFile(whole, access, mr.Options{Key: w.keys, UseKey: true}))
+	e.regions = append(e.regions, &simRegion{memory: p, file: file, Region: region})
 }
 
 // addWords makes a region that is large enough for any access, but allows only atomics.
@@ -124,7 +136,7 @@ func (w *simWorld) checkSighting(r *simRegion, s simSighting, writes []*simOp) {
 			}
 		}
 	}
-	sure := func(o *simOp) bool { return o.err == nil && s.after(o) }
+	sure := func(o *simOp) bool { return o.err == nil && s.after(o) && (o.level != op.Local || !r.failing) }
 	for _, o := range writes { // as if all kept their posting order, which is quick
 		if at, written := overlap(o); sure(o) || bytes.Equal(written, s.seen[at:][:len(written)]) {
 			copy(want[at:], written)
@@ -162,7 +174,7 @@ func (w *simWorld) checkWriteReports(e *simEnd, writes []*simOp) {
 		switch {
 		case o.refusal != nil && o.level == op.Local && o.err == nil:
 			surely++
-		case o.refusal != nil || o.region.atClose != nil:
+		case o.refusal != nil || o.region.atClose != nil || o.region.failing:
 			perhaps++
 		case o.err == nil && !e.mayBreak:
 			w.require(o.reported == o.hasData, "the CQ data of %v was lost", o)

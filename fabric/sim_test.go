@@ -34,7 +34,7 @@ var (
 		{12, (*simWorld).cancelAny}, {3, (*simWorld).blockingSend}, {4, (*simWorld).blockingRecv},
 		{1, (*simWorld).blockingWrite}, {1, (*simWorld).blockingRead}, {2, (*simWorld).flush}, {3, (*simWorld).blockingBulk},
 	}
-	simRefusals = []simAction{{2, (*simWorld).closeRegion}, {1, (*simWorld).badWrite}, {1, (*simWorld).badRead}}
+	simRefusals = []simAction{{2, (*simWorld).closeRegion}, {1, (*simWorld).badWrite}, {1, (*simWorld).badRead}, {1, (*simWorld).failDisk}}
 	simShutdown = []simAction{{2, (*simWorld).shutDownAny}}
 	simAborts   = []simAction{{1, (*simWorld).closeEnd}, {1, (*simWorld).reset}, {1, (*simWorld).tamper}, {1, (*simWorld).outwait}, {2, (*simWorld).flush}}
 )
@@ -78,6 +78,7 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 			Spinning:     rapid.Bool().Draw(t, "spinning"),
 			Lanes:        rapid.SampledFrom([]simLanes{simLanesOpen, simLanesOnDemand, simLanesOpen, simLanesRefused}).Draw(t, "lanes"),
 			Rails:        oneOf("rails", 0, 2, 0, 1, 3),
+			Files:        rapid.Bool().Draw(t, "files"),
 			TLS:          oneOf("TLS", 0, 0, 0, 1, 0, 0) == 1, // seldom, since its handshakes take long
 		}
 		// Drawn slices are short. Nested, they come to about a hundred steps.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/testlink"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
@@ -37,6 +39,7 @@ type simSetup struct {
 	Weather      simWeather
 	Stock        bool
 	TLS          bool
+	Files        bool // some regions are files, and so is the local side of some operations
 	Clients      int
 	SharedQueue  bool // the server's endpoints have one receive queue
 	Backlog      int
@@ -137,6 +140,8 @@ func (w *simWorld) reseed(seed, stream uint64) {
 func (w *simWorld) addNode(name string) *simNode {
 	n := &simNode{name: name}
 	n.engine = &simEngine{network: w.network, out: make([]byte, simStagingSize), in: make([]byte, simStagingSize)}
+	n.engine.device = &simDevice{network: w.network, files: map[*os.File]*testlink.File{}, failing: map[disk.FileID]bool{}}
+	n.engine.device.MaxPipes = 2
 	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom, Spin: 1} // a spin that depends on real time would spoil a replay
 	if !w.Spinning {
 		config.Spin = -1
@@ -337,7 +342,7 @@ func (w *simWorld) finish() {
 	}
 	for _, n := range w.nodes {
 		s := n.domain.Stats()
-		w.require(s.SendsPending == 0 && s.RecvsPosted == 0 && s.Connections == 0, "the %s still has %+v", n.name, s)
+		w.require(s.SendsPending == 0 && s.RecvsPosted == 0 && s.Connections == 0 && s.FileBytes == 0, "the %s still has %+v", n.name, s)
 	}
 	w.close()
 	w.checkStep()

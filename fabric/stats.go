@@ -46,7 +46,9 @@ type Stats struct {
 	Connections               int
 	// ReadAheadBytes is what paused connections have read but not used. Only a domain has it.
 	ReadAheadBytes int
-	// Regions that are open, and their bytes. Only a domain has them.
+	// FileBytes is what is on its way from or to files. Only a domain has it.
+	FileBytes int
+	// Regions that are open, and the bytes of those in memory. Only a domain has them.
 	Regions, RegionBytes int
 	// CQSlots is the size of the open CQs, and CQUsed what pending posts and unread entries
 	// take of it. FullestCQ is that share, from 0 to about 1, for the one where it is highest.
@@ -116,6 +118,7 @@ func (d *Domain) Stats() Stats {
 	s.SendsPending, s.RecvsPosted = d.totals.Sends, d.totals.Recvs
 	s.HeldMessages, s.HeldBytes = d.queues.Held()
 	s.Regions, s.RegionBytes = d.regions.Size()
+	s.FileBytes = d.disk.Held()
 	for q := range d.cqs {
 		s.addCQ(q)
 	}

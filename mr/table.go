@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -16,9 +17,17 @@ const allRights = RemoteRead | RemoteWrite | RemoteAtomic
 // grant is what one key allows.
 type grant struct {
 	bytes  []byte
-	base   uint64 // the address of bytes[0], as peers give it
+	file   *disk.Extent // in place of those
+	base   uint64       // the address of its first byte, as peers give it
 	rights Access
 	to     op.Peer
+}
+
+func (g *grant) size() int {
+	if g.file != nil {
+		return g.file.Len
+	}
+	return len(g.bytes)
 }
 
 type table struct {
@@ -37,11 +46,19 @@ func NewTable() xfer.Regions {
 
 func (t *table) Add(p []byte, rights uint8, to op.Peer, chosen *uint64, virtual bool) (wire.IOV, error) {
 	g := grant{bytes: p, rights: Access(rights), to: to}
-	if g.rights&^allRights != 0 {
-		return wire.IOV{}, fmt.Errorf("%w: access rights %#x", op.ErrInvalid, rights)
-	}
 	if virtual {
 		g.base = uint64(mem.Address(p))
+	}
+	return t.add(g, chosen)
+}
+
+func (t *table) AddFile(e disk.Extent, rights uint8, to op.Peer, chosen *uint64) (wire.IOV, error) {
+	return t.add(grant{file: &e, rights: Access(rights), to: to}, chosen)
+}
+
+func (t *table) add(g grant, chosen *uint64) (wire.IOV, error) {
+	if g.rights&^allRights != 0 {
+		return wire.IOV{}, fmt.Errorf("%w: access rights %#x", op.ErrInvalid, uint8(g.rights))
 	}
 	for {
 		key := t.keys.Uint64()
@@ -50,8 +67,8 @@ func (t *table) Add(p []byte, rights uint8, to op.Peer, chosen *uint64, virtual 
 		}
 		if _, taken := t.grants[key]; !taken {
 			t.grants[key] = g
-			t.bytes += len(p)
-			return wire.IOV{Addr: g.base, Len: uint64(len(p)), Key: key}, nil
+			t.bytes += len(g.bytes)
+			return wire.IOV{Addr: g.base, Len: uint64(g.size()), Key: key}, nil
 		}
 		if chosen != nil {
 			return wire.IOV{}, fmt.Errorf("%w: key %#x is in use", op.ErrInvalid, key)
@@ -72,16 +89,37 @@ func (t *table) Alias(alias, of op.Peer) {
 
 func (t *table) Size() (regions, bytes int) { return len(t.grants), t.bytes }
 
-func (t *table) Resolve(iov wire.IOV, rights uint8, from op.Peer) ([]byte, wire.Status) {
+func (t *table) IsFile(key uint64) bool { return t.grants[key].file != nil }
+
+func (t *table) check(iov wire.IOV, rights uint8, from op.Peer) (g grant, offset uint64, _ wire.Status) {
 	g, found := t.grants[iov.Key]
-	offset, size := iov.Addr-g.base, uint64(len(g.bytes)) // an address below base wraps out of bounds
+	offset, size := iov.Addr-g.base, uint64(g.size()) // an address below base wraps out of bounds
 	switch {
 	case !found || (g.to != op.AnyPeer && g.to != from && t.primaries[g.to] != from):
-		return nil, wire.BadKey
+		return g, 0, wire.BadKey
 	case g.rights&Access(rights) == 0:
-		return nil, wire.Denied
+		return g, 0, wire.Denied
 	case offset > size || iov.Len > size-offset:
-		return nil, wire.OutOfBounds
+		return g, 0, wire.OutOfBounds
 	}
-	return g.bytes[offset : offset+iov.Len], wire.OK
+	return g, offset, wire.OK
+}
+
+func (t *table) Find(iov wire.IOV, rights uint8, from op.Peer) (disk.Extent, wire.Status) {
+	g, offset, status := t.check(iov, rights, from)
+	if g.file == nil {
+		return disk.Extent{Len: int(iov.Len)}, status
+	}
+	return disk.Extent{Handle: g.file.Handle, Offset: g.file.Offset + int64(offset), Len: int(iov.Len)}, status
+}
+
+func (t *table) Resolve(iov wire.IOV, rights uint8, from op.Peer) ([]byte, wire.Status) {
+	switch g, offset, status := t.check(iov, rights, from); {
+	case status != wire.OK || iov.Len == 0:
+		return nil, status
+	case g.file != nil: // the key was another region's when the access began
+		return nil, wire.BadKey
+	default:
+		return g.bytes[offset : offset+iov.Len], wire.OK
+	}
 }

@@ -186,7 +186,7 @@ func (c *channel) EndFrame(_ *wire.Header) error {
 	}
 	c.arriving = nil
 	if m.wantsAck {
-		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.Ack()
 	}
 	switch m.stage = whole; {
 	case m.recv != nil:

@@ -99,7 +99,7 @@ func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 	}
 	c.owed += len(payload) + overhead
 	if c.settle(true); h.WantsAck() {
-		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.Ack()
 	}
 	return true
 }

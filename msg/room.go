@@ -155,7 +155,7 @@ func (c *channel) holdWhole(h *wire.Header, payload []byte) bool {
 		q.pool.Bytes.CloneLazily(&m.body, payload)
 	}
 	if m.wantsAck {
-		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.Ack()
 	}
 	return true
 }

@@ -40,8 +40,13 @@ var (
 	ErrOutOfBounds = fmt.Errorf("%w: out of bounds", ErrAccess)
 	// ErrDenied means that the region, or its memory, does not allow the access.
 	ErrDenied = fmt.Errorf("%w: permission denied", ErrAccess)
-	// ErrMisaligned means that an atomic's word is not aligned to its size.
+	// ErrMisaligned means that an atomic's word is not aligned to its size, or a
+	// write to a file with O_DIRECT not to the multiple that the error names.
 	ErrMisaligned = fmt.Errorf("%w: misaligned word", ErrAccess)
+	// ErrFile means that the file behind the peer's region has failed. The error also wraps
+	// the cause, such as syscall.ENOSPC or syscall.EIO. That is io.ErrUnexpectedEOF
+	// if the file has shrunk, and os.ErrClosed if the peer's program has closed it.
+	ErrFile = fmt.Errorf("%w: the region's file has failed", ErrAccess)
 )
 
 // How far an outgoing operation got. One that is cut off, by a cancel, a

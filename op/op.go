@@ -49,6 +49,9 @@ const (
 	// Delivered completes once the peer's library holds every byte. It does
 	// not say that a receive has matched, or that anything is durable.
 	Delivered
+	// Durable completes a write to a file region once it is on stable storage.
+	// Other regions refuse it, and peers that have no file regions.
+	Durable
 )
 
 func (l Level) String() string {
@@ -59,6 +62,8 @@ func (l Level) String() string {
 		return "local"
 	case Delivered:
 		return "delivered"
+	case Durable:
+		return "durable"
 	}
 	return "level " + strconv.Itoa(int(l))
 }

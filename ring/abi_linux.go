@@ -14,6 +14,8 @@ const (
 	OpAccept      Opcode = 13
 	OpAsyncCancel Opcode = 14
 	OpConnect     Opcode = 16
+	OpRead        Opcode = 22
+	OpWrite       Opcode = 23
 	OpSend        Opcode = 26
 	OpRecv        Opcode = 27
 	OpSendZC      Opcode = 47

@@ -11,8 +11,8 @@ import (
 )
 
 // Ring is one io_uring instance, in the default task-work mode, so any thread
-// may use it. Calls must not overlap, except that Wait may run beside any
-// other but Close.
+// may use it. Calls must not overlap, except that Wait and one Reap may run
+// beside any other but Close.
 type Ring struct {
 	fd            int
 	waitFlags     uintptr

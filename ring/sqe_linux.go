@@ -33,6 +33,9 @@ func start(p []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(p))
 // FixedFile makes a prepared operation use a registered file in place of its descriptor.
 func (s *SQE) FixedFile(slot uint32) { s.flags, s.fd = sqeFixedFile, int32(slot) }
 
+// At gives a prepared read or write its offset in the file, which is otherwise 0.
+func (s *SQE) At(offset int64) { s.off = uint64(offset) }
+
 // Nop does nothing but complete.
 func (s *SQE) Nop() { s.opcode = OpNop }
 
@@ -51,6 +54,12 @@ func (s *SQE) Sendmsg(fd int, msg *unix.Msghdr, flags uint32) {
 func (s *SQE) Recvmsg(fd int, msg *unix.Msghdr, flags uint32) {
 	s.prepare(OpRecvmsg, fd, unsafe.Pointer(msg), 1, flags)
 }
+
+// Read is preadv2(2) for one buffer, with RWF_ flags.
+func (s *SQE) Read(fd int, p []byte, flags uint32) { s.prepare(OpRead, fd, start(p), len(p), flags) }
+
+// Write is pwritev2(2) for one buffer, with RWF_ flags.
+func (s *SQE) Write(fd int, p []byte, flags uint32) { s.prepare(OpWrite, fd, start(p), len(p), flags) }
 
 // WriteFixed writes p, part of the registered buffer in slot, with RWF_ flags.
 func (s *SQE) WriteFixed(fd int, p []byte, slot uint16, flags uint32) {

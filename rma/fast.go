@@ -33,7 +33,7 @@ func takeResponse(lane *xfer.Lane, h *wire.Header, payload []byte) bool {
 }
 
 func (c *channel) takeWrite(h *wire.Header, payload []byte) bool {
-	if len(h.IOVs) != 1 || h.HasData() {
+	if len(h.IOVs) != 1 || h.Flags&(wire.FlagData|wire.FlagCommit) != 0 {
 		return false
 	}
 	p, status := c.memory.regions.Resolve(h.IOVs[0], uint8(mr.RemoteWrite), c.link.Peer)
@@ -41,7 +41,7 @@ func (c *channel) takeWrite(h *wire.Header, payload []byte) bool {
 		return false
 	}
 	if c.link.Stats.Succeed(op.RemoteWrite, len(payload)); h.WantsAck() {
-		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
+		c.lane.Ack()
 	}
 	return true
 }

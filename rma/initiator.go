@@ -18,13 +18,18 @@ type channel struct {
 	memory *memory
 	target
 	usage
+	files   *files                 // nil until it meets one
 	trailer [wire.TrailerSize]byte // of the response that is arriving
 }
 
 func (c *channel) Start(o *xfer.Op) bool {
+	if o.Local != nil {
+		c.ownFiles().local.start(o)
+		return true
+	}
 	switch o.Role {
 	case xfer.Read:
-		c.lane.Emit(&wire.Header{Op: wire.ReadRequest, IOVs: o.Ranges()}, o)
+		c.lane.Emit(&wire.Header{Op: wire.ReadRequest, Flags: o.Flags(), IOVs: o.Ranges()}, o)
 	case xfer.Write, xfer.Flush:
 		c.startWrite(o)
 	case xfer.Atomic:
@@ -33,6 +38,10 @@ func (c *channel) Start(o *xfer.Op) bool {
 		c.respond(o)
 	case xfer.Answer:
 		c.answer(o)
+	case xfer.Piece:
+		c.startPiece(o)
+	case xfer.FileResponse:
+		return c.files.reader.respond(o)
 	default:
 		panic(fmt.Sprintf("rma: cannot start an operation of role %d", o.Role))
 	}
@@ -40,7 +49,15 @@ func (c *channel) Start(o *xfer.Op) bool {
 }
 
 func (c *channel) startWrite(o *xfer.Op) {
+	hasFiles := c.link.Features&wire.FeatureFiles != 0
+	if o.Durable && !hasFiles {
+		c.link.Finish(o, xfer.NotSent(xfer.ErrNoFiles))
+		return
+	}
 	h := wire.Header{Op: wire.Write, Flags: o.Flags(), IOVs: o.Ranges(), Payload: o.Len, Data: o.Data}
+	if o.Placed > 0 && hasFiles {
+		h.Flags, h.Value = h.Flags|wire.FlagWide, uint64(o.Placed)
+	}
 	if c.lane.Emit(&h, o) && !h.WantsAck() {
 		c.link.Refusable++
 	}
@@ -51,7 +68,7 @@ func (c *channel) startAtomic(o *xfer.Op) {
 		c.link.Finish(o, xfer.NotSent(errNoAtomics))
 		return
 	}
-	c.lane.Emit(&wire.Header{Op: wire.Atomic, IOVs: o.Ranges(), Code: o.AtomicOp, Value: o.Operand, Compare: o.Compare}, o)
+	c.lane.Emit(&wire.Header{Op: wire.Atomic, Flags: o.Flags(), IOVs: o.Ranges(), Code: o.AtomicOp, Value: o.Operand, Compare: o.Compare}, o)
 }
 
 func (c *channel) BeginFrame(h *wire.Header) (wire.Verdict, error) {
@@ -60,6 +77,8 @@ func (c *channel) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 		return c.beginResponse(h)
 	case h.Op == wire.Answer:
 		return c.lane.Expect(c.lane.Fetching(), "an answer")
+	case h.Op == wire.Piece || h.Op == wire.Outcome:
+		return c.beginDeferred(h)
 	case h.Op != wire.Refuse:
 		return c.beginRequest(h)
 	case h.WantsAck():
@@ -85,6 +104,10 @@ func (c *channel) EndFrame(h *wire.Header) error {
 		}
 		o.Old = h.Value
 		c.lane.Fetched(wire.Status(h.Code).Err())
+	case wire.Piece:
+		c.lane.Pieced(c.lane.Deferred(h), h.Payload)
+	case wire.Outcome:
+		c.lane.Settle(c.lane.Deferred(h), wire.Status(h.Code).Err())
 	case wire.Refuse:
 		return c.refused(h)
 	default:
@@ -108,6 +131,21 @@ func (c *channel) beginResponse(h *wire.Header) (wire.Verdict, error) {
 	c.trailer[0] = byte(wire.OK)
 	if c.lane.Fill(); hasTrailer && o.Role == xfer.Read {
 		c.lane.Sink.Add(c.trailer[:])
+	}
+	return wire.Proceed, nil
+}
+
+func (c *channel) beginDeferred(h *wire.Header) (wire.Verdict, error) {
+	switch o := c.lane.Deferred(h); {
+	case o == nil:
+		return wire.Pause, wire.Violation("a reply to frame %d, which was not deferred", h.Count)
+	case h.Op == wire.Outcome && o.Asked() == xfer.Read && wire.Status(h.Code) == wire.OK:
+		return wire.Pause, wire.Violation("a read answered without its bytes")
+	case h.Op == wire.Outcome:
+	case o.Asked() != xfer.Read || h.Payload > o.Len-o.Placed:
+		return wire.Pause, wire.Violation("a piece of %d bytes for a %v that lacks %d", h.Payload, o.Asked().Kind(), o.Len-o.Placed)
+	default:
+		c.lane.FillPiece(o, h.Payload)
 	}
 	return wire.Proceed, nil
 }

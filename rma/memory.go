@@ -3,7 +3,9 @@ package rma
 import (
 	"slices"
 
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/list"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 )
@@ -15,6 +17,10 @@ import (
 // and so looks at a stalled transfer once, and afterwards only for its own key.
 type memory struct {
 	regions xfer.Regions
+	disk    disk.Disk
+	reads   mem.Spares[fileRead]
+	writes  mem.Spares[fileWrite]
+
 	changed list.List[channel]
 	users   list.Groups[uint64, channel] // by key; some may have finished since
 }
@@ -32,6 +38,8 @@ type use struct {
 
 // NewMemory is for package fabric. Programs register memory with its Domain.
 func NewMemory(regions xfer.Regions) xfer.Memory { return &memory{regions: regions} }
+
+func (m *memory) Disk() *disk.Disk { return &m.disk }
 
 func (m *memory) Attach(lane *xfer.Lane) xfer.Protocol {
 	return &channel{lane: lane, link: lane.Link(), memory: m}
@@ -77,7 +85,10 @@ func (m *memory) list(c *channel) {
 
 func (c *channel) Stop() {
 	c.write = nil
-	c.memory.forget(c)
+	if c.memory.forget(c); c.files != nil {
+		c.files.reader.stop()
+		c.files.writer.stop()
+	}
 }
 
 func (m *memory) Revoke(key uint64) {

@@ -1,5 +1,5 @@
 // Package rma describes one-sided transfers, which read and change a peer's
-// memory without its program taking part, and carries them out on both sides.
+// memory or files without its program taking part, and carries them out on both sides.
 package rma
 
 import (
@@ -14,6 +14,9 @@ type Write struct {
 	// Bufs, at most [op.MaxSegments], are joined and spread over Remotes. The
 	// library owns their bytes until the write completes; neither outer slice is kept.
 	Bufs [][]byte
+	// File is the source in place of Bufs. Such a write is at least Delivered, and neither
+	// Silent nor Inject. It goes in parts, of which some may be in place after an error.
+	File mr.FileRange
 	// Remotes, at most [op.MaxSegments], are filled in order and may have room
 	// to spare. A write with CQ data and no bytes needs none.
 	Remotes []mr.Remote
@@ -44,6 +47,9 @@ type Read struct {
 	// Bufs, at most [op.MaxSegments], are filled from Remotes. The library owns
 	// their bytes until the read completes; neither outer slice is kept.
 	Bufs [][]byte
+	// File is filled in place of Bufs, and grows if it must. Such a read cannot be Silent.
+	// With O_DIRECT, the offset and what each of Remotes gives must be aligned.
+	File mr.FileRange
 	// Remotes, at most [op.MaxSegments], are read in order until Bufs are full.
 	Remotes []mr.Remote
 	ID      uint64

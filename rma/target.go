@@ -39,22 +39,58 @@ func unreportable(status wire.Status) error {
 	return fmt.Errorf("dropped a libfabric peer: %w", status.Err())
 }
 
+// outcome is how a write has gone, with what its frame has asked for.
+type outcome struct {
+	status wire.Status
+	key    uint64 // that it is refused for
+
+	size, total       int // of its frame, and of the operation that this ends
+	data              uint64
+	hasData, wantsAck bool
+	counts            bool // it is neither a flush nor a probe
+}
+
 func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
+	if c.write != nil { // its sink needs more room
+		return c.files.writer.advance(h), nil
+	}
+	var file, other bool
+	if h.Op != wire.Atomic {
+		file, other = c.kindsOf(h.IOVs)
+	}
 	switch {
 	case !c.lane.MayReply():
 		return wire.Pause, nil
+	case (other || (h.HasData() && !file)) && c.lane.AwaitsDisk(h):
+		return wire.Stall, nil
 	case h.Op != wire.Write:
 		return wire.Proceed, nil
+	case !c.lane.MayLand():
+		return wire.Stall, nil
 	case h.HasData() && !c.lane.Admit(c.link.RecvCQ):
 		return wire.Pause, nil
 	}
-	c.status, c.key = c.resolve(h.IOVs, h.Payload, mr.RemoteWrite, &c.lane.Sink.Span)
+	return c.beginWrite(h, file || (h.IsFlush() && c.lane.HasLandings()), other || !file)
+}
+
+func (c *channel) beginWrite(h *wire.Header, lands, volatile bool) (wire.Verdict, error) {
+	if c.write = h; lands {
+		c.ownFiles().writer.begin(h)
+	} else {
+		c.status, c.key = c.resolve(h.IOVs, h.Payload, mr.RemoteWrite, &c.lane.Sink.Span)
+	}
+	// libfabric's commit-complete asks no more of memory than delivery.
+	if volatile && c.status == wire.OK && h.Flags&wire.FlagCommit != 0 && c.link.Features&wire.FeatureFiles != 0 {
+		c.status = wire.NotDurable
+		c.lane.Sink.Clear()
+	}
 	if c.status != wire.OK && !c.link.Extended() {
 		c.link.Stats.Record(op.RemoteWrite, 0, c.status.Err())
 		return wire.Pause, unreportable(c.status)
 	}
-	c.write = h
-	c.memory.use(c)
+	if c.memory.use(c); lands {
+		return c.files.writer.advance(h), nil
+	}
 	return wire.Proceed, nil
 }
 
@@ -70,43 +106,64 @@ func (c *channel) endRequest(h *wire.Header) error {
 	}
 }
 
-// queueResponse keeps only the ranges, so a response that waits holds no region.
+// queueResponse keeps only the ranges, so a response that waits holds no memory region.
 func (c *channel) queueResponse(request *wire.Header) {
+	size := 0
+	for _, iov := range request.IOVs {
+		size += int(iov.Len)
+	}
+	if file, _ := c.kindsOf(request.IOVs); file && size > 0 && !c.lane.HungUp {
+		c.ownFiles().reader.accept(request, size)
+		return
+	}
 	o := c.link.Pool.Get(xfer.Response)
 	for _, iov := range request.IOVs {
 		o.AddRange(iov)
-		o.Len += int(iov.Len)
 	}
+	o.Len = size
 	c.lane.QueueResponse(o)
 }
 
 func (c *channel) endWrite(h *wire.Header) error {
-	link := c.link
 	c.write = nil
 	if c.lane.Sink.Faulted && c.status == wire.OK {
 		c.status, c.key = wire.Denied, h.IOVs[0].Key
 	}
-	if len(h.IOVs) > 0 || h.HasData() { // anything else is a flush
-		link.Stats.Record(op.RemoteWrite, h.Payload, c.status.Err())
+	w := outcome{
+		status: c.status, key: c.key, size: h.Payload, total: h.Total(),
+		data: h.Data, hasData: h.HasData(), wantsAck: h.WantsAck(), counts: len(h.IOVs) > 0 || h.HasData(),
 	}
-	if c.status != wire.OK {
-		if !link.Extended() {
-			return unreportable(c.status)
-		}
-		refusal := wire.Header{Op: wire.Refuse, Code: uint8(c.status), Value: c.key, Count: 1}
-		if h.WantsAck() {
-			refusal.Flags = wire.FlagAck
-			c.lane.QueueControl(&refusal)
-		} else {
-			link.Lane.QueueControl(&refusal) // on the first lane, so that no flush's ack outruns it
-		}
+	if c.files != nil && c.files.writer.arriving != nil {
+		c.files.writer.end(h, w)
 		return nil
 	}
-	if h.HasData() && link.RecvCQ != nil {
-		link.RecvCQ.Report(op.Completion{Kind: op.RemoteWrite, Len: h.Payload, Peer: link.Peer, Data: h.Data, HasData: true})
+	c.announce(&w)
+	err := c.conclude(&w)
+	if err == nil && w.wantsAck {
+		c.lane.Answer(w.status, w.key)
 	}
-	if h.WantsAck() {
-		c.lane.QueueControl(&wire.Header{Op: wire.Ack})
+	return err
+}
+
+// announce tells our program of a write whose bytes are in place, if that has CQ data.
+func (c *channel) announce(w *outcome) {
+	if link := c.link; w.status == wire.OK && w.hasData && link.RecvCQ != nil {
+		link.RecvCQ.Report(op.Completion{Kind: op.RemoteWrite, Len: w.total, Peer: link.Peer, Data: w.data, HasData: true})
+	}
+}
+
+// conclude counts a write, and sees to a failure that no ack will report. An error ends the connection.
+func (c *channel) conclude(w *outcome) error {
+	link := c.link
+	if w.counts {
+		link.Stats.Record(op.RemoteWrite, w.size, w.status.Err())
+	}
+	switch {
+	case w.status == wire.OK:
+	case !link.Extended():
+		return unreportable(w.status)
+	case !w.wantsAck: // on the first lane, so that no flush's ack outruns it
+		link.Lane.QueueControl(&wire.Header{Op: wire.Refuse, Code: uint8(w.status.For(link.Features)), Value: w.key, Count: 1})
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 	}
 	if open && o.Role == xfer.Send && tx.link.PeerDrains() {
 		err = op.ErrDraining
-	} else if open && (o.Tagged || o.Role == xfer.Atomic) {
+	} else if open && (o.Tagged || o.Role == xfer.Atomic || o.Durable) {
 		err = checkSupport(tx.link, o)
 	}
 	if err == nil {
@@ -83,11 +83,14 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 
 // checkSupport spares the caller a completion for what is known to fail.
 func checkSupport(link *xfer.Link, o *xfer.Op) error {
+	if o.Durable && link.Features&wire.FeatureFiles == 0 {
+		return xfer.ErrNoFiles
+	}
 	needed := wire.FeatureTagged
 	if o.Role == xfer.Atomic {
 		needed = wire.FeatureAtomics
 	}
-	if link.Features&needed == 0 {
+	if link.Features&needed == 0 && !o.Durable {
 		return fmt.Errorf("%w: this peer lacks the capability %q", op.ErrUnsupported, cm.Caps(needed))
 	}
 	return nil

@@ -7,6 +7,8 @@
 //
 // No request waits in the ring either. The kernel completes one on the thread that
 // submitted it, and Go may have lent that thread to an fsync by then.
+//
+// Files are apart from all this. Their device waits on threads of its own, with the library's buffers.
 package engine
 
 import (
@@ -14,12 +16,15 @@ import (
 	"net/netip"
 	"os"
 	"time"
+
+	"github.com/ringfab/ringfab/internal/disk"
 )
 
 // Engine moves bytes and reports readiness. Calls must not overlap, except
 // that Sleep and YieldToNetpoller run beside any other but Close.
 type Engine interface {
 	Sockets
+	Files
 
 	// Arm asks for one Event of a kind: Readable, Writable, HungUp or Connected.
 	Arm(s *Socket, kind Kind)
@@ -99,6 +104,14 @@ type Sockets interface {
 	CloseSocket(s *Socket)
 }
 
+// Files is the way to the program's files.
+type Files interface {
+	// Inspect may overlap any call, since it is made without the domain's lock.
+	Inspect(f *os.File) (*disk.File, error)
+	// OpenDevice returns one that must be closed before the engine.
+	OpenDevice() (disk.Device, error)
+}
+
 // Socket is an engine's handle on one descriptor.
 type Socket struct {
 	FD    int
@@ -161,6 +174,8 @@ type Transfer struct {
 	Send        bool
 	Speculative bool // a receive for which there may well be nothing
 	ZeroCopy    bool // of the one buffer, which CanLend allows
+	Pipe        int32
+	Piped       int // bytes to send from that pipe, in place of Bufs
 
 	N    int   // bytes moved
 	Full bool  // all that was attempted moved, so more might

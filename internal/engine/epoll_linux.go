@@ -39,7 +39,11 @@ func (e *epoll) CanLend([]byte) bool { return false }
 
 func (e *epoll) Run(transfers []Transfer) []Event {
 	for i := range transfers {
-		e.transfer(&transfers[i])
+		if t := &transfers[i]; t.Piped > 0 {
+			e.splice(t)
+		} else {
+			e.transfer(t)
+		}
 	}
 	return e.collect()
 }

@@ -195,7 +195,7 @@ func (p *poller) harvest() (found bool) {
 			continue
 		}
 		s := p.sockets[edge.Fd]
-		if s == nil { // the program has closed its descriptor, and another process has a copy
+		if s == nil { // it is the device's, or the program has closed it and another process has a copy
 			continue
 		}
 		if s.ready |= readyFor(edge.Events); s.ready&s.armed != 0 {

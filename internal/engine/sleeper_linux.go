@@ -170,10 +170,13 @@ func (s *sleeper) YieldToNetpoller() {
 	s.doorbell.setDeadline(time.Time{})
 }
 
-func (s *sleeper) ringDoorbell() (failed bool) {
+func (s *sleeper) ringDoorbell() (failed bool) { return ringBell(s.doorbell.fd) }
+
+// ringBell adds to an eventfd. Each time is an edge, so nobody needs to read it.
+func ringBell(fd int) (failed bool) {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(s.doorbell.fd), uintptr(unsafe.Pointer(&one)), uintptr(len(one)))
+	_, _, errno := unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&one)), uintptr(len(one)))
 	return errno != 0
 }
 

@@ -23,6 +23,8 @@ const (
 // maxRefusal is how long the kernel may keep asking us to try again.
 const maxRefusal = time.Second
 
+const cqesPerSQE = 8
+
 // uring is the engine in which every send, receive, accept and connect is an SQE.
 type uring struct {
 	poller
@@ -59,7 +61,7 @@ const (
 
 // NewURing returns an engine on io_uring, or why the system refuses one.
 func NewURing(options Options) (Engine, error) {
-	r, err := newRing()
+	r, _, err := newRing()
 	if err != nil {
 		return nil, err
 	}
@@ -81,15 +83,15 @@ func NewURing(options Options) (Engine, error) {
 }
 
 // newRing settles for smaller queues when they count against a tight memlock limit.
-func newRing() (*ring.Ring, error) {
-	entries := uint32(256)
+func newRing() (r *ring.Ring, entries int, err error) {
+	entries = 256
 	if memlockLimit() < 1<<20 {
 		entries = 16
 	}
 	for ; ; entries /= 4 {
-		r, err := ring.New(entries, 8*entries)
+		r, err = ring.New(uint32(entries), uint32(cqesPerSQE*entries))
 		if !errors.Is(err, unix.ENOMEM) || entries <= 16 {
-			return r, err
+			return r, entries, err
 		}
 	}
 }
@@ -256,6 +258,10 @@ func (u *uring) try(wouldWait unix.Errno) (int, unix.Errno) {
 
 func (u *uring) prepareTransfer(i int) {
 	t := &u.batch[i]
+	if t.Piped > 0 {
+		u.splice(t)
+		return
+	}
 	request := uint64(i)
 	t.staged, t.ZeroCopy = u.holds(t), t.ZeroCopy && u.CanLend(t.Bufs[0])
 	if t.ZeroCopy {

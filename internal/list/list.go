@@ -15,6 +15,9 @@ func (n *Node[T]) Listed() bool { return n.item != nil }
 // Next returns the record after n's, or nil.
 func (n *Node[T]) Next() *T { return n.next.record() }
 
+// Prev returns the record before n's, or nil.
+func (n *Node[T]) Prev() *T { return n.prev.record() }
+
 func (n *Node[T]) record() *T {
 	if n == nil {
 		return nil

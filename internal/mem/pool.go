@@ -37,6 +37,15 @@ func (p *Pool) Get(n int) []byte {
 	return buf[:n]
 }
 
+// GetAligned returns n bytes at a multiple of align, and the buffer to Put.
+func (p *Pool) GetAligned(n, align int) (aligned, buf []byte) {
+	if buf = p.Get(max(n, align)); Address(buf)%uintptr(align) != 0 { // the allocator aligns these, but does not promise to
+		p.Put(buf)
+		buf = p.Get(n + align)
+	}
+	return buf[-Address(buf)%uintptr(align):][:n], buf
+}
+
 // Clone returns a pooled copy of src.
 func (p *Pool) Clone(src []byte) []byte {
 	buf := p.Get(len(src))

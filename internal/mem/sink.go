@@ -5,13 +5,23 @@ package mem
 type Sink struct {
 	Span
 	Arrived int // bytes so far, discarded ones included
+	// Until, unless 0, is where its buffers end although more will follow. Then the frame is offered again.
+	Until   int
 	Faulted bool
+}
+
+// Wants returns how many more bytes of a payload it takes for now.
+func (s *Sink) Wants(payload int) int {
+	if s.Until > 0 {
+		return s.Until - s.Arrived
+	}
+	return payload - s.Arrived
 }
 
 // Reset prepares for the next frame.
 func (s *Sink) Reset() {
 	s.Clear()
-	s.Arrived, s.Faulted = 0, false
+	s.Arrived, s.Until, s.Faulted = 0, 0, false
 }
 
 // Fill takes the next bytes of the payload.

@@ -28,6 +28,16 @@ func (s *Span) AddPrefix(bufs [][]byte, n int) {
 	}
 }
 
+// AddRange appends n bytes of bufs, after the first skip.
+func (s *Span) AddRange(bufs [][]byte, skip, n int) {
+	for _, p := range bufs {
+		step := min(len(p), skip)
+		p = p[step:min(len(p), step+n)]
+		s.Add(p)
+		skip, n = skip-step, n-len(p)
+	}
+}
+
 // Clear drops the buffers.
 func (s *Span) Clear() {
 	for s.end > 0 {

@@ -155,7 +155,7 @@ func (c *courtesy) budget() int {
 	return longRun
 }
 
-// courteousRounds is the part of a pass that moves bytes, and reports whether there may be more.
+// courteousRounds is rounds for a mux that is courteous.
 func (m *Mux) courteousRounds(read bool) bool {
 	m.heard = false
 	busy := m.round(read, quietOnly)

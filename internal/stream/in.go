@@ -69,7 +69,7 @@ func (s *Stream) ExpectControl() { s.phase = awaitingControl }
 // LastHeard returns a number that has changed if bytes have been read since it was last asked.
 func (s *Stream) LastHeard() uint64 { return s.lastData }
 
-// Paused reports whether a frame waits for room, with all that is behind it.
+// Paused reports whether a frame waits for room or for a disk, with all that is behind it.
 func (s *Stream) Paused() bool { return s.paused && !s.waits }
 
 // Behind reports whether it is our doing, and not the peer's, that no more has been read.
@@ -252,12 +252,16 @@ func (s *Stream) consume(p []byte) []byte {
 			return p
 		case awaitingPayload:
 			sink := s.sink // the frame may end the stream
-			if n := min(len(p), s.header.Payload-sink.Arrived); n > 0 {
+			if n := min(len(p), sink.Wants(s.header.Payload)); n > 0 {
 				sink.Fill(p[:n])
 				p = p[n:]
 			}
 			if sink.Arrived < s.header.Payload {
-				return nil
+				if sink.Wants(s.header.Payload) > 0 {
+					return nil
+				}
+				s.phase = awaitingVerdict
+				continue
 			}
 			s.phase = awaitingHeader
 			if err := s.framer.EndFrame(&s.header); err != nil {
@@ -283,13 +287,13 @@ func (s *Stream) begin() bool {
 	case s.state == ended:
 	case verdict == wire.Proceed:
 		if s.phase = awaitingPayload; s.isStriped() {
-			s.phase = awaitingStripe
+			s.phase = s.rails.nextPhase()
 		}
 		return true
 	case verdict == wire.Yield:
 		s.mux.resumed = append(s.mux.resumed, s)
-	case s.state == hungUp && verdict == wire.Wait:
-		s.paused, s.waits = true, true
+	case s.state == hungUp && verdict != wire.Pause:
+		s.paused, s.waits = true, verdict == wire.Wait
 	case s.state == hungUp:
 		s.end(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
 	default:

@@ -46,11 +46,19 @@ type Options struct {
 	Failed func(cause error)
 }
 
+// Side is other work that a mux does in its passes. What makes it Pending also ends the engine's Sleep.
+type Side interface {
+	Pending() bool
+	// Pass reports whether there was anything to do.
+	Pass() bool
+}
+
 // Mux serves the streams of one engine. It implements progress.Work.
 type Mux struct {
 	engine  *record.Layer
 	pool    *mem.Pool
 	options Options
+	side    Side // or nil
 
 	out, in     []byte
 	staged      int // bytes of out that are taken
@@ -92,6 +100,9 @@ func NewMux(e engine.Engine, pool *mem.Pool, options Options) *Mux {
 	m.batch, m.reads = make([]engine.Transfer, 0, engine.MaxBatch), make([]read, 0, maxReads)
 	return m
 }
+
+// Serve adds side to every pass from now on.
+func (m *Mux) Serve(side Side) { m.side = side }
 
 // elapsed is the time that the mux keeps.
 func (m *Mux) elapsed() time.Duration { return m.options.Clock.Now().Sub(m.epoch) }
@@ -161,10 +172,20 @@ func (m *Mux) Pass() bool {
 		m.events, busy = append(m.events, events...), true
 		m.dispatch()
 	}
-	if m.courteous {
-		return m.courteousRounds(read) || busy
+	if m.side == nil {
+		return m.rounds(read) || busy
 	}
-	busy = m.round(read, roundBytes) || busy
+	busy = m.side.Pass() || busy // only after the poll, which takes the event that would end a Sleep
+	busy = m.rounds(read) || busy
+	return m.side.Pass() || busy
+}
+
+// rounds is the part of a pass that moves bytes, and reports whether there may be more.
+func (m *Mux) rounds(read bool) bool {
+	if m.courteous {
+		return m.courteousRounds(read)
+	}
+	busy := m.round(read, roundBytes)
 	if len(m.dirty) > 0 || (read && m.newlyReadable) {
 		m.round(read && m.newlyReadable, roundBytes) // replies, and sockets just found ready
 		return true
@@ -392,7 +413,7 @@ func (m *Mux) dispatch() {
 
 // Pending reports work that would not end a Sleep.
 func (m *Mux) Pending() bool {
-	return len(m.dirty) > 0 || len(m.resumed) > 0 || len(m.reading) > 0 || m.engine.Pending()
+	return len(m.dirty) > 0 || len(m.resumed) > 0 || len(m.reading) > 0 || m.engine.Pending() || (m.side != nil && m.side.Pending())
 }
 
 // PrepareSleep cools the hot streams, and reports whether Sleep may follow.

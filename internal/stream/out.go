@@ -25,8 +25,10 @@ var zeros [64 << 10]byte
 // segment is a run of bytes that wait to be sent.
 type segment struct {
 	bytes    []byte
-	padding  int    // zeros to send after them
+	padding  int    // so many zeros to send instead, or bytes from the pipe
 	pooled   []byte // to give back when they are sent
+	pipe     int32
+	piped    bool
 	zeroCopy bool
 	striped  bool
 }
@@ -132,13 +134,25 @@ func (s *Stream) AppendRef(p []byte, mayZeroCopy bool) bool {
 	return zeroCopy
 }
 
+// Splices reports whether AppendPipe is worth it, and allowed.
+func (s *Stream) Splices() bool { return !s.socket.Secured && s.rails == nil }
+
+// AppendPipe queues the n bytes that are in a pipe.
+func (s *Stream) AppendPipe(fd, n int) {
+	s.noteLargeFrame()
+	s.append(segment{padding: n, pipe: int32(fd), piped: true})
+}
+
+// AppendZeros queues n zeros.
+func (s *Stream) AppendZeros(n int) { s.append(segment{padding: n}) }
+
 func (s *Stream) append(g segment) {
 	s.closeTail()
 	s.segments = append(s.segments, g)
-	if s.queued += uint64(len(g.bytes)); len(g.bytes) >= wire.BulkFrom {
+	if s.queued += uint64(g.size()); g.size() >= wire.BulkFrom {
 		s.load.largeEnd = s.queued
 	}
-	s.mux.gathered += len(g.bytes)
+	s.mux.gathered += g.size()
 	s.Wake()
 }
 
@@ -257,16 +271,20 @@ func (s *Stream) finish() {
 }
 
 // prepareSend describes the next send, with at most limit bytes from outside staging
-// memory. A zero-copy segment goes alone.
+// memory. A zero-copy segment goes alone, and so does a pipe's.
 func (s *Stream) prepareSend(t *engine.Transfer, limit int) {
 	t.Socket, t.Send, t.ZeroCopy = s.socket, true, s.zeroCopy && s.segments[0].zeroCopy
+	if g := &s.segments[0]; g.piped {
+		t.Pipe, t.Piped = g.pipe, min(g.padding, limit)
+		return
+	}
 	bufs, striped := t.Bufs, s.segments[0].striped
 	if striped {
 		t.Socket, limit = s.rails.to.socket, min(limit, s.rails.to.stripeLimit())
 	}
 	for i := range min(len(s.segments), engine.MaxBufs) {
 		g := &s.segments[i]
-		if i > 0 && (limit == 0 || s.singly || t.ZeroCopy || (g.zeroCopy && s.zeroCopy) || g.striped != striped) {
+		if i > 0 && (limit == 0 || s.singly || t.ZeroCopy || (g.zeroCopy && s.zeroCopy) || g.striped != striped || g.piped) {
 			break
 		}
 		if g.padding > 0 {

@@ -161,6 +161,14 @@ func (s *Stream) settleStripe(t *engine.Transfer) {
 
 func (s *Stream) isStriped() bool { return s.header.Flags&wire.FlagStriped != 0 && s.rails != nil }
 
+// nextPhase returns how a striped payload goes on.
+func (rs *rails) nextPhase() phase {
+	if rs.left > 0 {
+		return awaitingRail
+	}
+	return awaitingStripe
+}
+
 func (s *Stream) beginStripe(stripe wire.Stripe) {
 	r := s.rail(stripe.Rail)
 	if left := s.header.Payload - s.sink.Arrived; r == nil || stripe.Len == 0 || stripe.Len > left {
@@ -174,8 +182,9 @@ func (s *Stream) beginStripe(stripe wire.Stripe) {
 // prepareRailRead leaves the leftover where it is. Bytes that the sink has no room for go to area.
 func (s *Stream) prepareRailRead(t *engine.Transfer, r *read, area []byte, limit int) {
 	r.stream, r.staged, r.direct = s, area[:0], 0
-	if r.aim(t, min(limit, s.rails.left)); r.direct == 0 {
-		t.Bufs = append(t.Bufs, area[:min(len(area), s.rails.left)])
+	wanted := min(s.rails.left, s.sink.Wants(s.header.Payload))
+	if r.aim(t, min(limit, wanted)); r.direct == 0 {
+		t.Bufs = append(t.Bufs, area[:min(len(area), wanted)])
 	}
 	t.Socket, t.Speculative = s.rails.from.socket, !s.more
 }
@@ -183,14 +192,13 @@ func (s *Stream) prepareRailRead(t *engine.Transfer, r *read, area []byte, limit
 // afterRailRead follows the arrival of n bytes, of which those that are staged have not landed.
 func (s *Stream) afterRailRead(staged []byte, n int) {
 	s.sink.Fill(staged)
-	if s.rails.left -= n; s.rails.left > 0 {
-		return
+	if s.rails.left -= n; s.rails.left == 0 {
+		if s.rails.awaited {
+			s.mux.engine.SetLowWater(s.rails.from.socket, railBuffer)
+		}
+		s.rails.from, s.rails.awaited, s.more = nil, false, true
 	}
-	if s.rails.awaited {
-		s.mux.engine.SetLowWater(s.rails.from.socket, railBuffer)
-	}
-	s.rails.from, s.rails.awaited, s.more = nil, false, true
-	if s.phase = awaitingStripe; s.sink.Arrived == s.header.Payload {
+	if s.phase = s.rails.nextPhase(); s.sink.Wants(s.header.Payload) == 0 {
 		s.phase = awaitingPayload
 	}
 	s.consumeLeftover()

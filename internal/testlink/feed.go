@@ -84,12 +84,16 @@ func (e *End) begin() bool {
 
 func (e *End) takePayload() bool {
 	lane := e.Lane
-	if n := min(len(e.unread), e.header.Payload-lane.Sink.Arrived); n > 0 {
+	if n := min(len(e.unread), lane.Sink.Wants(e.header.Payload)); n > 0 {
 		lane.Sink.Fill(e.unread[:n])
 		e.unread = e.unread[n:]
 	}
-	if lane.Sink.Arrived < e.header.Payload {
+	if lane.Sink.Wants(e.header.Payload) > 0 {
 		return false
+	}
+	if lane.Sink.Arrived < e.header.Payload {
+		e.phase = awaitingVerdict
+		return true
 	}
 	e.phase = awaitingHeader
 	e.check(e.Lane.EndFrame(&e.header))

@@ -22,6 +22,9 @@ func (w *Writer) Resume()                          { w.resumed = true }
 func (w *Writer) Expect()                          {}
 func (w *Writer) Stripes() bool                    { return false }
 func (w *Writer) AppendStriped(p []byte)           { w.AppendRef(p, false) }
+func (w *Writer) Splices() bool                    { return false }
+func (w *Writer) AppendPipe(int, int)              { panic("testlink: a pipe, although the writer does not splice") }
+func (w *Writer) AppendZeros(n int)                { w.Reserve(n) }
 func (w *Writer) Courteous() bool                  { return w.SmallTraffic }
 func (w *Writer) Abort(cause error)                { w.Aborted = cause }
 

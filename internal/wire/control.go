@@ -53,6 +53,7 @@ const (
 	FeatureUpkeep    // drains and heartbeats
 	FeatureIntroduce // in a Request: a connectionless endpoint asks who the server is
 	FeatureLanes     // further connections
+	FeatureFiles     // replies that wait for a disk, and let others pass
 )
 
 // Reason says why a ringfab server sent a Nack.

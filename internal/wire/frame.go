@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/ringfab/ringfab/op"
+import "math"
 
 const (
 	// MinHeader is the length of the part that every frame header has.
@@ -56,8 +56,20 @@ const (
 	Invite // Value and Count are a token for Joins
 	Joined // how the Join for a slot has gone
 
+	// These need FeatureFiles. But for Defer, Count is the number of a request's frame.
+	Defer   // the Count oldest writes, or with DeferReads reads, are answered by number
+	Piece   // the next bytes of such a read
+	Outcome // the end of such a write, or of such a read that has failed
+	Abandon // a write was cancelled, so nothing may pass it
+
 	// Ack has no number of its own: on the wire it is a marked Msg.
 	Ack
+)
+
+// The codes of a Defer.
+const (
+	DeferWrites = iota
+	DeferReads
 )
 
 // Extension reports whether only ringfab ends may send o.
@@ -73,6 +85,8 @@ func (o Op) Needs() Features {
 	switch {
 	case !o.Extension():
 		return 0
+	case o >= Defer:
+		return FeatureFiles
 	case o >= Fence:
 		return FeatureLanes
 	case o >= Drain:
@@ -88,47 +102,20 @@ type Flags uint16
 const (
 	FlagData   Flags = 0x01 // CQ data is present
 	FlagAck    Flags = 0x04
-	FlagCommit Flags = 0x08 // to us, another way to ask for an Ack
+	FlagCommit Flags = 0x08 // an Ack that follows a sync, for a write to a file
 
 	FlagUntagged Flags = 0x100 // on Announce
 	FlagTrailer  Flags = 0x200 // on ReadResponse: the payload ends in a Status
-	FlagWide     Flags = 0x400 // on the frames of a rendezvous: its index is a last word, not the Code
+	FlagWide     Flags = 0x400 // Value is a last word: a rendezvous index in place of the Code, or on a Write see Header
 	FlagPaid     Flags = 0x800 // on Body: it costs credit, and has not waited for its Clear
 
 	FlagStriped Flags = 0x1000 // the payload comes on rails, and Stripes follow the header in its place
+
+	// These need FeatureFiles, and say what must wait for a disk.
+	FlagLoose     Flags = 0x2000 // on Write: later frames may pass it
+	FlagUnordered Flags = 0x4000 // it may pass the writes that wait for their Ack
+	FlagInOrder   Flags = 0x8000 // on ReadRequest: it must not be deferred
 )
-
-// Status is a target's answer to an access.
-type Status uint8
-
-// The statuses.
-const (
-	OK Status = iota
-	BadKey
-	OutOfBounds
-	Denied
-	Misaligned
-	BadAtomic
-)
-
-// Err returns the error that an initiator reports for s.
-func (s Status) Err() error {
-	switch s {
-	case OK:
-		return nil
-	case BadKey:
-		return op.ErrBadKey
-	case OutOfBounds:
-		return op.ErrOutOfBounds
-	case Denied:
-		return op.ErrDenied
-	case Misaligned:
-		return op.ErrMisaligned
-	case BadAtomic:
-		return op.ErrUnsupported
-	}
-	return op.ErrAccess
-}
 
 // IOV is a range of the target's memory.
 type IOV struct{ Addr, Len, Key uint64 }
@@ -144,13 +131,18 @@ type Header struct {
 	Data    uint64 // CQ data
 	Tag     uint64
 	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds. Fence: frames.
-	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key. With FlagWide: the index.
+	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key. With FlagWide: the index, or the bytes of a Write's earlier parts.
 	Compare uint64
 	IOVs    []IOV
 }
 
 // WantsAck reports whether the frame's sender waits for an Ack.
 func (h *Header) WantsAck() bool { return h.Flags&(FlagAck|FlagCommit) != 0 }
+
+// IsFlush reports whether the frame is a write of nothing that asks for an Ack.
+func (h *Header) IsFlush() bool {
+	return h.Op == Write && len(h.IOVs) == 0 && h.WantsAck() && !h.HasData()
+}
 
 // HasData reports whether the header carries CQ data. Other frames may repeat
 // the flag without the word.
@@ -174,6 +166,14 @@ func (h *Header) SetIndex(index uint32) {
 	}
 }
 
+// Total returns the length of the whole operation that a Write is the last part of.
+func (h *Header) Total() int {
+	if h.isWide() {
+		return int(min(h.Value, uint64(math.MaxInt-h.Payload))) + h.Payload
+	}
+	return h.Payload
+}
+
 func (h *Header) isWide() bool { return h.Flags&FlagWide != 0 && layouts[h.Op].index }
 
 // layout says what follows the first 16 bytes of a frame, in this order.
@@ -181,7 +181,7 @@ type layout struct {
 	data    bool  // CQ data, if flagged
 	iovs    bool  // as many as the header counts
 	fixed   uint8 // bytes of words that are always there
-	index   bool  // a wide index, if flagged
+	index   bool  // a last word, with FlagWide
 	payload bool
 }
 
@@ -190,7 +190,7 @@ var layouts = [256]layout{
 	Tag:          {data: true, fixed: wordSize, payload: true},
 	ReadRequest:  {iovs: true},
 	ReadResponse: {payload: true},
-	Write:        {data: true, iovs: true, payload: true},
+	Write:        {data: true, iovs: true, index: true, payload: true},
 	Announce:     {data: true, fixed: 2 * wordSize, index: true},
 	Clear:        {index: true},
 	Body:         {index: true, payload: true},
@@ -203,6 +203,10 @@ var layouts = [256]layout{
 	Fence:        {fixed: wordSize},
 	Invite:       {fixed: 2 * wordSize},
 	Joined:       {fixed: wordSize},
+	Defer:        {fixed: wordSize},
+	Piece:        {fixed: wordSize, payload: true},
+	Outcome:      {fixed: wordSize},
+	Abandon:      {fixed: wordSize},
 }
 
 // Size returns the length of h's encoding.
@@ -230,4 +234,5 @@ const (
 	Yield                  // offer it again in the next pass
 	Pause                  // offer it again when told to resume
 	Wait                   // Pause for the other lane, which a hang-up does not end
+	Stall                  // Wait for a disk, which is our doing and not the peer's
 )

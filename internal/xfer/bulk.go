@@ -79,7 +79,7 @@ func (l *Link) UseBulk() {
 	}
 	for _, q := range [...]*Queue{&waiting.sends, &waiting.others} {
 		for o := range q.ops.All {
-			if l.isBulk(o) {
+			if o.loose && l.isBulk(o) { // a part may be here and not loose
 				q.Remove(o)
 				l.Lane.other.takeLoose(o)
 			}

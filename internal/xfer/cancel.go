@@ -24,7 +24,7 @@ func NotSent(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrNotS
 func OutcomeUnknown(cause error) error { return fmt.Errorf("%w (%w)", cause, op.ErrOutcomeUnknown) }
 
 // Cancel finishes a caller's operation now, and leaves the stream well formed. Only
-// one whose buffers the kernel holds is left, Stranded.
+// one whose buffers the kernel holds, or whose file it writes, is left, Stranded.
 func (l *Link) Cancel(o *Op, cause error) {
 	switch o.stage {
 	case Queued:
@@ -39,6 +39,8 @@ func (l *Link) Cancel(o *Op, cause error) {
 			o.lane.bury(o)
 			l.Finish(o, OutcomeUnknown(cause))
 		}
+	case Split:
+		o.Local.Stop(cause)
 	case Stranded:
 	default:
 		o.misused("cannot be cancelled")
@@ -80,6 +82,10 @@ func (l *Link) cancelAnnounced(o *Op, cause error) {
 
 // cancelWriting lets a half-sent frame go on from a copy: it cannot be cut short.
 func (l *Lane) cancelWriting(o *Op, cause error) {
+	if o.isPart() && o.Role == Write { // its chunk is such a copy
+		l.abandon(o)
+		return
+	}
 	if from, to := o.payloadSpan(); o.refersToCaller() && (l.Out.Unsent(from, to) > maxCopy || !l.Out.CopyUnsent(from, to)) {
 		l.link.Abort(fmt.Errorf("a half-sent frame was taken back: %w", cause))
 		return
@@ -95,7 +101,7 @@ func (l *Lane) cancelWriting(o *Op, cause error) {
 func (o *Op) isPush() bool { return o.Role == Send || o.Role == Write }
 
 // refersToCaller reports whether o's frame leaves from the caller's own buffers.
-func (o *Op) refersToCaller() bool { return o.isPush() && o.Len > wire.CopyLimit }
+func (o *Op) refersToCaller() bool { return o.isPush() && o.Len > wire.CopyLimit && !o.isPart() }
 
 // payloadSpan returns where in the stream those lie.
 func (o *Op) payloadSpan() (from, to uint64) { return o.sentEnd - uint64(o.Len), o.sentEnd }
@@ -107,10 +113,10 @@ func (l *Lane) bury(o *Op) {
 		l.Sink.Clear()
 	}
 	if o.isPush() {
-		l.noteCutOff(o.frame)
+		l.abandon(o)
 	}
 	t := l.link.Pool.Get(Tombstone)
-	t.standsFor, t.Len, t.WantsAck, t.frame, t.sentEnd = o.Role, o.Len, o.WantsAck, o.frame, o.sentEnd
+	t.standsFor, t.Len, t.Placed, t.WantsAck, t.frame, t.sentEnd = o.Role, o.Len, o.Placed, o.WantsAck, o.frame, o.sentEnd
 	o.queue.replace(o, t)
 }
 
@@ -158,7 +164,11 @@ func (l *Link) Fail(cause error) {
 		l.NoteLoss(fmt.Errorf("a send that went on after a cancel: %w", OutcomeUnknown(cause)))
 	}
 	wasOpen := l.state != Connecting
-	if l.become(Ended); wasOpen {
+	l.become(Ended)
+	for s := l.stragglers; s != nil && s.split.Len() > 0; {
+		s.split.Head().Local.Stop(cause)
+	}
+	if wasOpen {
 		for lane := range l.lanes {
 			lane.stop(cause)
 		}
@@ -197,6 +207,9 @@ func (l *Lane) stop(cause error) {
 	l.filling = nil
 	for _, q := range [...]*Queue{&l.acks, &l.fetches, &l.responding} {
 		link.finishAll(q, OutcomeUnknown, cause)
+	}
+	if l.late != nil {
+		link.finishAll(&l.late.deferred, OutcomeUnknown, cause)
 	}
 	for l.writing.Len() > 0 {
 		o := l.writing.Pop()

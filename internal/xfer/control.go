@@ -19,7 +19,7 @@ type controlQueue struct {
 	popped int
 
 	// How many of the frames the peer has called for. Its announcements have a limit of
-	// their own, and our withdrawals are not its doing.
+	// their own, and our cancels and deferrals are not its doing.
 	replies, clears int32
 
 	// The numbers, from 1, of the last frames that later ones can be added to.
@@ -62,7 +62,7 @@ func (q *controlQueue) pop() wire.Header {
 func (q *controlQueue) count(frame wire.Op, change int32) {
 	if frame == wire.Clear {
 		q.clears += change
-	} else if frame != wire.Withdraw {
+	} else if frame != wire.Withdraw && frame != wire.Abandon && frame != wire.Defer {
 		q.replies += change
 	}
 }

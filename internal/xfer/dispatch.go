@@ -9,7 +9,7 @@ func (l *Lane) protocolOf(frame wire.Op) Protocol {
 	switch frame {
 	case wire.Msg, wire.Tag, wire.Announce, wire.Clear, wire.Body, wire.Credit, wire.Withdraw:
 		return l.messages
-	case wire.Write, wire.ReadRequest, wire.ReadResponse, wire.Atomic, wire.Answer, wire.Refuse:
+	case wire.Write, wire.ReadRequest, wire.ReadResponse, wire.Atomic, wire.Answer, wire.Refuse, wire.Piece, wire.Outcome:
 		return l.memory
 	}
 	return nil
@@ -18,11 +18,12 @@ func (l *Lane) protocolOf(frame wire.Op) Protocol {
 // RecvFast may take a frame that has arrived whole, in place of BeginFrame and EndFrame.
 func (l *Lane) RecvFast(h *wire.Header, payload []byte) (taken bool) {
 	switch {
-	case h.Op == wire.Msg || h.Op == wire.Tag:
-		taken = l.messages.RecvFast(h, payload)
 	case h.Op == wire.Ack && l.Unacked() != nil:
 		l.Acked(nil)
 		taken = true
+	case l.link.hasLandings():
+	case h.Op == wire.Msg || h.Op == wire.Tag:
+		taken = l.messages.RecvFast(h, payload)
 	case h.Op == wire.Write || h.Op == wire.ReadRequest || h.Op == wire.ReadResponse:
 		taken = l.memory.RecvFast(h, payload)
 	}
@@ -44,7 +45,11 @@ func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 		return l.Expect(l.Unacked(), "an ack")
 	case h.Op == wire.Fence:
 		return l.meetFence(h.Count)
-	case h.Op.Notice() && l.isFirst():
+	case h.Op == wire.Defer:
+		return l.beginDefer(h)
+	case followsWrites(h.Op) && l.AwaitsDisk(h):
+		return wire.Stall, nil
+	case h.Op == wire.Abandon || (h.Op.Notice() && l.isFirst()):
 		return wire.Proceed, nil
 	case protocol == nil:
 		return wire.Pause, wire.Violation("frame op %d, which no protocol takes", h.Op)
@@ -54,12 +59,22 @@ func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 	return verdict, err
 }
 
+// followsWrites leaves out reads and writes, for which that depends on their ranges.
+func followsWrites(frame wire.Op) bool {
+	return frame == wire.Msg || frame == wire.Tag || frame == wire.Announce || frame == wire.Atomic || frame == wire.Goodbye
+}
+
 // EndFrame follows a frame's payload. A notice is then for the caller to take.
 func (l *Lane) EndFrame(h *wire.Header) (err error) {
-	if h.Op == wire.Ack {
-		l.Acked(nil)
-	} else if protocol := l.protocolOf(h.Op); protocol != nil {
+	switch protocol := l.protocolOf(h.Op); {
+	case protocol != nil:
 		err = protocol.EndFrame(h)
+	case h.Op == wire.Ack:
+		l.Acked(nil)
+	case h.Op == wire.Defer:
+		err = l.endDefer(h)
+	case h.Op == wire.Abandon:
+		l.abandoned(h.Count)
 	}
 	l.arrive()
 	return err

@@ -69,6 +69,9 @@ func (w *fakeWriter) Wake()                            { w.wakes++ }
 func (w *fakeWriter) Resume()                          {}
 func (w *fakeWriter) Expect()                          {}
 func (w *fakeWriter) Stripes() bool                    { return false }
+func (w *fakeWriter) Splices() bool                    { return false }
+func (w *fakeWriter) AppendPipe(int, int)              {}
+func (w *fakeWriter) AppendZeros(n int)                { w.Reserve(n) }
 func (w *fakeWriter) AppendStriped(p []byte)           { w.AppendRef(p, false) }
 func (w *fakeWriter) Courteous() bool                  { return false }
 func (w *fakeWriter) Abort(cause error)                { w.aborted = cause }

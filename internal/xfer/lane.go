@@ -26,6 +26,10 @@ type Writer interface {
 	// Stripes is asked before each bulk payload. If it reports true, that is for AppendStriped.
 	Stripes() bool
 	AppendStriped(p []byte)
+	// Splices reports whether a payload may come from a pipe, by AppendPipe.
+	Splices() bool
+	AppendPipe(fd, n int)
+	AppendZeros(n int)
 	// Position returns where the last queued byte ends.
 	Position() uint64
 
@@ -72,6 +76,7 @@ type Lane struct {
 	fetches    Queue // reads and atomics
 	filling    *Op   // the read that Sink points into
 	producer   cq.Producer
+	late       *late // nil until a reply has waited for a disk, at either end
 
 	frames uint64
 	// lastLocal is the number of the last frame whose operation completed without an
@@ -89,7 +94,11 @@ func (l *Lane) HangUp(unread int) { l.HungUp, l.Unread = true, int32(unread) }
 func (l *Lane) takesOwn() bool { return !l.awaitsTooMany() && l.Out.Room() }
 
 func (l *Lane) awaitsTooMany() bool {
-	return l.writing.Len()+l.acks.Len()+l.fetches.Len() >= maxAwaited
+	n := l.writing.Len() + l.acks.Len() + l.fetches.Len()
+	if l.late != nil {
+		n += l.late.deferred.Len()
+	}
+	return n >= maxAwaited
 }
 
 // EmitFast queues a small message that has no flags, if there is room.
@@ -146,7 +155,7 @@ func (l *Lane) Emit(h *wire.Header, o *Op) bool {
 		return true
 	}
 	o.sentEnd = l.Out.Position()
-	if o.Role == Response {
+	if o.Role == Response || o.Role == Piece {
 		l.responding.Push(o, Writing)
 	} else {
 		l.writing.Push(o, Writing)
@@ -157,6 +166,11 @@ func (l *Lane) Emit(h *wire.Header, o *Op) bool {
 func (l *Lane) emitRef(h *wire.Header, o *Op) {
 	if o.Inject {
 		o.misused("is an inject that is not copied")
+	}
+	if o.Chunk != nil && o.Chunk.Bytes == nil {
+		l.Reserve(h, 0)
+		l.appendChunk(o.Chunk)
+		return
 	}
 	striped := h.Payload >= wire.BulkFrom && l.Out.Stripes()
 	if striped {

@@ -61,6 +61,7 @@ type Link struct {
 	state LinkState
 	bulk  bulkState
 	order
+	landings *landings // nil until the peer has written to a file
 
 	unfinished int32 // callers' operations, and copies of them
 	copied     int32 // bytes in those copies
@@ -116,7 +117,11 @@ func (l *Link) Abort(cause error) {
 }
 
 // Shutdown says that no more operations will be posted.
-func (l *Link) Shutdown() { l.become(ShuttingDown) }
+func (l *Link) Shutdown() {
+	if l.become(ShuttingDown); l.Lane.late != nil {
+		l.Lane.late.lastOwed = l.Lane.arrived
+	}
+}
 
 // Messages returns the protocol for messages, from Open until the end.
 func (l *Link) Messages() Messenger { return l.Lane.messages }
@@ -153,8 +158,11 @@ func (l *Link) Keep(o *Op) bool {
 	return false
 }
 
-// Settled reports whether none of the callers' operations is pending.
-func (l *Link) Settled() bool { return l.unfinished == 0 }
+// Settled reports whether none of the callers' operations is pending. libfabric cannot say
+// when it has its replies, so for it that includes those that wait for a disk.
+func (l *Link) Settled() bool {
+	return l.unfinished == 0 && (l.Extended() || !l.Lane.owesSinceShutdown())
+}
 
 // Unconfirmed reports whether something that completed at Local may not have arrived.
 func (l *Link) Unconfirmed() bool {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/progress"
@@ -35,6 +36,10 @@ const (
 	Tombstone // takes the answer to an operation that was cancelled
 	Copy      // a cancelled send that libfabric has been promised
 	Drained   // tells a peer that drains that the sends before it were the last
+
+	FileResponse // a Response that comes from a disk; its ID is the number of its request
+	Deferral     // has the place of one that comes in Pieces instead
+	Piece        // a chunk of either, with that ID; or with no chunk, the Status of a failure
 	roles
 )
 
@@ -59,7 +64,8 @@ const (
 	Cleared   // its receiver has asked for them
 	Writing   // framed, but the stream still needs it or one before it
 	Awaiting  // for an ack or an answer
-	Stranded  // its connection has ended while the kernel holds its buffers
+	Split     // its parts stand for it
+	Stranded  // it has ended while the kernel holds its buffers, or writes its file
 
 	Posted  // a receive that waits for a message
 	Matched // it has one that is not yet whole, or for a multi-receive takes no more
@@ -70,11 +76,13 @@ const (
 // nextStages lists the ways forward. Every stage but Free can also become Done, and then Free.
 var nextStages = [Done + 1]uint16{
 	Free:      1 << New,
-	New:       1<<Queued | 1<<Announced | 1<<Cleared | 1<<Writing | 1<<Awaiting | 1<<Posted | 1<<Matched,
-	Queued:    1<<Queued | 1<<Announced | 1<<Writing | 1<<Awaiting,
+	New:       1<<Queued | 1<<Announced | 1<<Cleared | 1<<Writing | 1<<Awaiting | 1<<Split | 1<<Posted | 1<<Matched,
+	Queued:    1<<Queued | 1<<Announced | 1<<Writing | 1<<Awaiting | 1<<Split,
 	Announced: 1<<Cleared | 1<<Writing | 1<<Awaiting,
 	Cleared:   1<<Writing | 1<<Awaiting,
 	Writing:   1<<Awaiting | 1<<Stranded,
+	Awaiting:  1 << Awaiting, // it is deferred
+	Split:     1 << Stranded,
 	Posted:    1 << Matched,
 	Matched:   1<<Posted | 1<<Matched, // its message may never come whole
 }
@@ -101,10 +109,12 @@ type fields struct {
 	Tag, Ignore      uint64
 	Data             uint64 // CQ data
 	Operand, Compare uint64
+	Local            *LocalFile  // in place of buffers
+	Chunk            *disk.Chunk // of a Piece, or of a part of a split operation
 
 	// How it went.
 	Err    error
-	Placed int    // bytes put in a receive's buffers
+	Placed int    // bytes put in the buffers of a receive or a deferred read, or that a write's earlier parts had
 	Excess int    // bytes that did not fit there
 	Old    uint64 // an atomic's result
 	Buf    []byte // a multi-receive's buffer, or a part of that
@@ -130,11 +140,12 @@ type fields struct {
 	stage      Stage
 	AtomicOp   uint8
 	rangeCount uint8
+	orderFlags wire.Flags
 	// Status is a response's or an answer's, as the wire has it.
 	Status [wire.TrailerSize]byte
 
 	Tagged, HasData, WantsAck, Silent, Inject bool
-	Blocking, Unordered                       bool
+	Blocking, Unordered, Durable              bool
 	loose                                     bool // it has left posting order, and may be passed
 	lingers                                   bool // it wants an ack that its caller has not asked for
 	Forgiven                                  bool // a failure is not counted
@@ -186,13 +197,17 @@ func (o *Op) AddRange(iov wire.IOV) {
 	o.rangeCount++
 }
 
-// Flags returns those of the frame that carries a send or a write.
-func (o *Op) Flags() (flags wire.Flags) {
+// Flags returns those of the frame that carries an operation which has been started.
+func (o *Op) Flags() wire.Flags {
+	flags := o.orderFlags
 	if o.HasData {
 		flags |= wire.FlagData
 	}
 	if o.WantsAck {
 		flags |= wire.FlagAck
+	}
+	if o.Durable {
+		flags |= wire.FlagCommit
 	}
 	return flags
 }

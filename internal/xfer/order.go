@@ -18,6 +18,8 @@ import (
 //     but not beside a silent post, which it must not finish before.
 //  4. A flush, or the answer to a drain, steps aside at its turn, until the loose sends
 //     and writes that are older have finished.
+//  5. A write from a file holds its turn until all of its parts are queued. Only further writes from
+//     files have theirs meanwhile, to read ahead. A blocking call with a file is loose at any size.
 //
 // A send that lacks credit holds up the sends behind it only until msg announces it.
 
@@ -28,9 +30,10 @@ type order struct {
 	tagged, untagged Queue // the second has the flushes too
 
 	posts      uint64
-	stragglers *stragglers // nil until an operation is loose
+	stragglers *stragglers // nil until an operation is loose or split
 	// silent counts the pending operations whose buffers are back once a later one has succeeded.
-	silent int32
+	silent  int32
+	holding int32 // writes from files
 
 	peerDrains bool
 	// unhindered remembers that MaySendFast, until anything is queued or the state changes.
@@ -41,9 +44,19 @@ type order struct {
 type stragglers struct {
 	ops     list.List[Op] // in posting order
 	flushes Queue
+	split   Queue // loose or not
 }
 
-func (s *order) waiting() int { return s.queued.Len() | s.tagged.Len() | s.untagged.Len() }
+func (s *order) waiting() int {
+	return s.queued.Len() | s.tagged.Len() | s.untagged.Len() | int(s.holding)
+}
+
+func (s *order) ownStragglers() *stragglers {
+	if s.stragglers == nil {
+		s.stragglers = new(stragglers)
+	}
+	return s.stragglers
+}
 
 // MaySendFast reports whether a send has nothing to wait for, and nothing to complete after.
 func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
@@ -113,7 +126,7 @@ func (l *Link) giveTurn() bool {
 		}
 		o := l.queued.Head()
 		switch {
-		case o == nil:
+		case o == nil || (l.holding > 0 && (o.Local == nil || o.Role != Write || o.Blocking)):
 			return false
 		case o.Role == Send && o.Tagged:
 			l.tagged.Push(l.queued.Pop(), Queued)
@@ -154,7 +167,7 @@ func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
 // takeTurn reports false if o must wait still.
 func (l *Link) takeTurn(o *Op) bool {
 	switch {
-	case o.Blocking && l.isBulk(o) && l.silent == 0:
+	case o.Blocking && (l.isBulk(o) || o.Local != nil) && l.silent == 0:
 		l.loosen(o).takeLoose(o)
 	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
 		l.stragglers.flushes.Push(o, Queued)
@@ -173,10 +186,7 @@ func (l *Link) awaitsStragglers(o *Op) bool {
 // loosen takes o out of posting order, and returns its lane.
 func (l *Link) loosen(o *Op) *Lane {
 	if o.loose = true; o.isPush() {
-		if l.stragglers == nil {
-			l.stragglers = new(stragglers)
-		}
-		l.stragglers.ops.InsertInOrder(&o.astray, o, func(o *Op) uint64 { return o.Seq })
+		l.ownStragglers().ops.InsertInOrder(&o.astray, o, func(o *Op) uint64 { return o.Seq })
 	}
 	return l.laneFor(o)
 }

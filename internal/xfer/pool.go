@@ -37,6 +37,9 @@ func (p *Pool) Put(o *Op) {
 	if o.copied != nil {
 		p.Bytes.Put(o.copied)
 	}
+	if o.Role == Piece && o.Chunk != nil {
+		o.Chunk.Release()
+	}
 	o.fields = fields{}
 	o.Bufs.Clear()
 	p.ops.Put(o)
@@ -67,11 +70,14 @@ func (p *Pool) Finish(o *Op, err error) {
 		o.list.remove(o)
 	}
 	quota := o.Quota
-	if quota == nil {
-		p.Put(o)
+	if o.Err = err; quota == nil {
+		if o.isPart() {
+			o.Chunk.Notify()
+		} else {
+			p.Put(o)
+		}
 		return
 	}
-	o.Err = err
 	if o.Role != Flush && o.Role != Discard && (err == nil || !o.Forgiven) {
 		o.Stats.Record(o.Role.Kind(), o.moved(), err)
 	}

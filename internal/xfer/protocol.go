@@ -2,6 +2,7 @@ package xfer
 
 import (
 	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
 )
@@ -12,7 +13,8 @@ import (
 // Protocol is one lane's side of messages or of RMA.
 type Protocol interface {
 	// Start emits o's frame, announces o or finishes o. The lane has room, and the link
-	// has found that it is o's turn. Only a send may have to wait still, for credit.
+	// has found that it is o's turn. Only a send may have to wait still, for credit,
+	// and a FileResponse, for its disk.
 	Start(o *Op) bool
 	// BeginFrame and EndFrame enclose the arrival of a payload in the lane's Sink. An
 	// error is the peer's fault, and ends the connection.
@@ -93,6 +95,8 @@ type RecvQueue interface {
 // Memory serves the regions of one domain to its peers.
 type Memory interface {
 	Attach(lane *Lane) Protocol
+	// Disk returns its way to files.
+	Disk() *disk.Disk
 	// Revoke ends every use of a key that Regions no longer has.
 	Revoke(key uint64)
 }
@@ -102,10 +106,14 @@ type Regions interface {
 	// Add grants rights to p, for one peer or for all. It picks the key unless
 	// one is given.
 	Add(p []byte, rights uint8, to op.Peer, key *uint64, virtual bool) (wire.IOV, error)
+	AddFile(e disk.Extent, rights uint8, to op.Peer, key *uint64) (wire.IOV, error)
 	Remove(key uint64)
 	// Alias lets one peer use what is granted to an alias of its own. AnyPeer ends that.
 	Alias(alias, of op.Peer)
 	// Size returns the number of regions, and their bytes.
 	Size() (regions, bytes int)
+	IsFile(key uint64) bool
+	// Find checks an access to a region of either kind, and Resolve one to memory.
+	Find(iov wire.IOV, rights uint8, from op.Peer) (disk.Extent, wire.Status)
 	Resolve(iov wire.IOV, rights uint8, from op.Peer) ([]byte, wire.Status)
 }

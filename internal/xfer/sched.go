@@ -4,11 +4,11 @@ import "github.com/ringfab/ringfab/internal/wire"
 
 // This file decides which frame leaves a lane next.
 //
-//  1. Control frames go first, in their order. They have no payload.
+//  1. Control frames go first, in their order. They have no payload. But nothing interrupts an open frame.
 //  2. Responses to the peer's reads and atomics, in their order, take turns by bytes
 //     with our own operations. A Farewell follows every response.
 //  3. Among our own, the body of a send that its receiver has cleared goes first. The
-//     send was older than all that wait, or had the right to pass them.
+//     send was older than all that wait, or had the right to pass them. So do the parts of a write that held its turn.
 //  4. Loose operations take turns by bytes with those in posting order.
 
 const (
@@ -23,7 +23,7 @@ const (
 type scheduler struct {
 	control   controlQueue
 	responses Queue
-	bodies    Queue  // of cleared sends
+	bodies    Queue  // of cleared sends, and those parts
 	announced Queue  // in posting order; none is loose
 	loose     *loose // nil until a loose operation has had to wait
 
@@ -79,7 +79,7 @@ func (l *Lane) QueueControl(h *wire.Header) {
 	case h.Op == wire.Farewell && l.responses.Len() > 0:
 		l.farewell = true
 		l.Out.Wake()
-	case l.control.frames.Len() == 0 && l.Out.Room():
+	case l.control.frames.Len() == 0 && l.Out.Room() && !l.FrameIsOpen():
 		l.Reserve(h, 0)
 	default:
 		l.control.push(h)
@@ -88,13 +88,12 @@ func (l *Lane) QueueControl(h *wire.Header) {
 	}
 }
 
-// QueueResponse takes a Response or an Answer.
+// QueueResponse takes a reply to a read or an atomic.
 func (l *Lane) QueueResponse(o *Op) {
 	switch {
 	case l.HungUp:
 		l.link.Pool.Put(o)
-	case l.idle() && l.Out.Room():
-		l.memory.Start(o)
+	case l.idle() && l.Out.Room() && l.respond(o):
 	default:
 		l.responses.Push(o, Queued)
 		l.link.unhindered = false
@@ -143,7 +142,11 @@ func (l *Lane) Clear(o *Op) {
 // MayReply reports whether a frame that calls for a reply may be taken. If not,
 // the stream offers it again after it has sent something.
 func (l *Lane) MayReply() bool {
-	return int(l.control.replies)+l.responses.Len() < maxReplies || l.HungUp
+	n := int(l.control.replies) + l.responses.Len()
+	if l.late != nil {
+		n += l.late.owed
+	}
+	return n < maxReplies || l.HungUp
 }
 
 // MayClear is MayReply for an Announce, of which the peer may have so many open.
@@ -170,6 +173,9 @@ func (l *Lane) Pump() bool {
 }
 
 func (l *Lane) startNext() bool {
+	if l.FrameIsOpen() {
+		return l.startResponse()
+	}
 	if l.control.frames.Len() > 0 {
 		h := l.control.pop()
 		l.Reserve(&h, 0)
@@ -180,17 +186,29 @@ func (l *Lane) startNext() bool {
 		l.Reserve(&wire.Header{Op: wire.Farewell}, 0)
 		return true
 	}
-	from := l.Out.Position()
-	switch {
-	case (l.responseLead > 0 || l.responses.Len() == 0) && l.startOwn():
-		l.responseLead.lose(l.Out.Position() - from)
-	case l.responses.Len() > 0:
-		l.memory.Start(l.responses.Pop())
-		l.responseLead.gain(l.Out.Position() - from)
-	default:
+	if l.responseLead > 0 {
+		return l.takeOwnTurn() || l.startResponse()
+	}
+	return l.startResponse() || (!l.FrameIsOpen() && l.takeOwnTurn())
+}
+
+func (l *Lane) startResponse() bool {
+	if l.responses.Len() == 0 {
 		return false
 	}
-	return true
+	from := l.Out.Position()
+	started := l.responses.tryHead(l.respond)
+	l.responseLead.gain(l.Out.Position() - from)
+	return started
+}
+
+func (l *Lane) takeOwnTurn() bool {
+	from := l.Out.Position()
+	started := l.startOwn()
+	if started {
+		l.responseLead.lose(l.Out.Position() - from)
+	}
+	return started
 }
 
 // startOwn starts one of our own operations, if any can.
@@ -241,7 +259,11 @@ func (l *Lane) prepay() bool {
 
 // start reports false if o is a send that must wait for credit.
 func (l *Lane) start(o *Op) bool {
-	if o.lane = l; l.other != nil {
+	if o.Local != nil {
+		l.link.split(o)
+		return true
+	}
+	if o.lane, o.orderFlags = l, l.link.orderFlags(o); l.other != nil {
 		l.Fence()
 		l.considerLingering(o)
 	}
