@@ -103,26 +103,29 @@ func (d *Domain) awaitDisk(done func() bool) {
 	_ = d.await(progress.Forever, &d.disk.Settled, done) // it cannot fail
 }
 
-func namesFile(r *mr.FileRange) bool { return r.File != nil || r.Offset|r.Len != 0 }
-
-// beginFile is begin for a write or a read whose local side is a file.
-func (d *Domain) beginFile(role xfer.Role, r mr.FileRange, fill func(*xfer.Op) error) (*xfer.Op, error) {
-	f, err := d.inspect(r, role == xfer.Write, role == xfer.Read)
+// beginWith is begin for a write or a read, whose local side may be a file.
+func (d *Domain) beginWith(role xfer.Role, r *mr.FileRange) (*xfer.Op, error) {
+	if r.File == nil && r.Offset|r.Len == 0 {
+		return d.begin(role), nil
+	}
+	local := mr.FileRange{Offset: r.Offset, Len: r.Len}
+	if r.File != nil {
+		local.File = new(*r.File) // if the caller's pointer were kept, the compiler would move every caller's Bufs to the heap
+	}
+	f, err := d.inspect(local, role == xfer.Write, role == xfer.Read)
 	o := d.begin(role)
 	if err != nil {
 		return o, err
 	}
 	o.Local, o.Len = &xfer.LocalFile{File: f, Offset: r.Offset}, int(r.Len)
-	if err := fill(o); err != nil {
-		return o, err
-	}
-	if err := checkLocalFile(o); err != nil {
-		return o, err
-	}
 	return o, d.attachDisk()
 }
 
-func checkLocalFile(o *xfer.Op) error {
+// checkLocalFile follows the filling of such an operation, and takes the error of that.
+func checkLocalFile(o *xfer.Op, err error) error {
+	if err != nil || o.Local == nil {
+		return err
+	}
 	if len(o.Bufs.Bufs()) > 0 || o.Silent || o.Inject {
 		return invalid("File does not go with Bufs, Silent or Inject")
 	}

@@ -143,19 +143,19 @@ func fillAtomic(o *xfer.Op, a *rma.Atomic) error {
 
 // beginWrite and beginRead are begin, and fill the operation too.
 func (d *Domain) beginWrite(w *rma.Write) (*xfer.Op, error) {
-	if !namesFile(&w.File) {
-		o := d.begin(xfer.Write)
-		return o, fillWrite(o, w)
+	o, err := d.beginWith(xfer.Write, &w.File)
+	if err == nil {
+		err = fillWrite(o, w)
 	}
-	return d.beginFile(xfer.Write, w.File, func(o *xfer.Op) error { return fillWrite(o, w) })
+	return o, checkLocalFile(o, err)
 }
 
 func (d *Domain) beginRead(r *rma.Read) (*xfer.Op, error) {
-	if !namesFile(&r.File) {
-		o := d.begin(xfer.Read)
-		return o, fillRead(o, r)
+	o, err := d.beginWith(xfer.Read, &r.File)
+	if err == nil {
+		err = fillRead(o, r)
 	}
-	return d.beginFile(xfer.Read, r.File, func(o *xfer.Op) error { return fillRead(o, r) })
+	return o, checkLocalFile(o, err)
 }
 
 // begin takes the lock, and returns a blank operation.

@@ -64,6 +64,7 @@ const (
 	registerFilesUpdate2  = 14
 	registerBuffers2      = 15
 	registerBuffersUpdate = 16
+	registerMaxWorkers    = 19
 	registerNAPI          = 27
 	unregisterNAPI        = 28
 	rsrcRegisterSparse    = 1 << 0

@@ -71,6 +71,13 @@ func (r *Ring) update(what string, opcode uintptr, slot uint32, entry unsafe.Poi
 	return r.register(what, opcode, unsafe.Pointer(&update), unsafe.Sizeof(update))
 }
 
+// LimitFileWorkers sets how many threads the kernel may start, on behalf of the calling one, for
+// requests on files that would block. By default that is four for each processor.
+func (r *Ring) LimitFileWorkers(n uint32) error {
+	limits := [2]uint32{n, 0} // the second is for sockets, and stays
+	return r.register("limit the workers", registerMaxWorkers, unsafe.Pointer(&limits), uintptr(len(limits)))
+}
+
 // RegisterNAPI makes Wait poll the network card's queues for up to timeout
 // before it sleeps, or not at all if timeout is not positive. Either way it fails
 // on a kernel that cannot.

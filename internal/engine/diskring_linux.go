@@ -144,10 +144,12 @@ func (d *diskRing) reap(over, again []*disk.Job) (_, _ []*disk.Job) {
 	return over, again
 }
 
-// serve is the thread. It ends with the goroutine, and so do the kernel's helpers that belong to it.
+// serve is the thread.
 func (d *diskRing) serve() {
 	defer close(d.done)
 	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	d.broken = d.ring.LimitFileWorkers(maxWorkers) != nil // or else one file that hangs could take them all
 	var requests []diskRequest
 	for range d.wake {
 		d.mu.Lock()

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/goleak"
 )
 
-// Descriptors lists the sockets, rings and event descriptors that are open.
+// Descriptors lists the sockets, pipes, rings and event descriptors that are open.
 func Descriptors(t testing.TB) (open []string) {
 	t.Helper()
 	entries, err := os.ReadDir("/proc/self/fd")
@@ -19,7 +19,7 @@ func Descriptors(t testing.TB) (open []string) {
 	}
 	for _, entry := range entries {
 		target, _ := os.Readlink("/proc/self/fd/" + entry.Name())
-		if strings.HasPrefix(target, "socket:") || strings.HasPrefix(target, "anon_inode:") {
+		if strings.HasPrefix(target, "socket:") || strings.HasPrefix(target, "pipe:") || strings.HasPrefix(target, "anon_inode:") {
 			open = append(open, entry.Name()+" "+target)
 		}
 	}

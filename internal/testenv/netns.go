@@ -15,7 +15,7 @@ import (
 const namespaceVariable = "RINGFAB_TEST_NAMESPACE"
 
 // InNamespace runs the calling test again, in a child process with a fresh
-// network namespace that has only loopback. It returns true in the child. In
+// network namespace that has only loopback, and with mounts of its own. It returns true in the child. In
 // the parent it takes over the child's verdict and returns false:
 //
 //	if !testenv.InNamespace(t) {

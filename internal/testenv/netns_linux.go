@@ -12,7 +12,7 @@ func runInNamespace(child *exec.Cmd) ([]byte, error) {
 	// Pdeathsig fires when the starting thread exits, so keep that thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET, Pdeathsig: unix.SIGKILL}
+	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	return child.CombinedOutput()
 }
 
