@@ -55,6 +55,7 @@ func (e entry) settings() []string {
 		"conns " + strconv.FormatInt(e.Conns, 10), "idle " + strconv.FormatInt(e.Idle, 10),
 		flag(e.Both, "both ways", "one way"), flag(e.Pin, "pinned", "not pinned"), flag(e.Verify, "verified", "not verified"),
 		flag(e.Beside > 0, "beside "+parse.FormatSize(e.Beside), "no bulk"), flag(e.Rails > 0, e.DescribeRails(), "no rails"),
+		flag(e.FileSize > 0, e.DescribeFile(), "memory"), flag(e.Blocking, "blocking calls", "posts"),
 	}
 }
 

@@ -17,6 +17,8 @@ const Unbounded = math.MaxInt64
 // may call any method.
 type Phase struct {
 	Quota int64 // operations to start
+	// BesideQuota is the bytes beside those at which the phase stops.
+	BesideQuota int64
 
 	epoch   time.Time
 	stopped atomic.Bool
@@ -36,7 +38,7 @@ const longestSample = time.Hour
 func NewPhase(quota int64) *Phase {
 	const significantDigits = 3
 	return &Phase{
-		Quota: quota, epoch: time.Now(), least: math.MaxInt64,
+		Quota: quota, BesideQuota: Unbounded, epoch: time.Now(), least: math.MaxInt64,
 		histogram: hdrhistogram.New(1, int64(longestSample), significantDigits),
 	}
 }
@@ -64,7 +66,11 @@ func (p *Phase) Count(n int64) { p.done.Add(n) }
 func (p *Phase) Done() int64 { return p.done.Load() }
 
 // CountBeside adds bytes that were moved beside the measured operations.
-func (p *Phase) CountBeside(bytes int64) { p.beside.Add(bytes) }
+func (p *Phase) CountBeside(bytes int64) {
+	if p.beside.Add(bytes) >= p.BesideQuota {
+		p.Stop()
+	}
+}
 
 // Beside returns the sum of those bytes.
 func (p *Phase) Beside() int64 { return p.beside.Load() }

@@ -10,7 +10,7 @@ import (
 
 // The terms of --beside. bench/compare/peers/ofi_beside.c has the same.
 const (
-	// BesideWindow is the number of writes in flight on each connection.
+	// BesideWindow is the number of reads or writes in flight on each connection.
 	BesideWindow = 8
 	// BesidePause precedes each timed operation. Without it the small operations
 	// would be a load of their own, and the heavier the faster they are.
@@ -26,8 +26,8 @@ func (p Plan) checkBeside() error {
 		return nil
 	case p.Test.Streams:
 		return fmt.Errorf("--beside needs a latency test or rpc, not %q", p.Test.Name)
-	case p.Engine == Net:
-		return fmt.Errorf("--engine %q has no --beside", p.Engine)
+	case p.Engine == Net && !p.File:
+		return fmt.Errorf("--engine %q has --beside only with a file", p.Engine)
 	}
 	return CheckRange("beside", p.Beside, 1, parse.MaxSize)
 }

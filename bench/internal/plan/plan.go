@@ -16,7 +16,7 @@ import (
 const (
 	AnyEngine, IOUring, Epoll, Net = "any", "io_uring", "epoll", "net"
 	Connected, Connectionless      = "msg", "rdm"
-	Local, Delivered               = "local", "delivered"
+	Local, Delivered, Durable      = "local", "delivered", "durable"
 	Spin, Sleep                    = "spin", "sleep"
 )
 
@@ -26,7 +26,7 @@ func Choices() map[string][]string {
 	return map[string][]string{
 		"engine":   {AnyEngine, IOUring, Epoll, Net},
 		"endpoint": {Connected, Connectionless},
-		"level":    {Local, Delivered},
+		"level":    {Local, Delivered, Durable},
 		"wait":     {Spin, Sleep},
 	}
 }
@@ -55,6 +55,12 @@ type Plan struct {
 	Beside   int64  `json:"beside,omitempty"` // the size of the writes beside a latency test
 	Rails    int    `json:"rails,omitempty"`  // of each connection
 	TLS      bool   `json:"-"`                // a server knows, and does not take a client's word
+
+	// The path of the file is the server's own business.
+	File     bool `json:"file,omitempty"`
+	Direct   bool `json:"direct,omitempty"`
+	Cold     bool `json:"cold,omitempty"`
+	Blocking bool `json:"blocking,omitempty"`
 }
 
 // WithDefaults fills in the settings that are zero, other than the size.
@@ -62,6 +68,9 @@ func (p Plan) WithDefaults() Plan {
 	choices := Choices()
 	p.Engine = cmp.Or(p.Engine, choices["engine"][0])
 	p.Endpoint = cmp.Or(p.Endpoint, choices["endpoint"][0])
+	if p.WritesFile() {
+		p.Level = cmp.Or(p.Level, Delivered)
+	}
 	p.Level = cmp.Or(p.Level, choices["level"][0])
 	p.Wait = cmp.Or(p.Wait, choices["wait"][0])
 	p.Conns = cmp.Or(p.Conns, 1)
@@ -97,7 +106,7 @@ func (p Plan) Check() error {
 		CheckChoice("level", p.Level), CheckChoice("wait", p.Wait),
 		CheckRange("size", p.Size, 0, parse.MaxSize), CheckRange("window", int64(p.Window), 1, maxWindow),
 		CheckRange("conns", int64(p.Conns), 1, maxConns), CheckRange("idle", int64(p.Idle), 0, maxConns),
-		p.checkCombination(), p.checkBeside(), p.checkRails())
+		p.checkFile(), p.checkCombination(), p.checkBeside(), p.checkRails())
 }
 
 func (p Plan) checkCombination() error {
@@ -112,7 +121,7 @@ func (p Plan) checkCombination() error {
 		return fmt.Errorf("--both needs a bandwidth test, not %q", p.Test.Name)
 	case p.Endpoint == Connectionless && p.Conns > maxRDMConns:
 		return fmt.Errorf(`--conns "%d": --endpoint rdm takes at most %d`, p.Conns, maxRDMConns)
-	case p.Engine == Net && (p.Both || p.Pin || p.Idle > 0 || p.Endpoint != Connected || p.Level != Local):
+	case p.Engine == Net && (p.Both || p.Pin || p.Idle > 0 || p.Endpoint != Connected || p.Level == Delivered && !p.OnFile()):
 		return errors.New(`--engine "net" has no --both, --idle, --pin, --endpoint rdm or --level delivered`)
 	}
 	return nil
@@ -146,7 +155,7 @@ func (p Plan) InFlight() int { return p.Conns * p.Window }
 // Buffers is the number of buffers for each direction. Operations share one
 // unless their contents matter or they belong to different goroutines.
 func (p Plan) Buffers() int {
-	if p.Verify || p.Test.Verb == Call || p.Engine == Net {
+	if p.Verify || p.Test.Verb == Call || p.Blocking || p.Engine == Net {
 		return p.InFlight()
 	}
 	return 1
@@ -166,12 +175,13 @@ func (p Plan) Memory() int64 {
 		bytes += p.Beside + int64(p.Conns)*BesideWindow*perOperation
 	}
 	if p.Engine == Net {
-		bytes += int64(p.Conns) * (2*int64(p.NetBuffer()) + perGoroutine)
+		bytes += int64(p.Conns*(1+p.lanes())) * (2*int64(p.NetBuffer()) + perGoroutine)
+		bytes += int64(p.Conns) * BesideWindow * 2 * p.Beside
 	}
 	if p.TLS {
 		bytes += p.tlsMemory()
 	}
-	if p.Test.Verb == Call {
+	if p.Test.Verb == Call || p.Blocking || p.File && p.Engine == Net {
 		bytes += int64(p.InFlight()) * perGoroutine
 	}
 	return bytes
@@ -182,7 +192,7 @@ func (p Plan) tlsMemory() int64 {
 	const perSocket = 64 << 10
 	bytes := int64(p.Conns*(1+p.lanes())+p.Idle) * perSocket
 	if p.Engine == Net {
-		bytes += int64(p.Conns) * 2 * int64(p.NetBuffer())
+		bytes += int64(p.Conns*(1+p.lanes())) * 2 * int64(p.NetBuffer())
 	}
 	return bytes
 }

@@ -40,6 +40,18 @@ func TestCheckNamesTheSetting(t *testing.T) {
 		`{"test":"send-bw","engine":"net","idle":1}`:       `--engine "net"`,
 		`{"test":"send-lat","beside":-1}`:                  `--beside "-1"`,
 		`{"test":"send-bw","size":65536,"rails":9}`:        `--rails "9"`,
+
+		`{"test":"read-bw","size":512,"direct":true}`:                              "--direct needs --file",
+		`{"test":"write-bw","size":512,"level":"durable"}`:                         "--level durable needs --file",
+		`{"test":"send-bw","size":512,"file":true}`:                                `not "send-bw"`,
+		`{"test":"read-bw","size":512,"file":true,"both":true}`:                    "--both",
+		`{"test":"read-bw","file":true}`:                                           "at least 1 byte",
+		`{"test":"read-lat","file":true,"beside":512,"level":"durable"}`:           "never changes",
+		`{"test":"write-bw","size":512,"file":true,"level":"local"}`:               `--level "local"`,
+		`{"test":"write-bw","size":512,"file":true,"cold":true}`:                   "--cold",
+		`{"test":"write-bw","size":100,"file":true,"direct":true}`:                 "multiple of 512",
+		`{"test":"rpc","file":true,"direct":true,"beside":100,"engine":"net"}`:     `--beside "100 B"`,
+		`{"test":"read-bw","size":512,"file":true,"blocking":true,"engine":"net"}`: "--blocking",
 	} {
 		var p Plan
 		if err := json.Unmarshal([]byte(text), &p); err != nil {

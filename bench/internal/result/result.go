@@ -64,6 +64,12 @@ type Result struct {
 	RailAddresses   string   `json:"rail_addresses,omitempty"`
 
 	TLS bool `json:"tls"`
+
+	FileSize        int64    `json:"file_size,omitempty"`
+	Direct          bool     `json:"direct,omitempty"`
+	Cold            bool     `json:"cold,omitempty"`
+	Blocking        bool     `json:"blocking,omitempty"`
+	ServerCPUSPerGB *float64 `json:"server_cpu_s_per_gb,omitempty"`
 }
 
 // column is one key of a result, and a pointer to its field.

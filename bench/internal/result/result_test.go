@@ -22,20 +22,21 @@ func samples() []Result {
 		{
 			Format: 1, Test: "read-lat", Size: 8, Engine: "epoll", Wait: "spin", Window: 1, Conns: 1, Ops: 9, Seconds: 1,
 			Beside: 1 << 20, BesideBytesPerS: new(2e9), Rails: 2, RailAddresses: "::1 ::2=::3", TLS: true,
+			FileSize: 1 << 30, Direct: true, Cold: true, Blocking: true, ServerCPUSPerGB: new(0.25),
 		},
 	}
 }
 
 // These two texts are format 1. They may gain keys at the end, and nothing else.
 const (
-	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine,beside,beside_bytes_per_s,rails,rail_addresses,tls
-1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring,0,,0,,0
-1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,,0,,0,,0
-1,read-lat,8,epoll,,,spin,1,1,0,0,0,0,0,9,1,,,,,,,,,,,,,,,,,,1048576,2000000000,2,::1 ::2=::3,1
+	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine,beside,beside_bytes_per_s,rails,rail_addresses,tls,file_size,direct,cold,blocking,server_cpu_s_per_gb
+1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring,0,,0,,0,0,0,0,0,
+1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,,0,,0,,0,0,0,0,0,
+1,read-lat,8,epoll,,,spin,1,1,0,0,0,0,0,9,1,,,,,,,,,,,,,,,,,,1048576,2000000000,2,::1 ::2=::3,1,1073741824,1,1,1,0.25
 `
 	goldenJSON = `{"format":1,"test":"send-lat","size":64,"engine":"io_uring","endpoint":"msg","level":"local","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":true,"partial":false,"ops":1000,"seconds":0.5,"round_trip":"half","p50_us":4.5,"p99_us":6.25,"p999_us":20,"allocs_per_op":0,"server_engine":"io_uring","tls":false}
 {"format":1,"test":"send-bw","size":0,"engine":"net","wait":"sleep","window":128,"conns":2,"idle":0,"both":false,"pin":false,"verify":false,"partial":true,"ops":12000000,"seconds":1,"msgs_per_s":12000000,"bytes_per_s":0,"tls":false}
-{"format":1,"test":"read-lat","size":8,"engine":"epoll","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":false,"partial":false,"ops":9,"seconds":1,"beside":1048576,"beside_bytes_per_s":2000000000,"rails":2,"rail_addresses":"::1 ::2=::3","tls":true}
+{"format":1,"test":"read-lat","size":8,"engine":"epoll","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":false,"partial":false,"ops":9,"seconds":1,"beside":1048576,"beside_bytes_per_s":2000000000,"rails":2,"rail_addresses":"::1 ::2=::3","tls":true,"file_size":1073741824,"direct":true,"cold":true,"blocking":true,"server_cpu_s_per_gb":0.25}
 `
 )
 
@@ -87,7 +88,8 @@ func TestReadAfterOtherProgramsSavedIt(t *testing.T) {
 }
 
 func TestReadAFileFromBeforeTheLaterKeys(t *testing.T) {
-	text := strings.NewReplacer(",beside,beside_bytes_per_s,rails,rail_addresses,tls", "", ",0,,0,,0\n", "\n").Replace(goldenCSV)
+	text := strings.NewReplacer(",beside,beside_bytes_per_s,rails,rail_addresses,tls,file_size,direct,cold,blocking,server_cpu_s_per_gb", "",
+		",0,,0,,0,0,0,0,0,\n", "\n").Replace(goldenCSV)
 	text, _, _ = strings.Cut(text, "1,read-lat")
 	if got, err := Read(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, samples()[:2]) {
 		t.Errorf("%+v, %v", got, err)
@@ -123,7 +125,7 @@ func TestTable(t *testing.T) {
 	for i, wants := range [][]string{
 		{"half the round trip", "64 B", "4.50", "verified"},
 		{"12.0 M/s", "(partial)"},
-		{"beside writes of 1 MiB", "rails ::1 ::2=::3", "TLS", "bulk", "2.00 GB/s"},
+		{"beside reads of 1 MiB", "O_DIRECT file of 1 GiB", "server CPU s/GB", "rails ::1 ::2=::3", "TLS", "bulk", "2.00 GB/s"},
 	} {
 		var table strings.Builder
 		if err := NewTable(&table)(&samples()[i]); err != nil {

@@ -50,7 +50,9 @@ func (r *Result) caption() string {
 	add(r.Conns > 1, humanize.Comma(r.Conns)+" connections")
 	add(r.Idle > 0, humanize.Comma(r.Idle)+" idle connections")
 	add(r.Both, "both directions summed")
-	add(r.Beside > 0, "beside writes of "+parse.FormatSize(r.Beside))
+	add(r.Beside > 0, "beside "+r.bulkVerb()+" of "+parse.FormatSize(r.Beside))
+	add(r.FileSize > 0, r.DescribeFile())
+	add(r.Blocking, "blocking calls")
 	add(r.Rails > 0, r.DescribeRails())
 	add(r.Pin, "pinned memory")
 	add(r.Verify, "verified")
@@ -62,6 +64,25 @@ func (r *Result) caption() string {
 		caption += "Latencies are the whole round trip, in µs. "
 	}
 	return caption + "Costs are the client's, per operation.\n"
+}
+
+func (r *Result) bulkVerb() string {
+	if r.FileSize > 0 && r.Level != "durable" {
+		return "reads"
+	}
+	return "writes"
+}
+
+// DescribeFile names the result's file for people.
+func (r *Result) DescribeFile() string {
+	file := "file of " + parse.FormatSize(r.FileSize)
+	switch {
+	case r.Direct:
+		return "O_DIRECT " + file
+	case r.Cold:
+		return "cold " + file
+	}
+	return file
 }
 
 // DescribeRails names the result's rails for people: by address, or else by their number.
@@ -101,6 +122,9 @@ func (r *Result) cells() []cell {
 	add("syscalls", 10, r.SyscallsPerOp, cost)
 	add("allocs", 8, r.AllocsPerOp, cost)
 	add("B/idle", 8, r.BytesPerIdleConn, Round)
+	if r.FileSize > 0 {
+		add("server CPU s/GB", 17, r.ServerCPUSPerGB, cost)
+	}
 	return cells
 }
 
