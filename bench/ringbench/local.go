@@ -43,7 +43,7 @@ func checkLocalRails(rails []fabric.Rail) error {
 	return nil
 }
 
-func startLocalServer(ctx context.Context, engine string, withTLS bool, cpu *int, profilePath string) (*localServer, error) {
+func startLocalServer(ctx context.Context, engine string, withTLS bool, cpu *int, profilePath, filePath string) (*localServer, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find this program, to start a server: %w", err)
@@ -57,6 +57,9 @@ func startLocalServer(ctx context.Context, engine string, withTLS bool, cpu *int
 	}
 	if withTLS {
 		args = append(args, "--tls")
+	}
+	if filePath != "" {
+		args = append(args, "--file", filePath)
 	}
 	// The server outlasts an interruption, to confirm the partial result.
 	ctx, release := context.WithCancel(context.WithoutCancel(ctx))

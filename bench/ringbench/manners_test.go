@@ -51,6 +51,13 @@ func TestBadInputGetsOneLine(t *testing.T) {
 		"run rpc 127.0.0.1:0 --cert=":          {"missing: --cert"},
 		"run rpc 127.0.0.1:0 --server-name a":  {"missing: --cert"},
 		"run rpc --cert a":                     {"--cert", "local run"},
+		"run read-bw --direct":                 {"--direct needs --file"},
+		"run read-bw --file=":                  {`--file ""`},
+		"run read-bw --file /dev/null":         {`"/dev/null"`, "not a regular file"},
+		"run read-bw --server-file":            {"address", "--file PATH"},
+		"run read-bw 127.0.0.1:0 --file x":     {`"x"`, "cannot name", "--server-file"},
+		"run read-bw 127.0.0.1:0 --cold":       {"--cold needs --server-file"},
+		"serve --file /dev/null/x":             {`"/dev/null/x"`, "not a directory"},
 		"serve --tls":                          {"missing: --cert, --key, --ca"},
 		"serve --cert a --ca b":                {"missing: --key"},
 		"serve --tls=false --ca a":             {"not both"},
@@ -73,7 +80,7 @@ func TestHelpVersionCompletionAndDoctor(t *testing.T) {
 	t.Parallel()
 	for line, wants := range map[string][]string{
 		"--help":                     {"Examples:", "doctor"},
-		"run --help":                 {"Examples:", "atomic-lat", "--size"},
+		"run --help":                 {"Examples:", "atomic-lat", "--size", "DESTROYS"},
 		"--version":                  {"ringbench version "},
 		"completion bash":            {"__start_ringbench"},
 		"__complete run rea":         {"read-lat"},

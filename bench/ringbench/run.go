@@ -25,6 +25,7 @@ type runFlags struct {
 	formatFlags
 	plan                         plan.Plan
 	tls                          tlsFlags
+	file                         fileFlags
 	iters                        int64
 	sizes, duration, cpus        string
 	beside, rails                string
@@ -50,6 +51,8 @@ func newRunCommand() *cobra.Command {
   ringbench run write-bw 192.0.2.1 --size 1M --rails 192.0.2.1,198.51.100.1
   ringbench run write-bw --size 1M --tls
   ringbench run send-lat node2 --cert node1.pem --key node1.key --ca ca.pem
+  ringbench run read-bw --size 4k --window 64 --file /mnt/scratch/bench.dat --direct
+  ringbench run write-bw node2 --size 4k --server-file --level durable
   ringbench run rpc --window 64 --engine net
   ringbench run send-bw --size 4k --conns 10000 --window 4 --duration 10s`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -82,9 +85,10 @@ func (f *runFlags) add(cmd *cobra.Command) {
 	flags.IntVar(&f.plan.Conns, "conns", 1, "connections that carry traffic")
 	flags.IntVar(&f.plan.Idle, "idle", 0, "idle connections to hold open beside them")
 	flags.BoolVar(&f.plan.Both, "both", false, "stream in both directions at once, and report the sum")
-	flags.StringVar(&f.beside, "beside", "", "keep 8 writes of `SIZE` in flight during a latency test, and report their rate too")
+	flags.StringVar(&f.beside, "beside", "", "keep 8 writes of `SIZE` in flight during a latency test, and report their rate too; with a file, reads of it, or with --level durable writes that DESTROY it")
 	flags.StringVar(&f.rails, "rails", "", "stripe over `RAILS`: a number of flows, or a list of addresses [LOCAL=]REMOTE[:PORT]")
-	choiceFlag(cmd, &f.plan.Level, "level", "when a send or a write completes", choices["level"])
+	f.file.add(cmd, &f.plan)
+	choiceFlag(cmd, &f.plan.Level, "level", "when a send or a write completes; a write to a file is at least delivered", choices["level"])
 	choiceFlag(cmd, &f.plan.Wait, "wait", "how both sides wait", choices["wait"])
 	choiceFlag(cmd, &f.plan.Endpoint, "endpoint", "connected or connectionless", choices["endpoint"])
 	choiceFlag(cmd, &f.plan.Engine, "engine", "the library's engine, or Go's net as a baseline", choices["engine"])
@@ -111,6 +115,9 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	f.plan.TLS = f.tls.on || run.TLS != nil
+	if err := f.file.apply(cmd, &f.plan, run.Address != ""); err != nil {
+		return err
+	}
 	plans, err := f.plans(cmd, args[0])
 	if err != nil {
 		return err
@@ -123,7 +130,10 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 		if err := checkLocalRails(run.Rails); err != nil {
 			return err
 		}
-		server, startErr := startLocalServer(cmd.Context(), f.plan.Engine, f.plan.TLS, run.ServerCPU, f.serverProfile)
+		if err := prepareFile(cmd, f.file.path); err != nil {
+			return err
+		}
+		server, startErr := startLocalServer(cmd.Context(), f.plan.Engine, f.plan.TLS, run.ServerCPU, f.serverProfile, f.file.path)
 		if startErr != nil {
 			return startErr
 		}
@@ -183,7 +193,7 @@ func (f *runFlags) plans(cmd *cobra.Command, testName string) (plans []plan.Plan
 			return nil, fmt.Errorf(`--%s "%d" is less than 1`, name, value)
 		}
 	}
-	sizes := []int64{f.plan.Test.DefaultSize}
+	sizes := []int64{f.plan.DefaultSize()}
 	if f.plan.Test.Verb == plan.Atomic && strings.EqualFold(f.sizes, "all") {
 		sizes = []int64{4, 8}
 	} else if cmd.Flags().Changed("size") {

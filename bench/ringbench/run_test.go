@@ -64,7 +64,7 @@ func checkFigures(t *testing.T, test plan.Test, r result.Result) {
 	if !test.Streams && (*r.MinUS > *r.P50US || *r.P50US > *r.P99US || *r.P99US > *r.P999US || *r.P999US > *r.MaxUS) {
 		t.Errorf("the percentiles are out of order: %+v", r)
 	}
-	if (r.RoundTrip == result.Half) != test.PingPongs() {
+	if (r.RoundTrip == result.Half) != (test.PingPongs() && (r.FileSize == 0 || r.Beside > 0)) {
 		t.Errorf("round trip %q", r.RoundTrip)
 	}
 }

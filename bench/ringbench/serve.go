@@ -18,10 +18,10 @@ import (
 const childFlag = "child"
 
 type serveFlags struct {
-	listen, engine, maxMemory, profile string
-	cpu                                int
-	isChild                            bool
-	tls                                tlsFlags
+	listen, engine, maxMemory, profile, file string
+	cpu                                      int
+	isChild                                  bool
+	tls                                      tlsFlags
 }
 
 func newServeCommand() *cobra.Command {
@@ -33,6 +33,7 @@ func newServeCommand() *cobra.Command {
 server's limits. Without TLS, anyone who can reach the address can use the server.`,
 		Example: `  ringbench serve
   ringbench serve --listen 0.0.0.0 --cpu 0 --max-memory 16G
+  ringbench serve --file /mnt/scratch/bench.dat
   ringbench serve --listen 0.0.0.0 --cert node1.pem --key node1.key --ca ca.pem`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -41,6 +42,7 @@ server's limits. Without TLS, anyone who can reach the address can use the serve
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", fmt.Sprint("127.0.0.1:", session.DefaultPort), "`ADDR` to listen on, with or without a port")
 	flags.StringVar(&f.maxMemory, "max-memory", "", "`SIZE` of the memory for all runs together (default 40% of the machine's)")
+	flags.StringVar(&f.file, "file", "", "offer the file or block device at `PATH`; any client's write test DESTROYS its contents"+createdNote())
 	flags.IntVar(&f.cpu, "cpu", 0, "pin the whole server to CPU `N`")
 	flags.StringVar(&f.profile, "cpuprofile", "", "write a CPU profile to `FILE`")
 	flags.BoolVar(&f.isChild, childFlag, false, "print the address, and exit when standard input closes")
@@ -53,6 +55,9 @@ server's limits. Without TLS, anyone who can reach the address can use the serve
 func (f *serveFlags) serve(cmd *cobra.Command, _ []string) (err error) {
 	config, err := f.config(cmd)
 	if err != nil {
+		return err
+	}
+	if err := prepareFile(cmd, f.file); err != nil {
 		return err
 	}
 	var cpu *int
@@ -91,7 +96,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) (err error) {
 }
 
 func (f *serveFlags) config(cmd *cobra.Command) (config session.ServerConfig, err error) {
-	config = session.ServerConfig{Engine: f.engine, Limits: session.HostLimits(), Log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
+	config = session.ServerConfig{Engine: f.engine, File: f.file, Limits: session.HostLimits(), Log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
 	if f.isChild {
 		config.Log = slog.New(slog.DiscardHandler) // the client reports what matters
 	}

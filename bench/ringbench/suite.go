@@ -79,7 +79,7 @@ func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	server, err := startLocalServer(cmd.Context(), f.engine, f.tls, nil, "")
+	server, err := startLocalServer(cmd.Context(), f.engine, f.tls, nil, "", "")
 	if err != nil {
 		return err
 	}

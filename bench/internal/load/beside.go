@@ -15,15 +15,17 @@ import (
 	"github.com/ringfab/ringfab/rma"
 )
 
-// bulk is the stream of writes that the client keeps up beside a latency test.
-// They carry no CQ data, so the server's loop never sees them.
+// bulk is the stream that the client keeps up beside a latency test: writes to memory,
+// reads of the file or durable writes to it. They carry no CQ data, so the server's loop never sees them.
 type bulk struct {
 	offered mr.Remote // by the server
 	write   rma.Write
+	read    rma.Read
+	remotes [1]mr.Remote // of both
 
-	flowing   bool // a completed write is followed by another
-	inFlight  int
-	completed int64
+	phase    *meter.Phase
+	flowing  bool // a completed transfer is followed by another
+	inFlight int
 }
 
 func (s *Side) allocateBulk(domain *fabric.Domain) error {
@@ -32,8 +34,14 @@ func (s *Side) allocateBulk(domain *fabric.Domain) error {
 		access = mr.RemoteWrite
 	}
 	buffer, remote, err := s.register(domain, int(s.plan.Beside), access, s.plan.Pin)
+	b := &s.bulk
+	b.offered = remote
+	b.read = rma.Read{Bufs: [][]byte{buffer}, Remotes: b.remotes[:], Unordered: true}
 	// At Delivered the window is what is on its way, however much the sockets buffer.
-	s.bulk = bulk{offered: remote, write: rma.Write{Bufs: [][]byte{buffer}, Level: op.Delivered, Unordered: true}}
+	b.write = rma.Write{Bufs: [][]byte{buffer}, Remotes: b.remotes[:], Level: op.Delivered, Unordered: true}
+	if s.plan.WritesFile() {
+		b.write.Level = op.Durable
+	}
 	return err
 }
 
@@ -45,16 +53,16 @@ func (s *Side) AimBulk(target mr.Remote) error {
 	if target.Len != uint64(s.plan.Beside) {
 		return fmt.Errorf("the server offers %d bytes for --beside, want %d; its ringbench may be too old", target.Len, s.plan.Beside)
 	}
-	s.bulk.write.Remotes = []mr.Remote{target}
+	s.bulk.remotes[0] = target
 	return nil
 }
 
-// besideBulk runs the test while every link's window of writes is full, and then waits for the last of them.
+// besideBulk runs the test while every link's window of bulk is full, and then waits for the last of them.
 func (s *Side) besideBulk(ctx context.Context, phase *meter.Phase) (err error) {
-	s.bulk.flowing, s.bulk.completed = true, 0
+	s.bulk.flowing, s.bulk.phase = true, phase
 	for i := range len(s.links) * plan.BesideWindow {
 		s.bulk.inFlight++
-		if err := s.post(newTicket(bulkWrite, i%len(s.links), 0)); err != nil {
+		if err := s.post(newTicket(bulkTransfer, i%len(s.links), 0)); err != nil {
 			return err
 		}
 	}
@@ -66,17 +74,23 @@ func (s *Side) besideBulk(ctx context.Context, phase *meter.Phase) (err error) {
 	for s.bulk.flowing = false; s.bulk.inFlight > 0 && err == nil; {
 		err = s.step(ctx)
 	}
-	phase.CountBeside(s.bulk.completed * s.plan.Beside)
 	return err
 }
 
 func (s *Side) postBulk(l *link, t ticket) error {
+	if s.plan.File {
+		s.bulk.remotes[0] = s.file.at(s.file.walk.Next())
+	}
+	if s.plan.File && !s.plan.WritesFile() {
+		s.bulk.read.ID = uint64(t)
+		return l.postReadMsg(&s.bulk.read)
+	}
 	s.bulk.write.ID = uint64(t)
 	return l.postWriteMsg(&s.bulk.write)
 }
 
 func (s *Side) onBulk(t ticket) error {
-	s.bulk.completed++
+	s.bulk.phase.CountBeside(s.plan.Beside)
 	if s.bulk.flowing {
 		return s.post(t)
 	}

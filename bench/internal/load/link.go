@@ -102,6 +102,13 @@ func (p *Path) postRead(buf []byte, remote mr.Remote, id uint64) error {
 	return p.RDM.PostRead(p.Peer, buf, remote, id)
 }
 
+func (p *Path) postReadMsg(r *rma.Read) error {
+	if p.Endpoint != nil {
+		return p.Endpoint.PostReadMsg(*r)
+	}
+	return p.RDM.PostReadMsg(p.Peer, *r)
+}
+
 func (p *Path) postAtomic(a *rma.Atomic) error {
 	if p.Endpoint != nil {
 		return p.Endpoint.PostAtomic(*a)
@@ -114,6 +121,20 @@ func (p *Path) sendMsg(ctx context.Context, m *msg.Send) error {
 		return p.Endpoint.SendMsg(ctx, *m)
 	}
 	return p.RDM.SendMsg(ctx, p.Peer, *m)
+}
+
+func (p *Path) writeMsg(ctx context.Context, w *rma.Write) error {
+	if p.Endpoint != nil {
+		return p.Endpoint.WriteMsg(ctx, *w)
+	}
+	return p.RDM.WriteMsg(ctx, p.Peer, *w)
+}
+
+func (p *Path) read(ctx context.Context, buf []byte, remote mr.Remote) error {
+	if p.Endpoint != nil {
+		return p.Endpoint.Read(ctx, buf, remote)
+	}
+	return p.RDM.Read(ctx, p.Peer, buf, remote)
 }
 
 func (p *Path) recvMsg(ctx context.Context, m *msg.Recv) (op.Completion, error) {

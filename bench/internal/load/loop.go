@@ -89,7 +89,7 @@ func (s *Side) handle(c *op.Completion) error {
 		return s.onSignal(l, t, c.Data)
 	case signalOut:
 		s.signalsOut--
-	case bulkWrite:
+	case bulkTransfer:
 		return s.onBulk(t)
 	}
 	return nil

@@ -22,6 +22,10 @@ const (
 func (s *Side) Drive(ctx context.Context, phase *meter.Phase) (err error) {
 	s.reset(phase.Quota)
 	switch test := s.plan.Test; {
+	case s.plan.Blocking && test.Streams:
+		err = s.streamBlocking(ctx, phase)
+	case s.plan.Blocking:
+		err = s.exchangeBlocking(ctx, phase)
 	case test.Streams:
 		return s.stream(ctx, phase)
 	case s.plan.Beside > 0:
@@ -70,7 +74,7 @@ func (s *Side) finish(ctx context.Context) error {
 
 // exchange times one operation at a time, on each link in turn.
 func (s *Side) exchange(ctx context.Context, phase *meter.Phase) error {
-	pingPongs := s.plan.Test.PingPongs()
+	pingPongs := s.plan.PingPongs()
 	receives := pingPongs && s.plan.Test.Verb != plan.Write
 	for turn := 0; phase.Claim(); turn = (turn + 1) % len(s.links) {
 		if s.plan.Beside > 0 {

@@ -41,8 +41,10 @@ type Side struct {
 	memory
 	slots []slot // only in a verified run
 	bulk  bulk   // only with --beside
+	file  file   // only on a client
 
 	spins        bool
+	onFile       bool
 	seesArrivals bool
 	streamsSends bool
 	level        op.Level
@@ -67,16 +69,19 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 	verb := p.Test.Verb
 	s := &Side{
 		plan: p, role: role, level: op.Local,
-		// Both sides of rpc block, as a program of goroutines would.
-		spins:        p.Wait == plan.Spin && verb != plan.Call,
-		seesArrivals: verb == plan.Send || verb == plan.Tag || p.Test.PingPongs(),
+		// Both sides of rpc and --blocking block, as a program of goroutines would.
+		spins:        p.Wait == plan.Spin && verb != plan.Call && !p.Blocking,
+		onFile:       p.OnFile(),
+		seesArrivals: verb == plan.Send || verb == plan.Tag || p.PingPongs(),
 	}
 	s.streamsSends = p.Test.Streams && !p.Verify && (verb == plan.Send || verb == plan.Tag)
 	if p.Level == plan.Delivered {
 		s.level = op.Delivered
+	} else if p.Level == plan.Durable && s.onFile {
+		s.level = op.Durable
 	}
 	s.send = msg.Send{Bufs: s.segment[:], Level: s.level}
-	s.write = rma.Write{Bufs: s.segment[:], Remotes: s.remotes[:], Level: s.level, HasData: p.Test.PingPongs()}
+	s.write = rma.Write{Bufs: s.segment[:], Remotes: s.remotes[:], Level: s.level, HasData: p.PingPongs()}
 	var err error
 	if s.cq, err = domain.NewCQ(fabric.CQConfig{Size: max(4096, 2*p.Conns*s.depth())}); err != nil {
 		return s, err
@@ -138,21 +143,24 @@ func (s *Side) Attach(paths []Path, peer mr.Remote) error {
 func (s *Side) post(t ticket) error {
 	var err error
 	switch l := &s.links[t.link()]; t.purpose() {
-	case transfer:
-		if s.slots != nil {
-			err = s.postVerified(l, t)
-		} else {
+	case transfer, readBack:
+		switch {
+		case s.onFile:
+			err = s.postAccess(l, t)
+		case s.slots == nil:
 			err = s.postTransfer(l, t)
+		case t.purpose() == readBack:
+			err = l.postRead(s.source(t), s.remote(t), uint64(t))
+		default:
+			err = s.postVerified(l, t)
 		}
 	case receive:
 		err = s.postReceive(l, t)
-	case readBack:
-		err = l.postRead(s.source(t), s.remote(t), uint64(t))
 	case signalOut:
 		err = s.postSignal(l, t)
 	case signalIn:
 		err = l.postRecvMsg(&msg.Recv{ID: uint64(t), From: l.Peer, Tag: signalTag, Tagged: true})
-	case bulkWrite:
+	case bulkTransfer:
 		err = s.postBulk(l, t)
 	}
 	if err == nil {

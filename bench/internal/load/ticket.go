@@ -12,7 +12,7 @@ const (
 	readBack                 // of a write that is being verified
 	signalOut                // the slot is the signal
 	signalIn
-	bulkWrite // beside a latency test
+	bulkTransfer // beside a latency test
 )
 
 func newTicket(p purpose, link, slot int) ticket {

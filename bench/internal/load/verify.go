@@ -11,6 +11,7 @@ import (
 // slot is what a verified run remembers about one place in a link's window.
 type slot struct {
 	out, in uint64 // the numbers of the payloads in its source and its target
+	offset  int64  // of its access to the file
 	lent    bool   // the library holds its source
 }
 
@@ -59,6 +60,8 @@ func (s *Side) postVerified(l *link, t ticket) error {
 // verifyTransfer checks a completed transfer, or reports that its check is pending.
 func (s *Side) verifyTransfer(t ticket, c *op.Completion) (pending bool, err error) {
 	switch {
+	case s.onFile:
+		return s.verifyAccess(t, c)
 	case c.Kind == op.Write && s.plan.Test.Streams:
 		// The target's program takes no part in a write, so the writer reads it back.
 		clear(s.source(t))

@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ringfab/ringfab/bench/internal/disk"
 	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 )
@@ -16,9 +17,10 @@ const dialTimeout = 30 * time.Second
 
 // Client is the driving side of one run.
 type Client struct {
-	conns
-	plan    plan.Plan
-	callers [][]caller // by connection
+	plan             plan.Plan
+	toMemory, toFile conns
+	callers          [][]caller    // by connection to memory
+	files            []*fileClient // by connection to the file
 }
 
 // caller is one goroutine's buffers.
@@ -29,29 +31,53 @@ type caller struct {
 }
 
 // Dial opens the run's connections, with TLS unless config is nil.
-func Dial(ctx context.Context, address string, config *tls.Config, p plan.Plan, token uint64) (*Client, error) {
+// It is told the size of the server's file, if the plan has one.
+func Dial(ctx context.Context, address string, config *tls.Config, p plan.Plan, token uint64, fileSize int64) (*Client, error) {
 	client := &Client{plan: p}
-	requestSize, replySize, _ := payloadSizes(p)
-	for index := range p.Conns {
+	var walk *disk.Walk
+	if p.File {
+		walk = disk.NewWalk(p, fileSize)
+	}
+	toMemory, toFile := connCounts(p)
+	for index := range toMemory + toFile {
 		socket, err := dial(ctx, address, config, p)
 		if err == nil {
-			client.conns = append(client.conns, newConn(socket, index, p, replySize))
+			if index < toMemory {
+				client.addCallers(socket)
+			} else {
+				client.addFileClient(socket, walk)
+			}
 			_, err = socket.Write(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, token), uint32(index)))
 		}
 		if err != nil {
 			client.Close()
 			return nil, err
 		}
-		callers := make([]caller, 1)
-		if p.Test.Verb == plan.Call {
-			callers = make([]caller, p.Window)
-		}
-		for i := range callers {
-			callers[i] = caller{request: newFrame(requestSize), reply: newFrame(replySize)[headerSize:], replied: make(chan error, 1)}
-		}
-		client.callers = append(client.callers, callers)
 	}
 	return client, nil
+}
+
+func (cl *Client) addCallers(socket net.Conn) {
+	requestSize, replySize, _ := payloadSizes(cl.plan)
+	callers := make([]caller, 1)
+	if cl.plan.Test.Verb == plan.Call {
+		callers = make([]caller, cl.plan.Window)
+	}
+	for i := range callers {
+		callers[i] = caller{request: newFrame(requestSize), reply: newFrame(replySize)[headerSize:], replied: make(chan error, 1)}
+	}
+	cl.toMemory, cl.callers = append(cl.toMemory, newConn(socket, len(cl.toMemory), cl.plan, replySize)), append(cl.callers, callers)
+}
+
+func (cl *Client) addFileClient(socket net.Conn, walk *disk.Walk) {
+	c := newFileConn(socket, len(cl.toFile), cl.plan, !cl.plan.WritesFile())
+	cl.toFile, cl.files = append(cl.toFile, c), append(cl.files, newFileClient(c, cl.plan, walk))
+}
+
+// Close closes every connection.
+func (cl *Client) Close() {
+	cl.toMemory.Close()
+	cl.toFile.Close()
 }
 
 func dial(ctx context.Context, address string, config *tls.Config, p plan.Plan) (net.Conn, error) {
@@ -71,18 +97,27 @@ func dial(ctx context.Context, address string, config *tls.Config, p plan.Plan) 
 
 // Drive runs one phase, and returns once the server has confirmed its last byte.
 func (cl *Client) Drive(ctx context.Context, phase *meter.Phase) error {
+	switch {
+	case !cl.plan.File:
+		return cl.driveMemory(ctx, phase)
+	case cl.plan.Beside > 0:
+		return cl.besideBulk(ctx, phase)
+	case cl.plan.Test.Streams:
+		return cl.toFile.each(ctx, func(c *conn) error { return cl.files[c.index].stream(phase.Claim, func() { phase.Count(1) }) })
+	}
+	return cl.exchange(ctx, phase, cl.toFile, func(c *conn) error { return cl.files[c.index].roundTrip() })
+}
+
+func (cl *Client) driveMemory(ctx context.Context, phase *meter.Phase) error {
 	switch test := cl.plan.Test; {
 	case test.Verb == plan.Call:
-		return cl.each(ctx, func(c *conn) error { return multiplex(ctx, c, cl.callers[c.index], phase) })
+		return cl.toMemory.each(ctx, func(c *conn) error { return multiplex(ctx, c, cl.callers[c.index], phase, cl.pause) })
 	case test.Streams && test.Verb == plan.Read:
-		return cl.each(ctx, func(c *conn) error { return cl.fetch(c, phase) })
+		return cl.toMemory.each(ctx, func(c *conn) error { return cl.fetch(c, phase) })
 	case test.Streams:
-		return cl.each(ctx, func(c *conn) error { return cl.stream(c, phase) })
+		return cl.toMemory.each(ctx, func(c *conn) error { return cl.stream(c, phase) })
 	}
-	if err := cl.exchange(ctx, phase); err != nil {
-		return err
-	}
-	return cl.each(ctx, fence)
+	return cl.exchange(ctx, phase, cl.toMemory, cl.roundTrip)
 }
 
 func fence(c *conn) error {
@@ -93,26 +128,30 @@ func fence(c *conn) error {
 }
 
 // exchange times one round trip at a time, on each connection in turn.
-func (cl *Client) exchange(ctx context.Context, phase *meter.Phase) error {
+func (cl *Client) exchange(ctx context.Context, phase *meter.Phase, cs conns, roundTrip func(*conn) error) error {
 	defer context.AfterFunc(ctx, cl.Close)()
 	for turn := 0; phase.Claim(); turn++ {
-		c := cl.conns[turn%len(cl.conns)]
-		me := &cl.callers[c.index][0]
-		me.sequence++
+		cl.pause()
 		start := phase.Now()
-		if _, err := c.Write(c.stamp(me.request, 0, me.sequence)); err != nil {
-			return err
-		}
-		if err := c.readReply(me.reply, 0, me.sequence); err != nil {
+		if err := roundTrip(cs[turn%len(cs)]); err != nil {
 			return err
 		}
 		latency := phase.Now() - start
-		if cl.plan.Test.PingPongs() {
+		if cl.plan.PingPongs() {
 			latency /= 2
 		}
 		phase.Record(latency)
 	}
-	return nil
+	return cs.each(ctx, fence)
+}
+
+func (cl *Client) roundTrip(c *conn) error {
+	me := &cl.callers[c.index][0]
+	me.sequence++
+	if _, err := c.Write(c.stamp(me.request, 0, me.sequence)); err != nil {
+		return err
+	}
+	return c.readReply(me.reply, 0, me.sequence)
 }
 
 func (cl *Client) stream(c *conn, phase *meter.Phase) error {
@@ -133,8 +172,6 @@ func (cl *Client) stream(c *conn, phase *meter.Phase) error {
 
 // fetch keeps a window of requests in flight, as a stream of RMA reads does.
 func (cl *Client) fetch(c *conn, phase *meter.Phase) error {
-	// Unread requests must fit the socket's buffers, or both sides could block in a write.
-	const maxRequestBytes = 8 << 10
 	window := uint32(min(cl.plan.Window, maxRequestBytes/headerSize))
 	me := &cl.callers[c.index][0]
 	for asked := me.sequence; ; me.sequence++ {

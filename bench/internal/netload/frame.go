@@ -23,6 +23,8 @@ const (
 	headerSize = 8
 	// fenceCaller marks the empty frame that ends a phase, and its answer.
 	fenceCaller = 1<<32 - 1
+	// Unread requests must fit the socket's buffers, or both sides could block in a write.
+	maxRequestBytes = 8 << 10
 )
 
 // payloadSizes returns the payload of the client's frames and of the server's,
@@ -66,23 +68,32 @@ func (c *conn) key(caller, sequence uint32) pattern.Key {
 	return pattern.Key{Conn: c.index, Caller: int(caller), Sequence: uint64(sequence)}
 }
 
-// stamp completes a frame and returns it.
-func (c *conn) stamp(frame []byte, caller, sequence uint32) []byte {
+func putHeader(frame []byte, caller, sequence uint32) {
 	binary.BigEndian.PutUint32(frame, caller)
 	binary.BigEndian.PutUint32(frame[4:], sequence)
+}
+
+// stamp completes a frame and returns it.
+func (c *conn) stamp(frame []byte, caller, sequence uint32) []byte {
+	putHeader(frame, caller, sequence)
 	if c.verify {
 		c.key(caller, sequence).Fill(frame[headerSize:])
 	}
 	return frame
 }
 
+func (c *conn) readFull(p []byte) error {
+	_, err := io.ReadFull(c.in, p)
+	return err
+}
+
 func (c *conn) readHeader() (caller, sequence uint32, err error) {
-	_, err = io.ReadFull(c.in, c.header[:])
+	err = c.readFull(c.header[:])
 	return binary.BigEndian.Uint32(c.header[:]), binary.BigEndian.Uint32(c.header[4:]), err
 }
 
 func (c *conn) readPayload(p []byte, caller, sequence uint32) error {
-	if _, err := io.ReadFull(c.in, p); err != nil || !c.verify {
+	if err := c.readFull(p); err != nil || !c.verify {
 		return err
 	}
 	return c.key(caller, sequence).Check(p)
@@ -127,6 +138,14 @@ func (c *conn) writeFence() error {
 		return err
 	}
 	return c.out.flush()
+}
+
+// closeOn returns err. After a failure it ends whoever else reads or writes.
+func (c *conn) closeOn(err error) error {
+	if err != nil {
+		_ = c.Close() // the run is lost
+	}
+	return err
 }
 
 // conns is the connections of one side.

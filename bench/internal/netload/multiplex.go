@@ -13,7 +13,7 @@ import (
 
 // multiplex shares one connection among goroutines: each writes its own request,
 // and one reader hands out the replies.
-func multiplex(ctx context.Context, c *conn, callers []caller, phase *meter.Phase) error {
+func multiplex(ctx context.Context, c *conn, callers []caller, phase *meter.Phase, pause func()) error {
 	out := &sharedWriter{out: &c.out}
 	var reader, group errgroup.Group
 	reader.Go(func() error {
@@ -30,7 +30,7 @@ func multiplex(ctx context.Context, c *conn, callers []caller, phase *meter.Phas
 		return err
 	})
 	for i := range callers {
-		group.Go(func() error { return callers[i].run(ctx, c, out, uint32(i), phase) })
+		group.Go(func() error { return callers[i].run(ctx, c, out, uint32(i), phase, pause) })
 	}
 	err := group.Wait()
 	if err == nil {
@@ -42,8 +42,9 @@ func multiplex(ctx context.Context, c *conn, callers []caller, phase *meter.Phas
 	return cmp.Or(reader.Wait(), err)
 }
 
-func (me *caller) run(ctx context.Context, c *conn, out *sharedWriter, index uint32, phase *meter.Phase) error {
+func (me *caller) run(ctx context.Context, c *conn, out *sharedWriter, index uint32, phase *meter.Phase, pause func()) error {
 	for ; phase.Claim(); me.sequence++ {
+		pause()
 		start := phase.Now()
 		if err := me.call(ctx, out, c.stamp(me.request, index, me.sequence)); err != nil {
 			_ = c.Close() // ends the others, whose frames may have been lost with ours

@@ -24,10 +24,10 @@ func connect(t *testing.T, config *tls.Config, clientPlan, serverPlan plan.Plan)
 	var server *Server
 	var accepting errgroup.Group
 	accepting.Go(func() (err error) {
-		server, err = Accept(t.Context(), listener, config, serverPlan, 7)
+		server, err = Accept(t.Context(), listener, config, serverPlan, 7, nil)
 		return err
 	})
-	client, err := Dial(t.Context(), listener.Addr().String(), config, clientPlan, 7)
+	client, err := Dial(t.Context(), listener.Addr().String(), config, clientPlan, 7, 0)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ringfab/ringfab/bench/internal/disk"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 )
 
@@ -24,7 +25,8 @@ const (
 // Server is the answering side of one run.
 type Server struct {
 	conns
-	responders []responder
+	responders []responder // of the first connections; the others lead to the file
+	files      *fileServer
 	calls      bool // the test is rpc
 }
 
@@ -34,11 +36,16 @@ type responder struct {
 }
 
 // Accept takes the run's connections from the listener, and closes it. They have TLS unless config is nil.
-func Accept(ctx context.Context, listener net.Listener, config *tls.Config, p plan.Plan, token uint64) (*Server, error) {
+// The file, if the plan has one, remains the caller's.
+func Accept(ctx context.Context, listener net.Listener, config *tls.Config, p plan.Plan, token uint64, file *disk.File) (*Server, error) {
 	stop := func() { _ = listener.Close() }
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
-	s := &Server{conns: make(conns, p.Conns), responders: make([]responder, p.Conns), calls: p.Test.Verb == plan.Call}
+	toMemory, toFile := connCounts(p)
+	s := &Server{
+		conns: make(conns, toMemory+toFile), responders: make([]responder, toMemory),
+		files: newFileServer(p, file), calls: p.Test.Verb == plan.Call,
+	}
 	requestSize, replySize, replies := payloadSizes(p)
 	replyFrames := 0
 	if s.calls {
@@ -46,7 +53,7 @@ func Accept(ctx context.Context, listener net.Listener, config *tls.Config, p pl
 	} else if replies {
 		replyFrames = 1
 	}
-	for missing := p.Conns; missing > 0; {
+	for missing := len(s.conns); missing > 0; {
 		socket, err := listener.Accept()
 		if err != nil {
 			s.Close()
@@ -56,8 +63,12 @@ func Accept(ctx context.Context, listener net.Listener, config *tls.Config, p pl
 			socket = secure(socket, tls.Server, config, p.NetBuffer()) // the first read shakes hands
 		}
 		index, ok := readGreeting(socket, token)
-		if !ok || index >= uint32(p.Conns) || s.conns[index] != nil {
+		if !ok || index >= uint32(len(s.conns)) || s.conns[index] != nil {
 			_ = socket.Close() // a stranger
+			continue
+		}
+		if missing--; int(index) >= toMemory {
+			s.conns[index] = newFileConn(socket, int(index), p, p.WritesFile())
 			continue
 		}
 		s.conns[index] = newConn(socket, int(index), p, requestSize)
@@ -66,7 +77,6 @@ func Accept(ctx context.Context, listener net.Listener, config *tls.Config, p pl
 		for range replyFrames {
 			r.replies = append(r.replies, newFrame(replySize))
 		}
-		missing--
 	}
 	return s, nil
 }
@@ -82,19 +92,30 @@ func readGreeting(socket net.Conn, token uint64) (index uint32, ok bool) {
 	return binary.BigEndian.Uint32(greeting[8:]), binary.BigEndian.Uint64(greeting[:]) == token
 }
 
+// Close ends the run.
+func (s *Server) Close() {
+	s.conns.Close()
+	s.files.close()
+}
+
 // Respond serves one phase.
 func (s *Server) Respond(ctx context.Context) error {
 	return s.each(ctx, func(c *conn) error {
-		r := &s.responders[c.index]
-		serve := r.serveInOrder
-		if s.calls {
-			serve = r.serveCalls
-		}
-		if err := serve(c); err != nil {
+		if err := s.serve(c); err != nil {
 			return err
 		}
 		return c.writeFence()
 	})
+}
+
+func (s *Server) serve(c *conn) error {
+	switch {
+	case c.index >= len(s.responders):
+		return s.files.serve(c)
+	case s.calls:
+		return s.responders[c.index].serveCalls(c)
+	}
+	return s.responders[c.index].serveInOrder(c)
 }
 
 // readRequest returns fenceCaller at the end of the phase.

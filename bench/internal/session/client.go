@@ -53,6 +53,9 @@ func (c *client) close() {
 
 func (c *client) connect(ctx context.Context, address string, serverCPU *int) (err error) {
 	greeting := hello{Version: protocolVersion, Plan: &c.plan, ServerCPU: serverCPU}
+	if c.plan.File {
+		greeting.Version = fileProtocol
+	}
 	if c.plan.Engine == plan.Net {
 		if err := c.greet(ctx, address, greeting); err != nil {
 			return err
@@ -70,6 +73,9 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	}
 	if err := side.AimBulk(c.welcome.Bulk); err != nil {
 		return err
+	}
+	if c.plan.File {
+		side.AimAtFile(c.welcome.File)
 	}
 	c.paths = make([]load.Path, c.plan.Conns)
 	err = inParallel(ctx, len(c.paths), func(ctx context.Context, i int) (err error) {
@@ -96,8 +102,10 @@ func (c *client) greet(ctx context.Context, address string, greeting hello) (err
 	if err != nil {
 		return fmt.Errorf("server %q: %w", address, c.adviseOnTLS(err))
 	}
-	c.welcome, err = c.control.expect(ctx, kindWelcome)
-	return err
+	if c.welcome, err = c.control.expect(ctx, kindWelcome); err != nil {
+		return err
+	}
+	return c.checkFileOffer()
 }
 
 func (c *client) dial(ctx context.Context, address string, config fabric.EndpointConfig, greeting hello) (_ *fabric.Endpoint, err error) {
@@ -107,6 +115,9 @@ func (c *client) dial(ctx context.Context, address string, config fabric.Endpoin
 	config.Conn.TLS = c.tls
 	endpoint, err := c.domain.Dial(ctx, address, config)
 	if rejected, ok := errors.AsType[*cm.RejectedError](err); ok {
+		if string(rejected.Data) == otherProtocol(protocolVersion, fileProtocol) {
+			return nil, errors.New("refused the run: its ringbench is too old to serve a file")
+		}
 		return nil, fmt.Errorf("refused the run: %s", rejected.Data)
 	}
 	if errors.Is(err, op.ErrNoListener) {
@@ -155,7 +166,7 @@ func (c *client) connectNet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	baseline, err := netload.Dial(ctx, server.String(), c.tls, c.plan, c.welcome.Token)
+	baseline, err := netload.Dial(ctx, server.String(), c.tls, c.plan, c.welcome.Token, c.fileSize())
 	if err != nil {
 		return err
 	}

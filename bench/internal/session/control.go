@@ -24,6 +24,10 @@ const (
 	DefaultPort = 18620
 
 	protocolVersion = 1
+	// fileProtocol opens a run with a file. A server from before files refuses
+	// it, where it would overlook a new key and measure its memory.
+	fileProtocol = 2
+
 	maxMessageBytes = 16 << 10
 	// patience is how long a side waits for a step of the other.
 	patience = 30 * time.Second
@@ -52,7 +56,8 @@ type message struct {
 	Token  uint64    `json:"token,omitempty"`
 	Engine string    `json:"engine,omitempty"`
 	Memory mr.Remote `json:"memory,omitzero"`
-	Bulk   mr.Remote `json:"bulk,omitzero"`   // the target of --beside
+	Bulk   mr.Remote `json:"bulk,omitzero"` // the target of --beside
+	File   mr.Remote `json:"file,omitzero"`
 	Ports  []uint16  `json:"ports,omitempty"` // for connections that do not use the listener
 
 	Usage meter.Usage `json:"usage,omitzero"`

@@ -61,12 +61,14 @@ func newBudget(l Limits) budget {
 	return budget{l, semaphore.NewWeighted(l.Memory), semaphore.NewWeighted(l.Descriptors)}
 }
 
-// reserve waits a little for room, since the last run of a sweep may still be closing.
+// roomPatience is how long a run waits for room, since the last run of a sweep may still be closing.
+const roomPatience = 5 * time.Second
+
 func (b budget) reserve(ctx context.Context, p plan.Plan) (release func(), err error) {
 	if err := b.Admit(p); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, roomPatience)
 	defer cancel()
 	if b.memory.Acquire(ctx, p.Memory()) != nil {
 		return nil, errors.New("other runs hold the server's memory; try again later")

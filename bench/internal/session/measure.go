@@ -101,6 +101,9 @@ func (c *client) runPhase(interrupt context.Context, r Run) (o outcome, err erro
 	if r.Iters > 0 {
 		o.phase.Quota = r.Iters
 	}
+	if c.plan.Cold {
+		c.keepCold(o.phase)
+	}
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)

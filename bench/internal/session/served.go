@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/ringfab/ringfab/bench/internal/disk"
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/load"
 	"github.com/ringfab/ringfab/bench/internal/meter"
@@ -26,6 +27,7 @@ type served struct {
 	tls      *tls.Config
 	domain   *fabric.Domain
 	control  *control
+	file     *disk.File // if the plan has one
 
 	respond func(context.Context) error
 	release func() // runs after the domain has closed
@@ -40,6 +42,12 @@ func (s *Server) serveRun(ctx context.Context, request *fabric.Request, greeting
 		return
 	}
 	defer unreserve()
+	var giveBack func()
+	if run.file, giveBack, err = s.file.borrow(ctx, run.plan); err != nil {
+		s.reject(request, err)
+		return
+	}
+	defer giveBack()
 	engine := run.plan.Engine
 	if engine == plan.AnyEngine || engine == plan.Net {
 		engine = s.config.Engine
@@ -97,6 +105,11 @@ func (r *served) runPhase(ctx context.Context) error {
 	if _, err := r.control.expect(ctx, kindBegin); err != nil {
 		return err
 	}
+	if r.plan.Cold {
+		if err := r.file.Evict(); err != nil {
+			return err
+		}
+	}
 	before := meter.CurrentUsage(r.domain.Stats().Syscalls)
 	if err := r.control.send(ctx, message{Kind: kindReady}); err != nil {
 		return err
@@ -111,7 +124,11 @@ func (r *served) runPhase(ctx context.Context) error {
 func (r *served) connect(ctx context.Context, s *Server) error {
 	token, joiners, stop := s.expectJoiners()
 	defer stop()
-	welcome := message{Kind: kindWelcome, Token: token, Engine: engineOf(r.domain, r.plan)}
+	file, err := r.offerFile()
+	if err != nil {
+		return err
+	}
+	welcome := message{Kind: kindWelcome, Token: token, Engine: engineOf(r.domain, r.plan), File: file}
 	if r.plan.Engine == plan.Net {
 		return r.connectNet(ctx, welcome)
 	}
@@ -187,7 +204,7 @@ func (r *served) connectNet(ctx context.Context, welcome message) error {
 	const perHandshake = 50 * time.Millisecond // they come one after another
 	ctx, cancel := context.WithTimeoutCause(ctx, patience+time.Duration(r.plan.Conns)*perHandshake, errSilent)
 	defer cancel()
-	baseline, err := netload.Accept(ctx, listener, r.tls, r.plan, welcome.Token)
+	baseline, err := netload.Accept(ctx, listener, r.tls, r.plan, welcome.Token, r.file)
 	if err != nil {
 		return causeOf(ctx, err)
 	}

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
@@ -23,6 +25,7 @@ type ServerConfig struct {
 	Address string
 	Engine  string      // of the listener, and of runs that name none
 	TLS     *tls.Config // if set, of every connection
+	File    string      // if set, the path of the file that runs may read and write
 	Limits  Limits
 	Log     *slog.Logger
 }
@@ -33,6 +36,7 @@ type Server struct {
 	domain   *fabric.Domain
 	listener *fabric.Listener
 	budget   budget
+	file     sharedFile
 
 	mu      sync.Mutex
 	joining map[uint64]chan joiner // by token, the runs that await connections
@@ -63,6 +67,7 @@ func Listen(config ServerConfig) (*Server, error) {
 	return &Server{
 		config: config, domain: domain, listener: listener,
 		budget: newBudget(config.Limits), joining: map[uint64]chan joiner{},
+		file: sharedFile{config.File, semaphore.NewWeighted(1)},
 	}, nil
 }
 
@@ -91,8 +96,8 @@ func (s *Server) Serve(ctx context.Context) error {
 func (s *Server) route(ctx context.Context, request *fabric.Request, runs *sync.WaitGroup) {
 	var greeting hello
 	switch err := json.Unmarshal(request.Data(), &greeting); {
-	case greeting.Version != protocolVersion:
-		s.reject(request, fmt.Errorf("this is a ringbench server of protocol %d, not %d", protocolVersion, greeting.Version))
+	case greeting.Version != protocolVersion && greeting.Version != fileProtocol:
+		s.reject(request, errors.New(otherProtocol(fileProtocol, greeting.Version)))
 	case err != nil:
 		s.reject(request, err)
 	case greeting.Plan != nil:
@@ -100,6 +105,11 @@ func (s *Server) route(ctx context.Context, request *fabric.Request, runs *sync.
 	case !s.offer(greeting.Token, joiner{request, greeting.Index}):
 		s.reject(request, errors.New("no run awaits this connection"))
 	}
+}
+
+// otherProtocol is the refusal of every release, word for word.
+func otherProtocol(servers, clients int) string {
+	return fmt.Sprintf("this is a ringbench server of protocol %d, not %d", servers, clients)
 }
 
 func (s *Server) reject(request *fabric.Request, why error) {

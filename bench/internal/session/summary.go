@@ -17,6 +17,7 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 		Window: int64(p.Window), Conns: int64(p.Conns), Idle: int64(p.Idle),
 		Both: p.Both, Pin: p.Pin, Verify: p.Verify, Partial: partial, TLS: c.control.TLS() != nil,
 		Beside: p.Beside, Rails: int64(p.Rails), RailAddresses: parse.FormatRails(c.rails),
+		FileSize: c.fileSize(), Direct: p.Direct, Cold: p.Cold, Blocking: p.Blocking,
 		Ops: o.phase.Done(), Seconds: *rounded(o.elapsed.Seconds(), 9),
 	}
 	perOp := func(total float64) *float64 { return rounded(total/float64(max(1, r.Ops)), 6) }
@@ -29,6 +30,9 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 			r.Level = p.Level
 		}
 	}
+	if p.WritesFile() {
+		r.Level = p.Level
+	}
 	if p.Idle > 0 {
 		r.BytesPerIdleConn = rounded(c.bytesPerIdleConn, 0)
 	}
@@ -36,12 +40,15 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 		rate := float64(r.Ops) / max(o.elapsed, 1).Seconds()
 		r.MsgsPerS, r.BytesPerS = rounded(rate, 3), rounded(rate*float64(p.Size), 0)
 	}
+	if gigabytes := float64(r.Ops) * float64(p.Size) / 1e9; p.Test.Streams && gigabytes > 0 {
+		r.ServerCPUSPerGB = rounded(o.server.CPU.Seconds()/gigabytes, 6)
+	}
 	if p.Beside > 0 {
 		r.BesideBytesPerS = rounded(float64(o.phase.Beside())/max(o.elapsed, 1).Seconds(), 0)
 	}
 	if l, ok := o.phase.Latencies(); ok {
 		r.RoundTrip = result.Whole
-		if p.Test.PingPongs() {
+		if p.PingPongs() {
 			r.RoundTrip = result.Half
 		}
 		r.MinUS, r.MeanUS, r.MaxUS = microseconds(l.Min), microseconds(l.Mean), microseconds(l.Max)
