@@ -59,6 +59,11 @@ class Ratio(NamedTuple):
     target: float | None
 
 
+def is_cost(key: str) -> bool:
+    """Whether less is better."""
+    return key.endswith(("_us", "_s_per_gb"))
+
+
 RATIOS = [
     Ratio("rpc, 1 goroutine, to net", "p50_us", "rpc --window 1", "", "--engine net", 2.2),
     Ratio("rpc, 16 goroutines, to net", "msgs_per_s", "rpc --window 16", "", "--engine net", 1.6),
@@ -80,4 +85,24 @@ RATIOS = [
     Ratio("beside 10,000 idle to alone", "p50_us", "send-lat", "--idle 10000", "", 1 / 1.1),
     Ratio("10,000 busy to 1,000 busy, 64 B", "msgs_per_s", "send-bw --size 64 --window 8 --duration 2s",
           "--conns 10000", "--conns 1000", 0.5),
+]
+
+# These rows get --file. The reference FIO is the subject's reads without a network.
+FIO = "fio"
+FILE_BYTES = 1024 * MIB
+# A server that spins takes a whole CPU, whatever its work costs.
+CACHED_READS = "read-bw --size 1M --wait sleep"
+DIRECT_READS = "read-bw --size 4k --window 64 --direct"
+DURABLE_WRITES = "write-bw --size 4k --level durable"
+FILE_RATIOS = [
+    Ratio("cached file, 1 MiB reads, to sendfile", "msgs_per_s", CACHED_READS, "", "--engine net", 0.9),
+    Ratio("cached file, server CPU, to sendfile", "server_cpu_s_per_gb", CACHED_READS, "", "--engine net", 1 / 1.2),
+    Ratio("direct file, 4 KiB reads, to net", "msgs_per_s", DIRECT_READS, "", "--engine net", 1.3),
+    Ratio("direct file, 4 KiB reads, to local fio", "msgs_per_s", DIRECT_READS, "", FIO, None),
+    Ratio("durable file, 64 writes to 1", "msgs_per_s", DURABLE_WRITES, "--window 64", "--window 1", 10),
+    Ratio("durable file, 64 direct writes to 1", "msgs_per_s", f"{DURABLE_WRITES} --direct", "--window 64", "--window 1", None),
+    Ratio("durable file, 64 writes, to net", "msgs_per_s", f"{DURABLE_WRITES} --window 64", "", "--engine net", None),
+    Ratio("p99 beside cold file reads, to net", "p99_us", "send-lat --beside 128k --cold", "", "--engine net", 1 / 2),
+    Ratio("p99 beside direct file reads, to net", "p99_us", "send-lat --beside 128k --direct", "", "--engine net", 1 / 2),
+    Ratio("p99 beside file syncs, to net", "p99_us", "send-lat --beside 4k --level durable", "", "--engine net", 1 / 2),
 ]

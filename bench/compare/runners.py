@@ -80,13 +80,16 @@ class Bench(NamedTuple):
         # Naming the engine forbids the fallback, so the label hides nothing.
         return {**self.ringbench([*arguments, "--engine", "io_uring"]), "engine": RINGFAB}
 
-    def ringbench(self, arguments: Sequence[object]) -> Result:
+    def ringbench(self, arguments: Sequence[object], file: Path | None = None) -> Result:
         network = self.network
+        with_file = ["--file", str(file)] if file else []
         client = [self.ringbench_path, "run", *arguments, "--cpus", "0,1", "--json"]
         if network.server == network.client:
-            return dict(json.loads(network.client.run(client)))
+            return dict(json.loads(network.client.run([*client, *with_file])))
+        if file:
+            client.append("--server-file")
         # Rails reach the server on every link, and the namespace has no other.
-        with network.server.start([self.ringbench_path, "serve", "--listen", "0.0.0.0", "--cpu", 0]) as server:
+        with network.server.start([self.ringbench_path, "serve", "--listen", "0.0.0.0", "--cpu", 0, *with_file]) as server:
             said = ""
             for said in server.stderr or ():
                 if said.startswith("listening on"):
