@@ -72,7 +72,7 @@ func (e *End) Emit(limit int) []byte {
 
 // Push carries all that this end has to send, but no reply, and reports whether anything happened.
 func (e *End) Push() (moved bool) {
-	for e.Far.retry() || e.Carry(math.MaxInt) {
+	for e.Memory.Disk().Pass() || e.Far.retry() || e.Carry(math.MaxInt) {
 		moved = true
 	}
 	return moved

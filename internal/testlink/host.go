@@ -41,6 +41,7 @@ type Host struct {
 	Queue   xfer.RecvQueue
 	Regions xfer.Regions
 	Memory  xfer.Memory
+	Device  Device
 
 	t     testing.TB
 	cq    cq.CQ
@@ -53,6 +54,7 @@ func NewHost(t testing.TB, limits xfer.RecvLimits) *Host {
 	h.Stats.Totals, h.cq.Size = new(cq.Totals), depth
 	h.quota = cq.Quota{CQ: &h.cq, Depth: depth, Total: new(int)}
 	h.Queue, h.Memory = msg.NewQueues(&h.Pool).New(&h.quota, limits), rma.NewMemory(h.Regions)
+	h.Memory.Disk().Attach(&h.Device, &h.Pool.Bytes)
 	t.Cleanup(func() {
 		if err := h.Queue.Audit(); err != nil {
 			t.Error(err)

@@ -56,6 +56,12 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"knock":         {Op: wire.Knock},
 		"invite":        {Op: wire.Invite, Code: 1, Value: 1, Count: 2},
 		"joined":        {Op: wire.Joined, Code: 1, Count: uint64(wire.BulkLane + 2)},
+		"defer":         {Op: wire.Defer, Code: wire.DeferReads, Count: 3},
+		"piece":         {Op: wire.Piece, Count: 7, Payload: 8},
+		"outcome":       {Op: wire.Outcome, Code: 9, Count: 7},
+		"abandon":       {Op: wire.Abandon, Count: 7},
+		"last-part":     {Op: wire.Write, Flags: wire.FlagWide | wire.FlagLoose | wire.FlagUnordered, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}, Value: 3, Payload: 8},
+		"in-order":      {Op: wire.ReadRequest, Flags: wire.FlagInOrder, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}},
 		"striped":       {Op: wire.Msg, Flags: wire.FlagStriped, Payload: 64 << 10},
 	} {
 		for suffix, bigEndian := range map[string]bool{"": false, "-be": true} {

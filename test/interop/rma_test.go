@@ -24,6 +24,8 @@ func TestRMA(t *testing.T) {
 		"a keyless write":      keylessWrite,
 		"their spare ranges":   theirSpareRanges,
 		"flush":                flushedWrite,
+		"theirs to a file":     theirAccessToAFile,
+		"ours with a file":     ourAccessWithAFile,
 	})
 }
 
