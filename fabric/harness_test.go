@@ -2,10 +2,15 @@ package fabric_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"os"
 	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,7 +34,21 @@ var asStock = cm.Options{Withhold: cm.Extended}
 var authority = testenv.NewAuthority()
 
 func TestMain(m *testing.M) {
+	keepShadowMapped()
 	goleak.VerifyTestMain(m)
+}
+
+// keepShadowMapped has the race detector clear the shadow of a large buffer in place. By default it
+// maps it anew, and every page then faults. It reads its options only as the process starts.
+func keepShadowMapped() {
+	const option = "clear_shadow_mmap_threshold="
+	build, known := debug.ReadBuildInfo()
+	if !known || !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) || strings.Contains(os.Getenv("GORACE"), option) {
+		return
+	}
+	if os.Setenv("GORACE", fmt.Sprint(option, 32<<20, " ", os.Getenv("GORACE"))) == nil {
+		_ = syscall.Exec(must(os.Executable()), os.Args, os.Environ()) // if it fails, the tests are only slower
+	}
 }
 
 // eachEngine runs a test on both engines, and checks it for leaks.
@@ -91,12 +110,18 @@ func background(f func() error) func() error {
 	return func() error { return <-done }
 }
 
+// pattern returns n bytes with no period. Nobody else has them yet, so the race detector need not watch.
+//
+//go:norace
 func pattern(n int, seed uint64) []byte {
-	var key [32]byte
-	key[0], key[1], key[2] = byte(seed), byte(seed>>8), byte(seed>>16)
-	p := make([]byte, n)
-	_, _ = rand.NewChaCha8(key).Read(p)
-	return p
+	p := make([]byte, (n+7)&^7)
+	for i := 0; i < n; i += 8 { // SplitMix64
+		seed += 0x9e3779b97f4a7c15
+		x := (seed ^ seed>>30) * 0xbf58476d1ce4e5b9
+		x = (x ^ x>>27) * 0x94d049bb133111eb
+		binary.LittleEndian.PutUint64(p[i:], x^x>>31)
+	}
+	return p[:n:n]
 }
 
 func openDomain(t testing.TB, config fabric.Config) *fabric.Domain {

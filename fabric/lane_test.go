@@ -238,6 +238,9 @@ func TestOnlyTheInvitedPeerCanJoin(t *testing.T) {
 }
 
 func TestALaneThatBreaksEndsTheConnectionAloud(t *testing.T) {
+	if !inOwnProcess(t) { // to wait beside other tests, and still look for leaks
+		return
+	}
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		ctx, p := bounded(t), newLanePair(t, config)
 		middle := newRelay(t, p.listener.Addr(), "127.0.0.1")

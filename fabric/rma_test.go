@@ -204,7 +204,7 @@ func TestBeyondFourGiB(t *testing.T) {
 			if at == size-chunk { // the part beyond 4 GiB is its own
 				flags, file = unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_FIXED, -1
 			}
-			must(unix.MmapPtr(file, 0, unsafe.Pointer(&whole[at]), chunk, protection, flags))
+			must(unix.MmapPtr(file, 0, unsafe.Pointer(&whole[at]), chunk, protection, flags|unix.MAP_POPULATE)) // saves two million faults
 		}
 		return whole
 	}

@@ -14,7 +14,11 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-func TestMain(m *testing.M) { child.Main(m, main) }
+func TestMain(m *testing.M) {
+	// The race detector otherwise sleeps for a second as each child exits.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	child.Main(m, main)
+}
 
 func check(t *testing.T, err error) {
 	t.Helper()

@@ -3,13 +3,18 @@ package main
 import (
 	"fmt"
 	"math"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/ringfab/ringfab/examples/internal/child"
 )
 
-func TestMain(m *testing.M) { child.Main(m, main) }
+func TestMain(m *testing.M) {
+	// The race detector otherwise sleeps for a second as each child exits.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	child.Main(m, main)
+}
 
 type result struct {
 	steps    int

@@ -88,6 +88,6 @@ func (d *device) Registered() []byte {
 
 func (d *device) Close() error {
 	d.workers.all.Wait()
-	d.pipes.close()
+	d.closePipes()
 	return errors.Join(d.ring.close(), unix.Close(d.workers.bell))
 }

@@ -47,7 +47,7 @@ func (ps *pipes) closePipe(p *disk.Pipe) {
 	ps.open--
 }
 
-func (ps *pipes) close() {
+func (ps *pipes) closePipes() {
 	for _, p := range ps.idle {
 		ps.closePipe(p)
 	}

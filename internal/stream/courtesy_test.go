@@ -148,6 +148,7 @@ const pathRate = 100e6
 func newPath(t *testing.T) *path {
 	p := &path{rig: newRig(t), rate: pathRate}
 	p.bulk, p.quiet = p.connect(false), p.connect(false)
+	p.bulk.net.discards = true // gigabytes, which nothing looks at
 	p.bulk.AppendRef(endless, false)
 	p.bulk.net.health.MinRTT, p.bulk.net.health.Unacked = 50*time.Microsecond, 2<<20
 	return p
@@ -170,7 +171,7 @@ func (p *path) run(periods int, small bool) (paced int) {
 			p.bulk.AppendRef(endless, false)
 		}
 		p.clock.advance(pacerPeriod)
-		net.space, net.sent = int(rate*pacerPeriod.Seconds()), net.sent[:0]
+		net.space = int(rate * pacerPeriod.Seconds())
 		if small {
 			p.ask(p.quiet)
 		}

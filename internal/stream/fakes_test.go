@@ -27,6 +27,7 @@ type fakeSocket struct {
 	checks, sends  int
 	unsentLimit    int
 	drainsSlowly   bool // what it sends stays unacked until the test says
+	discards       bool // what it sends is not kept in sent
 	pace           uint32
 	closed         bool
 }
@@ -44,9 +45,11 @@ func (s *fakeSocket) transfer(t *engine.Transfer) {
 		asked += len(p)
 		if t.Send {
 			n := min(len(p), s.room())
-			s.sent, s.space, t.N = append(s.sent, p[:n]...), s.space-n, t.N+n
+			s.space, t.N = s.space-n, t.N+n
 			if s.drainsSlowly {
-				s.sent, s.health.Unacked = nil, s.health.Unacked+n
+				s.health.Unacked += n
+			} else if !s.discards {
+				s.sent = append(s.sent, p[:n]...)
 			}
 		} else {
 			n := copy(p, s.incoming)

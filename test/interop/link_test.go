@@ -5,9 +5,11 @@ package interop
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
-	"math/rand/v2"
+	"log"
 	"net/netip"
+	"os"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -19,7 +21,23 @@ import (
 	"github.com/ringfab/ringfab/rma"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(peerDirVariable) != "" { // in a test's namespace
+		goleak.VerifyTestMain(m)
+		return
+	}
+	dir, err := os.MkdirTemp("", "interop")
+	if err == nil {
+		err = os.Setenv(peerDirVariable, dir)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		_ = os.RemoveAll(dir)
+		os.Exit(code)
+	}))
+}
 
 // ours is the ringfab side of a test.
 type ours struct {
@@ -206,10 +224,18 @@ func (l *link) receiveFromPeer(payload []byte) {
 }
 
 // pattern returns n bytes with no period, so that a misplaced range shows.
+//
+//go:norace
 func pattern(n int) []byte {
-	p := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(n >> 8), byte(n >> 16)}).Read(p)
-	return p
+	state := uint64(n)
+	p := make([]byte, (n+7)&^7)
+	for i := 0; i < n; i += 8 { // SplitMix64
+		state += 0x9e3779b97f4a7c15
+		x := (state ^ state>>30) * 0xbf58476d1ce4e5b9
+		x = (x ^ x>>27) * 0x94d049bb133111eb
+		binary.LittleEndian.PutUint64(p[i:], x^x>>31)
+	}
+	return p[:n:n]
 }
 
 func check(t *testing.T, err error) {

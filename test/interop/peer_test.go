@@ -29,6 +29,9 @@ const (
 	maxUnread  = 4096             // lines of one kind that a test may leave unread
 )
 
+// peerDirVariable names the directory in which all tests of a run share the compiled peer.
+const peerDirVariable = "RINGFAB_TEST_PEER_DIR"
+
 // libfabric is one release, with the peer program ready to run on it.
 type libfabric struct {
 	version int64 // 117 for 1.17
@@ -38,6 +41,7 @@ type libfabric struct {
 
 // onEachRelease runs test in a network namespace, once for each release.
 func onEachRelease(t *testing.T, test func(*testing.T, libfabric)) {
+	t.Parallel() // 1.17 sleeps as it starts
 	t.Run("1.17", func(t *testing.T) {
 		if testenv.InNamespace(t) {
 			test(t, libfabric{version: 117, program: compilePeer(t)})
@@ -59,15 +63,21 @@ func onRelease2(t *testing.T, test func(*testing.T, libfabric)) {
 
 func compilePeer(t *testing.T) string {
 	t.Helper()
+	dir := os.Getenv(peerDirVariable)
+	program := filepath.Join(dir, "peer")
+	if _, err := os.Stat(program); err == nil {
+		return program
+	}
 	cc := testenv.Tool(t, "cc")
 	if exec.CommandContext(t.Context(), cc, "-E", "-include", "rdma/fabric.h", "-xc", os.DevNull).Run() != nil {
 		t.Skip("needs libfabric 1.17 and its headers")
 	}
-	program := filepath.Join(t.TempDir(), "peer")
-	compile := exec.CommandContext(t.Context(), cc, "-Wall", "-Werror", "-o", program, "testdata/peer.c", "-lfabric")
+	draft := filepath.Join(dir, strconv.Itoa(os.Getpid())) // another test may be compiling too
+	compile := exec.CommandContext(t.Context(), cc, "-Wall", "-Werror", "-o", draft, "testdata/peer.c", "-lfabric")
 	if output, err := compile.CombinedOutput(); err != nil {
 		t.Fatalf("compile the peer: %v\n%s", err, output)
 	}
+	check(t, os.Rename(draft, program))
 	return program
 }
 
