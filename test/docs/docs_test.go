@@ -17,7 +17,7 @@ import (
 
 const root = "../.."
 
-// guidePrelude makes a program of the guide's functions, which it shows without imports.
+// guidePrelude makes a program of the functions that the guide and the page on files show without imports.
 const guidePrelude = `package main
 import (
 	"context"
@@ -25,6 +25,7 @@ import (
 	"log"
 	"net/http"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 
@@ -75,7 +76,7 @@ func TestReadmeExampleRuns(t *testing.T) {
 }
 
 func TestGuideCompiles(t *testing.T) {
-	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md"))
+	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md")+goCode(t, "docs/files.md"))
 }
 
 const securityPrelude = `package main
