@@ -34,7 +34,7 @@ func relayAsBigEndian(to, from *net.TCPConn) error {
 			return nil
 		}
 		size, flags := binary.BigEndian.Uint64(base[8:]), binary.BigEndian.Uint16(base[2:])
-		if size > 1<<30 || flags&0xfc00 != 0 {
+		if size > 1<<30 || flags&0x1c00 != 0 {
 			return fmt.Errorf("the header %x is not big-endian", base)
 		}
 		if _, err := io.CopyN(to, io.MultiReader(bytes.NewReader(base), from), int64(size)); err != nil {
@@ -73,6 +73,11 @@ func TestMixedByteOrder(t *testing.T) {
 			if c := expect(t, server.cq, op.RemoteWrite, 0); c.Data != number || !bytes.Equal(got, sent) {
 				t.Fatalf("the write arrived as %+v", c)
 			}
+			file := []mr.Remote{server.serve(within(newFile(t, nil), 0, size))}
+			check(t, client.WriteMsg(ctx, rma.Write{File: newFile(t, sent), Remotes: file, Level: op.Durable}))
+			clear(got)
+			check(t, client.Read(ctx, got, file[0]))
+			wantSame(t, got, sent)
 		}
 		word := []uint64{number}
 		region := must(server.Register(bytesOf(word), anyAccess))

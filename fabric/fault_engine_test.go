@@ -3,9 +3,12 @@ package fabric_test
 import (
 	"io"
 	"net/netip"
+	"os"
 	"time"
 
+	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/engine"
+	"github.com/ringfab/ringfab/internal/testlink"
 )
 
 var scriptedLocal, scriptedRemote = netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2")
@@ -24,6 +27,34 @@ type scriptedEngine struct {
 	connection *engine.Socket
 	armed      []engine.Event
 	staging    []byte
+	device     scriptedDevice
+}
+
+// scriptedDevice ends its youngest job at every fifth look. Each of its files has the same bytes.
+type scriptedDevice struct {
+	testlink.Device
+	bytes [20000]byte
+	file  *testlink.File
+	looks int
+}
+
+func (d *scriptedDevice) Ready() bool { return len(d.Running) > 0 }
+
+func (d *scriptedDevice) Reap(over []*disk.Job) []*disk.Job {
+	if d.looks++; d.looks%5 == 0 && d.Ready() {
+		d.Finish(len(d.Running)-1, nil)
+	}
+	return d.Device.Reap(over)
+}
+
+func (e *scriptedEngine) OpenDevice() (disk.Device, error) { return &e.device, nil }
+
+func (e *scriptedEngine) Inspect(*os.File) (*disk.File, error) {
+	d := &e.device
+	if d.file == nil {
+		d.file = d.NewFile(d.bytes[:], 0)
+	}
+	return d.file.File, nil
 }
 
 func newScriptedEngine() *scriptedEngine {

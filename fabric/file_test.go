@@ -286,3 +286,16 @@ func TestAnOlderReleaseHearsOnlyWhatItKnows(t *testing.T) {
 		}
 	}
 }
+
+// libfabric stops reading at a message that it has no room for.
+func TestALaterMessageNeverBlocksAReadIntoAFile(t *testing.T) {
+	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
+	client.config.Conn, server.config.Backlog = asStock, 16<<10
+	connectEnds(t, client, server)
+	want := pattern(disk.MaxShare+1, 1)
+	file, remote := within(newFile(t, nil), 0, len(want)), must(server.Register(want, mr.RemoteRead)).Remote()
+	check(t, client.PostReadMsg(rma.Read{File: file, Remotes: []mr.Remote{remote}, ID: 1}))
+	check(t, client.PostSendMsg(msg.Send{Bufs: [][]byte{make([]byte, 32<<10)}, Level: op.Delivered, ID: 2}))
+	expect(t, client.cq, op.Read, 1)
+	wantContents(t, file, want)
+}

@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"bytes"
 	"errors"
+	"os"
 	"slices"
 	"testing"
 
@@ -84,10 +85,12 @@ type fuzzRun struct {
 	t      *testing.T
 	peer   *scriptedEngine
 	region *fabric.Region
+	file   *fabric.Region
 	memory []byte // the region, between guards
 
 	unsent    []byte   // the peer's bytes that have not arrived yet
 	announced [256]int // the length of each of its rendezvous
+	heard     uint64   // frames
 	nextID    uint64
 	lent      map[uint64][]byte
 	returned  [][]byte
@@ -102,6 +105,7 @@ func newFuzzRun(t *testing.T, features wire.Features) *fuzzRun {
 	granted := r.memory[fuzzGuard : len(r.memory)-fuzzGuard]
 	clear(granted)
 	r.region = must(r.domain.RegisterWith(granted, anyAccess, mr.Options{Key: fuzzRegionKey, UseKey: true}))
+	r.file = must(r.domain.RegisterFile(fuzzFile(len(granted)), readWrite, mr.Options{Key: fuzzRegionKey + 1, UseKey: true}))
 	r.Endpoint = must(r.domain.PostDial(scriptedRemote, fabric.EndpointConfig{
 		Queues: fabric.Queues{CQ: r.cq, Backlog: 18 << 10}, EQ: r.eq, Conn: scriptedOptions,
 	}))
@@ -113,6 +117,9 @@ func newFuzzRun(t *testing.T, features wire.Features) *fuzzRun {
 	return r
 }
 
+// fuzzFile is a range of the scripted device's file.
+func fuzzFile(n int) mr.FileRange { return mr.FileRange{File: os.Stdin, Len: int64(n)} }
+
 // post starts the operation that arg describes, on a buffer with a guard behind it.
 func (r *fuzzRun) post(kind, arg byte) {
 	size, id, flag := fuzzSizes[arg%8], r.nextID, arg&8 != 0
@@ -120,7 +127,7 @@ func (r *fuzzRun) post(kind, arg byte) {
 	scribble(whole[size:])
 	bufs, level := [][]byte{whole[:size/2], whole[size/2 : size]}, op.Level(arg>>4%3)
 	var err error
-	switch kind % 7 {
+	switch kind % 9 {
 	case 0, 1:
 		err = r.PostRecvMsg(msg.Recv{Bufs: bufs, ID: id, Tagged: flag})
 	case 2:
@@ -131,6 +138,10 @@ func (r *fuzzRun) post(kind, arg byte) {
 		err = r.PostWriteMsg(rma.Write{Bufs: bufs, Remotes: []mr.Remote{rawRemote}, ID: id, Level: level})
 	case 5:
 		err = r.PostReadMsg(rma.Read{Bufs: bufs, Remotes: []mr.Remote{rawRemote}, ID: id})
+	case 7:
+		err = r.PostWriteMsg(rma.Write{File: fuzzFile(size), Remotes: []mr.Remote{rawRemote}, ID: id, Unordered: flag})
+	case 8:
+		err = r.PostReadMsg(rma.Read{File: fuzzFile(size), Remotes: []mr.Remote{rawRemote}, ID: id, Unordered: flag})
 	default:
 		err = r.PostAtomic(rma.Atomic{Op: rma.Add, Remote: mr.Remote{Len: 8}, ID: id})
 	}
@@ -149,9 +160,15 @@ func (r *fuzzRun) frame(kind, arg byte) {
 			h.Flags |= flag
 		}
 	}
-	switch h.IOVs = rawRanges(r.region.Remote(), size); h.Op {
+	switch h.IOVs = rawRanges([]*fabric.Region{r.region, r.file}[arg>>6&1].Remote(), size); h.Op {
 	case wire.Msg, wire.Tag, wire.Write:
-		h.Payload, h.Code = size, 0
+		if h.Payload, h.Code = size, 0; arg>>7 != 0 {
+			h.Flags |= [...]wire.Flags{wire.FlagCommit, wire.FlagLoose, wire.FlagUnordered}[size%3]
+		}
+	case wire.Defer, wire.Outcome, wire.Abandon:
+		h.Count = uint64(arg % 8)
+	case wire.Piece:
+		h.Payload, h.Count = size, uint64(arg>>3%8)
 	case wire.Announce:
 		r.announced[h.Code] = size
 	case wire.Body:
@@ -179,13 +196,17 @@ func (r *fuzzRun) hear() (h wire.Header, whole bool) {
 	}
 	if whole = len(payload) == h.Payload; whole {
 		r.peer.outbound = out[n+h.Payload:]
+		r.heard++
 	}
 	return h, whole
 }
 
 // answer has the peer behave for once, which takes a script past the first exchange.
-func (r *fuzzRun) answer() {
+func (r *fuzzRun) answer(late bool) {
 	for h, whole := r.hear(); whole; h, whole = r.hear() {
+		if late && r.answerLate(&h) {
+			continue
+		}
 		switch h.Op {
 		case wire.Announce:
 			r.queue(wire.Header{Op: wire.Clear, Code: h.Code})
@@ -203,6 +224,22 @@ func (r *fuzzRun) answer() {
 			}
 		}
 	}
+}
+
+// answerLate does so as a file region would, and reports false for a frame that is no access.
+func (r *fuzzRun) answerLate(h *wire.Header) bool {
+	switch {
+	case h.Op == wire.ReadRequest && h.IOVs[0].Len > 1 && r.Caps()&cm.Extended != 0:
+		r.queue(wire.Header{Op: wire.Defer, Code: wire.DeferReads, Count: 1})
+		r.queue(wire.Header{Op: wire.Piece, Count: r.heard, Payload: 1})
+		r.queue(wire.Header{Op: wire.Piece, Count: r.heard, Payload: int(h.IOVs[0].Len) - 1})
+	case h.Op == wire.Write && h.WantsAck() && r.Caps()&cm.Extended != 0:
+		r.queue(wire.Header{Op: wire.Defer, Code: wire.DeferWrites, Count: 1})
+		r.queue(wire.Header{Op: wire.Outcome, Count: r.heard})
+	default:
+		return false
+	}
+	return true
 }
 
 func (r *fuzzRun) deliver(n int) {
@@ -256,7 +293,7 @@ func (r *fuzzRun) step(kind, a, b byte) {
 		r.frame(a, b)
 		r.deliver(len(r.unsent))
 	case stepAnswer:
-		r.answer()
+		r.answer(b > 127)
 		r.deliver(int(a) << (b % 10))
 	case stepDeliver:
 		r.deliver(int(a) << (b % 8))
@@ -276,6 +313,8 @@ func (r *fuzzRun) step(kind, a, b byte) {
 			check(r.t, r.region.Close())
 			scribble(r.memory)
 			r.returned = append(r.returned, r.memory)
+		case 2:
+			check(r.t, r.file.Close())
 		}
 	}
 	for range kind / stepKinds % 4 {
@@ -320,6 +359,8 @@ func FuzzReceivePath(f *testing.F) {
 			{stepPost + pass, 3, size | 32, stepWholeFrame + pass, byte(wire.Clear), 64, stepWholeFrame, byte(wire.Ack), 0},
 			{stepWholeFrame + pass, byte(wire.Announce), size | 32, stepPost + pass, 2, 7, stepWholeFrame, byte(wire.Body), size},
 			{stepWriteRoom, 50, 0, stepWholeFrame + pass, byte(wire.ReadRequest), size, stepEnd, 1, 0, stepWriteRoom + pass, 255, 11},
+			{stepPost + pass, 8, size, stepPost + pass, 7, size, stepAnswer + pass, 60, 130, stepCancel, 1, 0, stepAnswer, 255, 139},
+			{stepWholeFrame, byte(wire.Write), size | 64 | 8, stepWholeFrame + pass, byte(wire.Abandon), 1, stepEnd, 2, 0},
 			{stepFrame, byte(wire.Write), size | 24, stepDeliver + pass, 60, 0, stepEnd, 1, 0, stepEnd + pass, 0, 0},
 		} {
 			f.Add(size%4 != 0, exchange, []byte(nil))
@@ -341,7 +382,7 @@ func FuzzReceivePath(f *testing.F) {
 	f.Fuzz(func(t *testing.T, extended bool, script, stream []byte) {
 		features := rawStock
 		if extended {
-			features = rawExtended | wire.FeatureLanes
+			features = rawExtended | wire.FeatureLanes | wire.FeatureFiles
 		}
 		r := newFuzzRun(t, features)
 		r.unsent = bytes.ReplaceAll(stream, []byte{reclaimedByte}, []byte{0}) // or the peer could write it and read it back

@@ -16,11 +16,11 @@ import (
 type simDevice struct {
 	testlink.Device
 	network *simNetwork
-	files   map[*os.File]*testlink.File
+	files   map[os.File]*testlink.File
 	failing map[disk.FileID]bool
 }
 
-func (e *simEngine) Inspect(f *os.File) (*disk.File, error) { return e.device.files[f].File, nil }
+func (e *simEngine) Inspect(f *os.File) (*disk.File, error) { return e.device.files[*f].File, nil }
 func (e *simEngine) OpenDevice() (disk.Device, error)       { return e.device, nil }
 
 // Ready keeps a call that waits for the disk from sleeping.
@@ -45,9 +45,16 @@ func (d *simDevice) Reap(over []*disk.Job) []*disk.Job {
 
 // open returns the whole of a new file that has its bytes in p.
 func (d *simDevice) open(p []byte) (mr.FileRange, *testlink.File) {
-	name := new(os.File)
-	d.files[name] = d.NewFile(p, 0)
-	return mr.FileRange{File: name, Len: int64(len(p))}, d.files[name]
+	name := mereName()
+	d.files[*name] = d.NewFile(p, 0)
+	return mr.FileRange{File: name, Len: int64(len(p))}, d.files[*name]
+}
+
+// mereName returns a file that differs from all others, and has no descriptor.
+func mereName() *os.File {
+	f := must(os.Open(os.DevNull))
+	f.Close()
+	return f
 }
 
 // failDisk has some of the jobs on a region's file fail from now on.

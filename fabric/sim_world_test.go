@@ -140,7 +140,7 @@ func (w *simWorld) reseed(seed, stream uint64) {
 func (w *simWorld) addNode(name string) *simNode {
 	n := &simNode{name: name}
 	n.engine = &simEngine{network: w.network, out: make([]byte, simStagingSize), in: make([]byte, simStagingSize)}
-	n.engine.device = &simDevice{network: w.network, files: map[*os.File]*testlink.File{}, failing: map[disk.FileID]bool{}}
+	n.engine.device = &simDevice{network: w.network, files: map[os.File]*testlink.File{}, failing: map[disk.FileID]bool{}}
 	n.engine.device.MaxPipes = 2
 	config := fabric.Config{ManualProgress: true, ZeroCopyFrom: w.ZeroCopyFrom, Spin: 1} // a spin that depends on real time would spoil a replay
 	if !w.Spinning {

@@ -13,7 +13,7 @@ import (
 type localFiles struct {
 	*channel
 	writes, reads feeder
-	turns         list.List[transfer] // the writes that hold a turn, of which only the first may post parts
+	turns         list.List[transfer] // that hold one, of which only the first may post parts
 }
 
 // feeder gives chunks to transfers, in the order of their turns.
@@ -49,11 +49,9 @@ type part struct {
 
 func (l *localFiles) init(c *channel) {
 	l.channel = c
-	l.writes.share.Init(&c.memory.disk, func() {
-		l.writes.feed()
-		l.passTurns()
-	})
-	l.reads.share.Init(&c.memory.disk, l.reads.feed)
+	for _, f := range [...]*feeder{&l.writes, &l.reads} {
+		f.share.Init(&c.memory.disk, func() { l.feed(f) })
+	}
 }
 
 func (l *localFiles) start(o *xfer.Op) {
@@ -67,13 +65,14 @@ func (l *localFiles) start(o *xfer.Op) {
 		l.turns.Push(&t.turn, t)
 	}
 	t.feeder.hungry.Push(&t.hunger, t)
-	t.feeder.feed()
+	l.feed(t.feeder)
 }
 
-func (f *feeder) feed() {
+func (l *localFiles) feed(f *feeder) {
 	for t := f.hungry.Head(); t != nil && t.addPart(); {
 		t = f.hungry.Head()
 	}
+	l.passTurns()
 }
 
 func (t *transfer) writes() bool { return t.feeder == &t.local.writes }
@@ -165,7 +164,7 @@ func (t *transfer) postParts() {
 	}
 }
 
-// passTurns lets the next write post its parts, once the first has posted all of its own.
+// passTurns lets the next transfer post its parts, once the first has posted all of its own.
 func (l *localFiles) passTurns() {
 	for t := l.turns.Head(); t != nil; t = l.turns.Head() {
 		if t.postParts(); t.unposted != nil || t.left.Len > 0 {

@@ -19,7 +19,8 @@ import (
 //  4. A flush, or the answer to a drain, steps aside at its turn, until the loose sends
 //     and writes that are older have finished.
 //  5. A write from a file holds its turn until all of its parts are queued. Only further writes from
-//     files have theirs meanwhile, to read ahead. A blocking call with a file is loose at any size.
+//     files have theirs meanwhile, to read ahead. So does a read into a file towards libfabric, which
+//     may stop reading at a later message. A blocking call with a file is loose at any size.
 //
 // A send that lacks credit holds up the sends behind it only until msg announces it.
 
@@ -33,7 +34,7 @@ type order struct {
 	stragglers *stragglers // nil until an operation is loose or split
 	// silent counts the pending operations whose buffers are back once a later one has succeeded.
 	silent  int32
-	holding int32 // writes from files
+	holding int32 // the split operations that hold a turn
 
 	peerDrains bool
 	// unhindered remembers that MaySendFast, until anything is queued or the state changes.

@@ -8,7 +8,7 @@ import "github.com/ringfab/ringfab/internal/wire"
 //  2. Responses to the peer's reads and atomics, in their order, take turns by bytes
 //     with our own operations. A Farewell follows every response.
 //  3. Among our own, the body of a send that its receiver has cleared goes first. The
-//     send was older than all that wait, or had the right to pass them. So do the parts of a write that held its turn.
+//     send was older than all that wait, or had the right to pass them. So do the parts of an operation that held its turn.
 //  4. Loose operations take turns by bytes with those in posting order.
 
 const (

@@ -23,7 +23,7 @@ type LocalFile struct {
 }
 
 // HoldsTurn reports whether a split operation keeps all that follow it in posting order waiting, until PassTurn.
-func (o *Op) HoldsTurn() bool { return o.Role == Write && !o.loose }
+func (o *Op) HoldsTurn() bool { return !o.loose && (o.Role == Write || !o.link.Extended()) }
 
 func (o *Op) isPart() bool { return o.Chunk != nil && o.Role != Piece }
 
