@@ -174,6 +174,7 @@ type Transfer struct {
 	Send        bool
 	Speculative bool // a receive for which there may well be nothing
 	ZeroCopy    bool // of the one buffer, which CanLend allows
+	More        bool // the next send follows at once, and may share a packet with this one
 	Pipe        int32
 	Piped       int // bytes to send from that pipe, in place of Bufs
 

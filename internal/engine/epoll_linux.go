@@ -54,7 +54,7 @@ func (e *epoll) transfer(t *Transfer) {
 	if t.Send {
 		call = unix.SYS_SENDMSG
 	}
-	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
+	flags := uintptr(t.flags() | unix.MSG_NOSIGNAL)
 	message, attempted := e.vectors.message(0, t.Bufs)
 	var n uintptr
 	var errno unix.Errno

@@ -38,6 +38,13 @@ func classify(errno unix.Errno) error {
 	return fmt.Errorf("%w: %w", sentinel, errno)
 }
 
+func (t *Transfer) flags() uint32 {
+	if t.More {
+		return unix.MSG_DONTWAIT | unix.MSG_MORE
+	}
+	return unix.MSG_DONTWAIT
+}
+
 // settle records a transfer's result: a count or a negated errno.
 func (t *Transfer) settle(result, attempted int) {
 	switch errno := unix.Errno(-result); {

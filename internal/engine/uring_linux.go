@@ -280,7 +280,7 @@ func (u *uring) prepareTransfer(i int) {
 		message, total := u.vectors.message(i, t.Bufs)
 		u.attempted[i] = total
 		if t.Send {
-			sqe.Sendmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
+			sqe.Sendmsg(t.Socket.FD, message, t.flags())
 		} else {
 			sqe.Recvmsg(t.Socket.FD, message, unix.MSG_DONTWAIT)
 		}
@@ -305,7 +305,7 @@ func (u *uring) prepareSingle(sqe *ring.SQE, t *Transfer) {
 	case fixed:
 		sqe.ReadFixed(fd, p, slot, unix.RWF_NOWAIT)
 	case t.Send:
-		sqe.Send(fd, p, unix.MSG_DONTWAIT)
+		sqe.Send(fd, p, t.flags())
 	default:
 		sqe.Recv(fd, p, unix.MSG_DONTWAIT)
 	}

@@ -285,6 +285,7 @@ func (s *Stream) prepareSend(t *engine.Transfer, limit int) {
 	for i := range min(len(s.segments), engine.MaxBufs) {
 		g := &s.segments[i]
 		if i > 0 && (limit == 0 || s.singly || t.ZeroCopy || (g.zeroCopy && s.zeroCopy) || g.striped != striped || g.piped) {
+			t.More = g.piped && limit > 0
 			break
 		}
 		if g.padding > 0 {
