@@ -39,7 +39,8 @@ type Config struct {
 	ManualProgress bool
 	// Spin is how long a goroutine that waits keeps looking before it sleeps, or if
 	// negative that it never does. By default it adapts: up to 100 µs while that
-	// finds work, and not at all while it does not, or other threads need the core.
+	// finds work, and not at all while it does not, other threads need the core, or a
+	// disk is at work.
 	Spin time.Duration
 
 	// ZeroCopyFrom is the least size at which a buffer in a pinned region is sent

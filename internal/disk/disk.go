@@ -57,6 +57,9 @@ func (d *Disk) Pending() bool {
 	return d.hasNews() || len(d.starting) > 0 || (d.busy > 0 && d.device.Ready())
 }
 
+// Delegating reports whether the device has work.
+func (d *Disk) Delegating() bool { return d.busy > 0 }
+
 // Pass tells owners what is done, and starts what can start. It reports whether there was anything.
 func (d *Disk) Pass() bool {
 	if !d.Pending() {

@@ -16,3 +16,6 @@ func NewURing(Options) (Engine, error) { return nil, errNotLinux }
 
 // NewEpoll fails: only Linux has epoll.
 func NewEpoll(Options) (Engine, error) { return nil, errNotLinux }
+
+// YieldCore does nothing, as there is no engine to wait for.
+func YieldCore() {}

@@ -170,6 +170,9 @@ func (s *sleeper) YieldToNetpoller() {
 	s.doorbell.setDeadline(time.Time{})
 }
 
+// YieldCore lets other threads run that wait for the caller's core.
+func YieldCore() { _, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
 func (s *sleeper) ringDoorbell() (failed bool) { return ringBell(s.doorbell.fd) }
 
 // ringBell adds to an eventfd. Each time is an edge, so nobody needs to read it.

@@ -18,6 +18,9 @@ func (d *Driver) Poll() {
 	d.polls++
 	busy := d.work.Pass()
 	d.rouse() // the pass may have left sockets that the sleeper does not watch
+	if !busy && d.work.Delegating() {
+		d.yieldCore()
+	}
 	if busy || d.polls%pollsPerClock == 0 {
 		d.notePass(d.share(clock(), false)) // never as idle: the caller may have work between its polls
 	}
@@ -48,7 +51,13 @@ func (d *Driver) drive(ctx Context, w *waiter) bool {
 		switch {
 		case d.mustStepDown(ctx, w):
 			return true
-		case !idle || d.spin.spinOn(began, now):
+		case !idle:
+		case d.work.Delegating() && d.spin.adapts():
+			now, idle = d.sleep(ctx), false // a spin would only keep those threads from the core
+		case d.spin.spinOn(began, now):
+			if d.work.Delegating() {
+				d.yieldCore()
+			}
 		case w != &d.self && d.spin.sparse() && !d.manual:
 			return false // the background goroutine can stay on between calls, which saves the watchdog's wake-ups
 		default:

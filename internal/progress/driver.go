@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Work is what gets driven. Only Sleep and YieldToNetpoller are called without the lock.
+// Work is what gets driven. Only Sleep and the yields are called without the lock.
 type Work interface {
 	// Pass does what can be done now, and reports whether there was anything.
 	Pass() bool
@@ -22,11 +22,14 @@ type Work interface {
 	FlushLone()
 	// Pending reports work that would not end a Sleep.
 	Pending() bool
+	// Delegating reports whether other threads are at work for it. Their end ends a Sleep.
+	Delegating() bool
 	// PrepareSleep reports whether Sleep may follow.
 	PrepareSleep() bool
 	Sleep()
 	Wake()
 	YieldToNetpoller()
+	YieldCore()
 }
 
 // Driver guards and drives one Work.

@@ -16,7 +16,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // fakeWork does in each pass what the test says, and sleeps until it is woken.
 type fakeWork struct {
 	pass           func() bool
+	delegating     bool
 	passes, sleeps atomic.Int64
+	yields         atomic.Int64
 	asleep, woken  chan struct{}
 }
 
@@ -35,6 +37,8 @@ func (w *fakeWork) Sleep() {
 }
 
 func (w *fakeWork) Wake()            { w.woken <- struct{}{} }
+func (w *fakeWork) Delegating() bool { return w.delegating }
+func (w *fakeWork) YieldCore()       { w.yields.Add(1) }
 func (*fakeWork) PrepareSleep() bool { return true }
 func (*fakeWork) Pending() bool      { return false }
 func (*fakeWork) Gathering() bool    { return false }
@@ -150,6 +154,50 @@ func TestSetSpinNeverSleepsEarly(t *testing.T) {
 	defer cancel()
 	if err := new(flag).await(ctx, d); !errors.Is(err, context.DeadlineExceeded) || w.sleeps.Load() > 0 {
 		t.Errorf("it slept %d times, and returned %v", w.sleeps.Load(), err)
+	}
+}
+
+func TestAdaptiveSpinLeavesTheCoreToTheThreadsThatItWaitsFor(t *testing.T) {
+	d, w := startManual(t, 0)
+	w.delegating = true
+	ctx, cancel := context.WithCancel(t.Context())
+	var passes int64
+	go func() {
+		<-w.asleep
+		passes = w.passes.Load()
+		cancel()
+	}()
+	if err := new(flag).await(ctx, d); !errors.Is(err, context.Canceled) || passes != 1 {
+		t.Errorf("it slept after %d passes, and returned %v", passes, err)
+	}
+}
+
+func TestSpinnerYieldsItsCoreOnlyWhileItWaitsForOtherThreads(t *testing.T) {
+	const passes = 10
+	spinners := map[string]func(*Driver, *flag){
+		"set spin": func(d *Driver, f *flag) { _ = f.await(t.Context(), d) },
+		"polls": func(d *Driver, f *flag) {
+			d.Lock()
+			defer d.Unlock()
+			for !f.set {
+				d.Poll()
+			}
+		},
+	}
+	for name, spin := range spinners {
+		for delegating, want := range map[bool]int64{false: 0, true: passes - 1} {
+			d, w := startManual(t, time.Hour)
+			var f flag
+			w.delegating, w.pass = delegating, func() bool {
+				if w.passes.Load() == passes {
+					f.raise()
+				}
+				return f.set
+			}
+			if spin(d, &f); w.yields.Load() != want {
+				t.Errorf("%s, delegating %t: %d yields, want %d", name, delegating, w.yields.Load(), want)
+			}
+		}
 	}
 }
 

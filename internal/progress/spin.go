@@ -75,6 +75,8 @@ func (p *spinPolicy) renew() {
 	}
 }
 
+func (p *spinPolicy) adapts() bool { return p.fixed == 0 }
+
 // sparse reports whether work comes so seldom that nobody should spin for it.
 func (p *spinPolicy) sparse() bool { return p.fixed <= 0 && p.lastWait > sparseFrom }
 

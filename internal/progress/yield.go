@@ -74,6 +74,14 @@ func (d *Driver) yield(now time.Duration, netpoll bool) time.Duration {
 	return after
 }
 
+// yieldCore lets the threads run that a spinner waits for. The kernel may have woken them
+// on its core, where they would wait for the end of its time slice.
+func (d *Driver) yieldCore() {
+	d.mu.Unlock()
+	d.work.YieldCore()
+	d.LockLast()
+}
+
 // schedulerView reads the state of Go's scheduler. That is much cheaper than a
 // needless runtime.Gosched, which wakes a thread whenever a P is idle.
 type schedulerView struct {

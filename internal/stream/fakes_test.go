@@ -29,6 +29,7 @@ type fakeSocket struct {
 	drainsSlowly   bool // what it sends stays unacked until the test says
 	discards       bool // what it sends is not kept in sent
 	pace           uint32
+	holdsBack      bool // it waits for more, before it sends a packet that is not full
 	closed         bool
 }
 
@@ -40,7 +41,9 @@ func (s *fakeSocket) room() int {
 }
 
 func (s *fakeSocket) transfer(t *engine.Transfer) {
-	asked := 0
+	asked := t.Piped
+	t.N = min(t.Piped, s.room())
+	s.space -= t.N
 	for _, p := range t.Bufs {
 		asked += len(p)
 		if t.Send {
@@ -55,6 +58,9 @@ func (s *fakeSocket) transfer(t *engine.Transfer) {
 			n := copy(p, s.incoming)
 			s.incoming, t.N = s.incoming[n:], t.N+n
 		}
+	}
+	if t.Send && t.N > 0 {
+		s.holdsBack = t.More
 	}
 	if t.Full, t.Lent = t.N == asked, t.ZeroCopy; t.Send {
 		s.sends++

@@ -49,6 +49,8 @@ type Options struct {
 // Side is other work that a mux does in its passes. What makes it Pending also ends the engine's Sleep.
 type Side interface {
 	Pending() bool
+	// Delegating reports whether other threads are at work for it.
+	Delegating() bool
 	// Pass reports whether there was anything to do.
 	Pass() bool
 }
@@ -416,6 +418,9 @@ func (m *Mux) Pending() bool {
 	return len(m.dirty) > 0 || len(m.resumed) > 0 || len(m.reading) > 0 || m.engine.Pending() || (m.side != nil && m.side.Pending())
 }
 
+// Delegating is the side's.
+func (m *Mux) Delegating() bool { return m.side != nil && m.side.Delegating() }
+
 // PrepareSleep cools the hot streams, and reports whether Sleep may follow.
 func (m *Mux) PrepareSleep() bool {
 	m.reading = slices.DeleteFunc(m.reading, func(s *Stream) bool {
@@ -439,3 +444,6 @@ func (m *Mux) Wake() { m.engine.Wake() }
 
 // YieldToNetpoller is the engine's. It is called without the lock.
 func (m *Mux) YieldToNetpoller() { m.engine.YieldToNetpoller() }
+
+// YieldCore is the engine's. It is called without the lock.
+func (*Mux) YieldCore() { engine.YieldCore() }

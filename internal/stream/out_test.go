@@ -154,3 +154,19 @@ func TestLentMemoryIsNeededUntilItIsReleased(t *testing.T) {
 		t.Errorf("%d reported sent after the release, want 104", c.app.sentUpTo)
 	}
 }
+
+func TestHeaderWaitsInTheKernelOnlyForAPipeBehindIt(t *testing.T) {
+	r := newRig(t)
+	c := r.connect(false)
+	c.net.space = len("header")
+	c.queue("header")
+	c.AppendPipe(3, 100)
+	if r.settle(); string(c.net.sent) != "header" || !c.net.holdsBack {
+		t.Errorf("%q left in a packet of its own", c.net.sent)
+	}
+	c.net.space = plenty
+	c.queue("next")
+	if r.settle(); string(c.net.sent) != "headernext" || c.net.holdsBack {
+		t.Errorf("after %q, the kernel waits for more: %t", c.net.sent, c.net.holdsBack)
+	}
+}
