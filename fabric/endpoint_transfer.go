@@ -81,6 +81,7 @@ func (e *Endpoint) Atomic(ctx context.Context, a rma.Atomic) (old uint64, err er
 }
 
 // Flush waits until every earlier send and write, Unordered or not, has reached the peer's library.
+// A write to a file is then in the file, and synced if it is Durable.
 // On an endpoint with no CQ, it also reports a Local write that the peer refused.
 func (e *Endpoint) Flush(ctx context.Context) error { return e.out.flush(ctx, e.Peer()) }
 

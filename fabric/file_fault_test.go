@@ -3,6 +3,9 @@ package fabric_test
 import (
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -72,11 +75,13 @@ func TestAColdFileAtAnyOffset(t *testing.T) {
 
 func TestDirectWritesAreAlignedOrRefused(t *testing.T) {
 	eachSmallDisk(t, func(t *testing.T, client, server *end, dir string, flags int) {
-		ctx, data := bounded(t), fileNoise(0, 3<<20)
+		ctx, data := bounded(t), fileNoise(0, 2<<20+512)
 		file, sink := fileIn(t, dir, make([]byte, 512+len(data)), flags), fileIn(t, dir, nil, flags)
 		remotes := []mr.Remote{server.serve(within(file, 512, len(data)))}
 		check(t, client.WriteMsg(ctx, writeAt(op.Durable, data, remotes[0], 0)))
 		check(t, client.ReadMsg(ctx, rma.Read{File: within(sink, 0, len(data)), Remotes: remotes}))
+		source := within(fileIn(t, dir, append(make([]byte, 100), data[:2<<20]...), flags), 100, 2<<20) // need not be aligned
+		check(t, client.WriteMsg(ctx, rma.Write{File: source, Remotes: remotes}))
 		if wantContents(t, sink, data); flags == 0 {
 			return
 		}
@@ -122,16 +127,29 @@ func TestAnIOErrorFailsOneOperation(t *testing.T) {
 	})
 }
 
+// freeze has all writes to a file system wait.
+func freeze(t *testing.T, dir string) (thaw func()) {
+	root := int(reopen(t, dir, os.O_RDONLY).Fd())
+	check(t, unix.IoctlSetInt(root, ioctlFreeze, 0))
+	melt := sync.OnceFunc(func() { _ = unix.IoctlSetInt(root, ioctlThaw, 0) })
+	overdue := time.AfterFunc(patience/4, func() { // a process cannot even be killed while it waits for a thaw
+		t.Error("the test has waited for the frozen disk")
+		melt()
+	})
+	return func() {
+		overdue.Stop()
+		melt()
+	}
+}
+
 func TestAFrozenDiskHoldsUpNobodyElse(t *testing.T) {
 	eachSmallDisk(t, func(t *testing.T, client, server *end, dir string, flags int) {
 		const writes = 100
 		data := fileNoise(0, writes*4096)
-		file, root := fileIn(t, dir, make([]byte, len(data)), flags), reopen(t, dir, os.O_RDONLY)
+		file := fileIn(t, dir, make([]byte, len(data)), flags)
 		remote, other := server.serve(file), server.serve(fileIn(t, testenv.Ext4(t, smallDisk), data, flags))
-		check(t, unix.IoctlSetInt(int(root.Fd()), ioctlFreeze, 0))
-		thaw := func() { _ = unix.IoctlSetInt(int(root.Fd()), ioctlThaw, 0) } // it may be thawed already
+		thaw := freeze(t, dir)
 		defer thaw()
-		defer time.AfterFunc(patience/4, thaw).Stop() // a process cannot even be killed while it waits for a thaw
 		for i := range writes {
 			write := writeAt(op.Durable, data[i*4096:][:4096], slice(remote, i*4096, 4096), uint64(i))
 			write.Unordered = true
@@ -144,6 +162,42 @@ func TestAFrozenDiskHoldsUpNobodyElse(t *testing.T) {
 		expectAll(t, client.cq, writes)
 		wantContents(t, file, data)
 	})
+}
+
+// The disk that hangs is stored on a frozen one. Before a read can even be submitted, its file's extent tree must come from there.
+func TestASubmitThatHangsHoldsUpNoOtherDisk(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	outer := testenv.Ext4(t, 3*smallDisk)
+	device := testenv.LoopDeviceIn(t, outer, smallDisk)
+	inner := testenv.Ext4On(t, device)
+	fragmented := fileIn(t, inner, nil, 0).File
+	for i := range int64(32) {
+		must(fragmented.WriteAt(make([]byte, 4096), i*8192))
+	}
+	check(t, fragmented.Close())
+	check(t, unix.Unmount(inner, 0)) // so that the tree is not cached
+	check(t, unix.Mount(device, inner, "ext4", unix.MS_NOATIME, ""))
+
+	client, server := newPair(t, fabric.Config{})
+	hung := mr.FileRange{File: reopen(t, fragmented.Name(), os.O_RDONLY|unix.O_DIRECT), Len: 4096}
+	remote := must(server.RegisterFile(hung, mr.RemoteRead, mr.Options{})).Remote()
+	healthy := server.serve(fileIn(t, testenv.Ext4(t, smallDisk), make([]byte, 4096), unix.O_DIRECT))
+	plug := fileIn(t, inner, []byte{1}, 0).File
+	thaw := freeze(t, outer)
+	defer thaw()
+	plugged := background(plug.Sync)
+	eventually(t, "the device is stuck in that write", func() bool {
+		inFlight := strings.Fields(string(must(os.ReadFile("/sys/block/" + filepath.Base(device) + "/inflight"))))
+		return inFlight[1] != "0"
+	})
+	check(t, client.PostRead(make([]byte, 4096), remote, 1))
+	check(t, client.Read(bounded(t), make([]byte, 4096), healthy))
+	expectNone(t, client.cq)
+	thaw()
+	check(t, plugged())
+	expectAll(t, client.cq, 1)
 }
 
 // The device takes writes into its cache, and finds out only in a sync that it cannot store them.

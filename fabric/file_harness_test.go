@@ -29,6 +29,13 @@ func fileIn(t testing.TB, dir string, contents []byte, flags int) mr.FileRange {
 
 func newFile(t testing.TB, contents []byte) mr.FileRange { return fileIn(t, t.TempDir(), contents, 0) }
 
+func sparseFile(t testing.TB, size int64) mr.FileRange {
+	file := newFile(t, nil)
+	file.Len = size
+	check(t, file.File.Truncate(size))
+	return file
+}
+
 func reopen(t testing.TB, path string, flags int) *os.File {
 	f := must(os.OpenFile(filepath.Clean(path), flags, 0))
 	t.Cleanup(func() { f.Close() })
@@ -170,6 +177,18 @@ func (d slowDevice) Start(jobs []*disk.Job) {
 			d.Device.Start([]*disk.Job{job})
 		}
 	}
+}
+
+func (d slowDevice) Ready() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.Device.Ready()
+}
+
+func (d slowDevice) Registered() []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.Device.Registered()
 }
 
 func (d slowDevice) Reap(over []*disk.Job) []*disk.Job {

@@ -61,10 +61,7 @@ func TestNothingWaitsForTheDiskUnlessItMust(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, config fabric.Config) {
 				client, server, slow := newSlowPair(t, config, asIs, c.slow)
-				file := newFile(t, nil)
-				file.Len = disk.MaxShare + 1
-				check(t, file.File.Truncate(file.Len))
-				remote := server.serve(file)
+				remote := server.serve(sparseFile(t, disk.MaxShare+1))
 				begun := background(func() error { return c.begin(client, remote) })
 				slow.awaitHeld(t, 1)
 				mustServeAll(t, client, server)
@@ -76,6 +73,18 @@ func TestNothingWaitsForTheDiskUnlessItMust(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSmallAccessesToFilesPassBulk(t *testing.T) {
+	client, server, slow := newSlowPair(t, fabric.Config{}, asIs, disk.Splice)
+	const size = disk.MaxShare + 1
+	large, small := sparseFile(t, size), newFile(t, []byte("data"))
+	memory := []mr.Remote{must(client.Register(make([]byte, size), readWrite)).Remote()}
+	check(t, client.PostRead(make([]byte, size), server.serve(large), 1))
+	check(t, server.PostWriteMsg(rma.Write{File: large, Remotes: memory, Unordered: true}))
+	slow.awaitHeld(t, 8)
+	check(t, client.Read(bounded(t), make([]byte, 4), server.serve(small)))
+	check(t, server.WriteMsg(bounded(t), rma.Write{File: small, Remotes: memory}))
 }
 
 func TestNothingWaitsForALocalFileUnlessItMust(t *testing.T) {
@@ -189,6 +198,19 @@ func TestFlushAndShutdownWaitForTheDisk(t *testing.T) {
 	}
 }
 
+func TestFlushWaitsForASync(t *testing.T) {
+	client, server, slow := newSlowPair(t, fabric.Config{}, asIs, disk.Sync)
+	write := writeAt(op.Durable, []byte("data"), server.serve(newFile(t, make([]byte, 4))), 1)
+	write.Silent = true
+	check(t, client.PostWriteMsg(write))
+	slow.awaitHeld(t, 1)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	wantErr(t, client.Flush(ctx), context.DeadlineExceeded)
+	slow.release()
+	check(t, client.Flush(bounded(t)))
+}
+
 func TestAPeerIsNotBlamedForOurDisk(t *testing.T) {
 	const limit = 400 * time.Millisecond
 	server, _ := newSlowEnd(t, fabric.Config{}, disk.Write)
@@ -252,6 +274,40 @@ func TestWhatAPeerHasSentBeforeItHungUpReachesTheFile(t *testing.T) {
 	slow.release()
 	must(server.Recv(bounded(t), nil))
 	wantContents(t, file, []byte("data"))
+}
+
+func TestAWriteThatWasCutOffBehindTheDiskNeverLandsAfterItsRetry(t *testing.T) {
+	server, slow := newSlowEnd(t, fabric.Config{}, disk.Write)
+	file := newFile(t, []byte("......"))
+	remote := must(server.domain.RegisterFile(file, readWrite, mr.Options{})).Remote()
+	client := newEnd(t, fabric.Config{})
+	connectEnds(t, client, server)
+	check(t, client.PostWrite([]byte("aaa"), slice(remote, 0, 3), 1))
+	check(t, client.PostSend(nil, 2))
+	check(t, client.PostWrite([]byte("old"), slice(remote, 3, 3), 3))
+	client.domain.Progress()
+	slow.awaitHeld(t, 1)
+	awaitStall(t, server)
+	slow.holdNoMore()
+	check(t, client.Close())
+
+	first := server.Context()
+	connectEnds(t, client, server)
+	check(t, client.WriteMsg(bounded(t), writeAt(op.Durable, []byte("new"), slice(remote, 3, 3), 0)))
+	slow.release()
+	<-first.Done()
+	awaitNoFileBytes(t, server)
+	wantContents(t, file, []byte("aaanew"))
+}
+
+func TestAConnectionEndsThoughItsLastFramesWaitForTheDisk(t *testing.T) {
+	server, _ := newSlowEnd(t, fabric.Config{}, disk.Write)
+	p := connectRaw(t, server, rawExtended|wire.FeatureFiles)
+	p.send(wire.Header{Op: wire.Write, IOVs: rawRanges(server.serve(newFile(t, make([]byte, 4))), 4), Payload: 4}, []byte("data"))
+	p.send(wire.Header{Op: wire.Msg}, nil)
+	awaitStall(t, server)
+	p.reset()
+	wantErr(t, errOf(server.Recv(bounded(t), nil)), op.ErrReset)
 }
 
 func TestClosingAFileRegionWaitsForTheDiskAlone(t *testing.T) {
@@ -331,10 +387,7 @@ func TestCancelOfALocalFile(t *testing.T) {
 func TestASlowDiskOrPeerHoldsBoundedMemory(t *testing.T) {
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		server, slow := newSlowEnd(t, config, disk.Write)
-		file := newFile(t, nil)
-		file.Len = 1 << 30
-		check(t, file.File.Truncate(file.Len))
-		remote := must(server.domain.RegisterFile(file, readWrite, mr.Options{})).Remote()
+		remote := must(server.domain.RegisterFile(sparseFile(t, 1<<30), readWrite, mr.Options{})).Remote()
 		descriptors := len(testenv.Descriptors(t))
 
 		const readers = 12 // who take nothing, and would together pass the limit

@@ -16,13 +16,13 @@ import (
 // A deferred one leaves in pieces, as they come. Any other is one frame, in its turn.
 type fileReader struct {
 	*channel
-	share             disk.Share
-	hungry            list.List[fileRead] // that need more chunks, and get them in this order
+	feeders           feeders[fileRead]
 	deferred, inOrder list.List[fileRead]
 }
 
 type fileRead struct {
 	reader       *fileReader
+	feeder       *feeder[fileRead]
 	node, hunger list.Node[fileRead]
 	request      uint64
 	isDeferred   bool
@@ -34,22 +34,23 @@ type fileRead struct {
 
 func (f *fileReader) init(c *channel) {
 	f.channel = c
-	f.share.Init(&c.memory.disk, f.feed)
+	f.feeders.init(&c.memory.disk, feedReads)
 }
 
 // accept takes a request that has a file among its ranges.
 func (f *fileReader) accept(h *wire.Header, size int) {
 	r := f.memory.reads.Get()
-	r.reader, r.request, r.size = f, f.lane.Arriving(), size
+	r.reader, r.feeder, r.request, r.size = f, f.feeders.forSize(size), f.lane.Arriving(), size
 	if r.status, _ = f.find(h.IOVs, size, mr.RemoteRead, &r.stretches); r.status == wire.OK {
-		f.hungry.Push(&r.hunger, r)
+		r.feeder.hungry.Push(&r.hunger, r)
 	}
 	if r.isDeferred = f.lane.DeferRead(h); r.isDeferred {
 		f.deferred.Push(&r.node, r)
 	} else {
 		f.inOrder.Push(&r.node, r)
 	}
-	if f.feed(); r.isDeferred {
+	feedReads(r.feeder)
+	if r.isDeferred {
 		r.sendPieces() // it may be refused
 	} else {
 		o := f.link.Pool.Get(xfer.FileResponse)
@@ -58,26 +59,26 @@ func (f *fileReader) accept(h *wire.Header, size int) {
 	}
 }
 
-func (f *fileReader) feed() {
-	for r := f.hungry.Head(); r != nil && r.takeChunk(false); {
-		r = f.hungry.Head()
-	}
+func feedReads(f *feeder[fileRead]) {
+	f.feed(func(r *fileRead) bool { return r.takeChunk(false) })
 }
 
 // takeChunk reports false if there is no memory for one.
 func (r *fileRead) takeChunk(urgent bool) bool {
-	f, s := r.reader, r.next()
-	c := f.share.ForRead(s.Extent, r, disk.ReadOptions{MaySplice: f.lane.Out.Splices(), Urgent: urgent})
+	s := r.next()
+	c := r.feeder.share.ForRead(s.Extent, r, disk.ReadOptions{MaySplice: r.reader.lane.Out.Splices(), Urgent: urgent})
 	if c == nil {
 		return false
 	}
-	if *r.chunks.Push() = c; s.Handle != nil {
+	*r.chunks.Push() = c
+	if s.Handle != nil {
 		c.Start()
 	} else {
 		r.copyMemory(s, c)
 	}
-	if s.skip(c.Len); r.next() == nil || r.status != wire.OK {
-		f.hungry.Remove(&r.hunger)
+	s.skip(c.Len)
+	if r.next() == nil || r.status != wire.OK {
+		r.feeder.hungry.Remove(&r.hunger)
 	}
 	return true
 }
@@ -217,8 +218,9 @@ func (r *fileRead) end(from *list.List[fileRead]) {
 
 func (r *fileRead) drop(from *list.List[fileRead]) {
 	f := r.reader
-	if from.Remove(&r.node); r.hunger.Listed() {
-		f.hungry.Remove(&r.hunger)
+	from.Remove(&r.node)
+	if r.hunger.Listed() {
+		r.feeder.hungry.Remove(&r.hunger)
 	}
 	for ; r.chunks.Len() > 0; r.chunks.Pop() {
 		(*r.chunks.Head()).Release()

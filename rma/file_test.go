@@ -73,7 +73,7 @@ func TestNoReadCompletesBeforeASilentOne(t *testing.T) {
 	}
 	wantBytes(t, "the silent read", silent, data)
 	e.finishYoungest()
-	e.wantOrder(1, 3)
+	e.wantOrder(3, 1)
 	wantBytes(t, "the first read", first, data)
 }
 

@@ -1,6 +1,8 @@
 package rma
 
 import (
+	"slices"
+
 	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -23,7 +25,7 @@ const (
 	arriving writeStage = iota
 	placing
 	syncing
-	cutOff // by the end of its connection
+	severed // by the end of its connection
 )
 
 type fileWrite struct {
@@ -78,7 +80,7 @@ func (f *fileWriter) advance(h *wire.Header) wire.Verdict {
 	} else if f.filling = f.share.ForWrite(s.Extent, w); f.filling != nil {
 		p = f.filling.Bytes
 	} else {
-		return wire.Stall
+		return f.lane.Stall()
 	}
 	s.skip(len(p))
 	sink.Clear()
@@ -104,7 +106,8 @@ func (f *fileWriter) endChunk() {
 // end follows the payload.
 func (f *fileWriter) end(h *wire.Header, arrival outcome) {
 	w := f.arriving
-	if f.endChunk(); arrival.status == wire.OK {
+	f.endChunk()
+	if arrival.status == wire.OK {
 		arrival.status, arrival.key = w.status, w.key
 	}
 	f.arriving, w.outcome, w.stage = nil, arrival, placing
@@ -116,10 +119,11 @@ func (f *fileWriter) end(h *wire.Header, arrival outcome) {
 }
 
 func (f *fileWriter) stop() {
+	f.share.Leave()
 	if w := f.arriving; w != nil {
 		f.status = wire.BadKey
 		f.endChunk()
-		f.arriving, w.stage = nil, cutOff
+		f.arriving, w.stage = nil, severed
 		w.goOn()
 	}
 }
@@ -146,7 +150,7 @@ func (w *fileWrite) goOn() {
 		w.landing.Place()
 	case w.stage == syncing:
 		w.finish()
-	case w.stage == cutOff:
+	case w.stage == severed:
 		w.drop()
 	}
 }
@@ -156,7 +160,8 @@ func (w *fileWrite) Landed() {
 	w.writer.announce(&w.outcome)
 	w.stage = syncing
 	for i, s := range w.list() {
-		if w.commits && w.status == wire.OK && s.Handle != nil {
+		isFirst := slices.IndexFunc(w.list(), func(other stretch) bool { return other.Handle == s.Handle }) == i
+		if w.commits && w.status == wire.OK && s.Handle != nil && isFirst {
 			w.atDisk++
 			w.writer.share.ForSync(s.Handle, w.epochs[i], w).Start()
 		}
@@ -169,7 +174,7 @@ func (w *fileWrite) finish() {
 	if err := f.conclude(&w.outcome); err != nil {
 		f.link.Abort(err)
 	} else if w.wantsAck {
-		f.lane.Keep(w.promise, w.status, w.key)
+		f.lane.Fulfil(w.promise, w.status, w.key)
 	}
 	w.drop()
 }

@@ -12,20 +12,15 @@ import (
 // A write's part goes from the disk to the peer, and a read's from the peer to the disk.
 type localFiles struct {
 	*channel
-	writes, reads feeder
+	writes, reads feeders[transfer]
 	turns         list.List[transfer] // that hold one, of which only the first may post parts
-}
-
-// feeder gives chunks to transfers, in the order of their turns.
-type feeder struct {
-	share  disk.Share
-	hungry list.List[transfer]
 }
 
 // transfer is one such operation.
 type transfer struct {
 	local        *localFiles
-	feeder       *feeder
+	feeder       *feeder[transfer]
+	writes       bool
 	whole        *xfer.Op // nil once it has finished
 	hunger, turn list.Node[transfer]
 
@@ -49,17 +44,17 @@ type part struct {
 
 func (l *localFiles) init(c *channel) {
 	l.channel = c
-	for _, f := range [...]*feeder{&l.writes, &l.reads} {
-		f.share.Init(&c.memory.disk, func() { l.feed(f) })
-	}
+	l.writes.init(&c.memory.disk, l.feed)
+	l.reads.init(&c.memory.disk, l.feed)
 }
 
 func (l *localFiles) start(o *xfer.Op) {
-	t := &transfer{local: l, feeder: &l.reads, whole: o}
+	t := &transfer{local: l, feeder: l.reads.forSize(o.Len), writes: o.Role == xfer.Write, whole: o}
 	t.left = disk.Extent{Handle: l.memory.disk.Open(o.Local.File), Offset: o.Local.Offset, Len: o.Len}
 	copy(t.ranges[:], o.Ranges())
-	if o.Local.Stop = t.cutOff; o.Role == xfer.Write {
-		t.feeder = &l.writes
+	o.Local.Stop = t.interrupt
+	if t.writes {
+		t.feeder = l.writes.forSize(o.Len)
 	}
 	if o.HoldsTurn() {
 		l.turns.Push(&t.turn, t)
@@ -68,14 +63,10 @@ func (l *localFiles) start(o *xfer.Op) {
 	l.feed(t.feeder)
 }
 
-func (l *localFiles) feed(f *feeder) {
-	for t := f.hungry.Head(); t != nil && t.addPart(); {
-		t = f.hungry.Head()
-	}
+func (l *localFiles) feed(f *feeder[transfer]) {
+	f.feed((*transfer).addPart)
 	l.passTurns()
 }
-
-func (t *transfer) writes() bool { return t.feeder == &t.local.writes }
 
 // addPart reports false if there is no memory for one.
 func (t *transfer) addPart() bool {
@@ -83,7 +74,8 @@ func (t *transfer) addPart() bool {
 		t.first++
 	}
 	remote, extent, p := &t.ranges[t.first], t.left, &part{transfer: t}
-	if extent.Len = int(remote.Len); t.writes() {
+	extent.Len = int(remote.Len)
+	if t.writes {
 		p.chunk = t.feeder.share.ForRead(extent, p, disk.ReadOptions{MaySplice: t.local.link.Splices()})
 	} else {
 		p.chunk = t.feeder.share.ForWrite(extent, p)
@@ -94,15 +86,18 @@ func (t *transfer) addPart() bool {
 	n := uint64(p.chunk.Len)
 	p.remote = wire.IOV{Addr: remote.Addr, Len: n, Key: remote.Key}
 	remote.Addr, remote.Len = remote.Addr+n, remote.Len-n
-	if t.left.Skip(p.chunk.Len); t.left.Len == 0 {
+	t.left.Skip(p.chunk.Len)
+	if t.left.Len == 0 {
 		t.feeder.hungry.Remove(&t.hunger)
 	}
-	if t.parts.Push(&p.node, p); !t.writes() {
+	t.parts.Push(&p.node, p)
+	if !t.writes {
 		p.op = t.local.link.NewPart(t.whole, p.chunk, p.remote)
 		t.local.link.PostPart(t.whole, p.op)
 		return true
 	}
-	if p.chunk.Start(); t.unposted == nil {
+	p.chunk.Start()
+	if t.unposted == nil {
 		t.unposted = p
 	}
 	return true
@@ -116,18 +111,19 @@ func (p *part) Done(c *disk.Chunk) {
 		err := o.Err
 		t.framed, p.op = t.framed || o.Framed(), nil
 		t.local.link.Pool.Put(o)
-		if err == nil && t.err == nil && !t.writes() {
+		if err == nil && t.err == nil && !t.writes {
 			c.Start()
 			return
 		}
-		if p.drop(); err != nil {
+		p.drop()
+		if err != nil {
 			t.stop(err, false)
 		}
 	case c.Err() != nil:
 		err := c.Err()
 		p.drop()
 		t.stop(err, true)
-	case !t.writes():
+	case !t.writes:
 		p.drop()
 	}
 	t.postParts()
@@ -167,7 +163,8 @@ func (t *transfer) postParts() {
 // passTurns lets the next transfer post its parts, once the first has posted all of its own.
 func (l *localFiles) passTurns() {
 	for t := l.turns.Head(); t != nil; t = l.turns.Head() {
-		if t.postParts(); t.unposted != nil || t.left.Len > 0 {
+		t.postParts()
+		if t.unposted != nil || t.left.Len > 0 {
 			return
 		}
 		t.endTurn()
@@ -179,10 +176,10 @@ func (t *transfer) endTurn() {
 	t.local.link.PassTurn()
 }
 
-// cutOff is stop for a cancel or the connection's end, which may come between the last ack and its Done.
-func (t *transfer) cutOff(cause error) {
+// interrupt is stop for a cancel or the connection's end, which may come between the last ack and its Done.
+func (t *transfer) interrupt(cause error) {
 	unacked := func(p *part) bool { return p.op == nil || p.op.Stage() != xfer.Done || p.op.Err != nil }
-	if t.writes() && t.left.Len == 0 && t.parts.Find(unacked) == nil {
+	if t.writes && t.left.Len == 0 && t.parts.Find(unacked) == nil {
 		t.finish()
 	} else {
 		t.stop(cause, true)
@@ -195,7 +192,8 @@ func (t *transfer) stop(cause error, cutOff bool) {
 		return
 	}
 	link := t.local.link
-	if t.left.Handle.Close(); t.hunger.Listed() {
+	t.left.Handle.Close()
+	if t.hunger.Listed() {
 		t.feeder.hungry.Remove(&t.hunger)
 	}
 	for p := range t.parts.All {
@@ -204,7 +202,7 @@ func (t *transfer) stop(cause error, cutOff bool) {
 			if t.framed = t.framed || p.op.Framed(); p.op.Stage() != xfer.Done {
 				link.Cancel(p.op, cause)
 			}
-		case t.writes():
+		case t.writes:
 			p.drop()
 		}
 	}
@@ -219,7 +217,8 @@ func (t *transfer) stop(cause error, cutOff bool) {
 	if t.turn.Listed() {
 		t.endTurn()
 	}
-	if t.finishIfOver(); t.whole != nil {
+	t.finishIfOver()
+	if t.whole != nil {
 		link.Strand(t.whole)
 	}
 	t.feeder.share.Wake() // for those behind it
@@ -229,7 +228,7 @@ func (t *transfer) stop(cause error, cutOff bool) {
 func (t *transfer) finishIfOver() {
 	over := t.left.Len == 0 && t.parts.Len() == 0
 	if t.err != nil {
-		over = t.writes() || t.left.Handle.Idle()
+		over = t.writes || t.left.Handle.Idle()
 	}
 	if over && t.whole != nil {
 		t.finish()

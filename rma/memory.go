@@ -88,6 +88,7 @@ func (c *channel) Stop() {
 	if c.memory.forget(c); c.files != nil {
 		c.files.reader.stop()
 		c.files.writer.stop()
+		c.files.local.reads.stop()
 	}
 }
 

@@ -51,6 +51,9 @@ type outcome struct {
 }
 
 func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
+	if c.lane.IsCutOff(h) {
+		return wire.Pause, nil // which ends a stream that has hung up
+	}
 	if c.write != nil { // its sink needs more room
 		return c.files.writer.advance(h), nil
 	}
@@ -62,11 +65,11 @@ func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
 	case !c.lane.MayReply():
 		return wire.Pause, nil
 	case (other || (h.HasData() && !file)) && c.lane.AwaitsDisk(h):
-		return wire.Stall, nil
+		return c.lane.Stall(), nil
 	case h.Op != wire.Write:
 		return wire.Proceed, nil
 	case !c.lane.MayLand():
-		return wire.Stall, nil
+		return c.lane.Stall(), nil
 	case h.HasData() && !c.lane.Admit(c.link.RecvCQ):
 		return wire.Pause, nil
 	}
@@ -74,7 +77,8 @@ func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
 }
 
 func (c *channel) beginWrite(h *wire.Header, lands, volatile bool) (wire.Verdict, error) {
-	if c.write = h; lands {
+	c.write = h
+	if lands {
 		c.ownFiles().writer.begin(h)
 	} else {
 		c.status, c.key = c.resolve(h.IOVs, h.Payload, mr.RemoteWrite, &c.lane.Sink.Span)
@@ -88,7 +92,8 @@ func (c *channel) beginWrite(h *wire.Header, lands, volatile bool) (wire.Verdict
 		c.link.Stats.Record(op.RemoteWrite, 0, c.status.Err())
 		return wire.Pause, unreportable(c.status)
 	}
-	if c.memory.use(c); lands {
+	c.memory.use(c)
+	if lands {
 		return c.files.writer.advance(h), nil
 	}
 	return wire.Proceed, nil
@@ -140,7 +145,7 @@ func (c *channel) endWrite(h *wire.Header) error {
 	c.announce(&w)
 	err := c.conclude(&w)
 	if err == nil && w.wantsAck {
-		c.lane.Answer(w.status, w.key)
+		c.lane.AckWith(w.status, w.key)
 	}
 	return err
 }

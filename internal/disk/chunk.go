@@ -104,11 +104,15 @@ func (c *Chunk) Forget() {
 	}
 }
 
-// Release ends the owner's use of c, at any stage. A job that has been started goes on.
+// Release ends the owner's use of c, at any stage. A write or a sync that has been started goes on.
 func (c *Chunk) Release() {
 	c.Forget()
-	if c.owner = nil; !c.Busy() {
+	c.owner = nil
+	switch {
+	case !c.Busy():
 		c.share.takeBack(c)
+	case c.stage == waiting && (c.job.Kind == Read || c.job.Kind == Splice):
+		c.handle.inode.withdraw(c)
 	}
 }
 

@@ -179,7 +179,7 @@ func TestASpliceThatFailsBecomesARead(t *testing.T) {
 	b.device.MaxPipes = 1
 	copy(b.file.Bytes[5:], "data")
 	c := b.read(5, 2*disk.PipeSize)
-	if c.Bytes != nil || c.Len != disk.PipeSize-5 {
+	if c.Bytes != nil || c.Len != disk.PipeSize-64<<10 {
 		t.Fatalf("a chunk of %d bytes, %d of them in memory", c.Len, len(c.Bytes))
 	}
 	b.finish(1, syscall.EINVAL)
@@ -214,5 +214,45 @@ func TestDirectChunksAreAlignedAndApart(t *testing.T) {
 			}
 			c.Release()
 		}
+	}
+}
+
+func TestUsersWhoHaveGoneHoldBoundedMemory(t *testing.T) {
+	b := newBench(t, 0)
+	var waiting, called int
+	for range 2 * disk.MaxHeld / disk.ChunkSize {
+		share := new(disk.Share)
+		share.Init(&b.Disk, func() { called++ })
+		write := share.ForWrite(b.extent(0, disk.ChunkSize), b)
+		if write == nil {
+			waiting++
+		} else {
+			b.start(write).Release()
+		}
+		if read := share.ForRead(b.extent(0, disk.ChunkSize), b, disk.ReadOptions{Urgent: true}); read != nil {
+			b.start(read).Release()
+		}
+	}
+	if b.Held() > disk.MaxHeld {
+		t.Fatalf("%d bytes are held", b.Held())
+	}
+	b.handle = b.Open(b.device.NewFile(make([]byte, 1), 0).File)
+	b.write(0, "a") // to another file
+	b.finish(2, nil)
+	for len(b.device.Running) > 0 {
+		b.finish(1, nil)
+	}
+	if called != waiting {
+		t.Errorf("%d of %d writers were called", called, waiting)
+	}
+}
+
+func TestSyncsLeaveTheShareToWrites(t *testing.T) {
+	b := newBench(t, 0)
+	for b.Held() <= disk.MaxShare {
+		b.sync(0)
+	}
+	if b.share.ForWrite(b.extent(0, 1), b) == nil {
+		t.Error("a write was refused")
 	}
 }

@@ -19,6 +19,20 @@ type inode struct {
 	ready   list.List[Chunk]
 	running int
 	syncs
+
+	line list.List[Share] // that wait to write, since it lags
+}
+
+// owed counts the writes and syncs that are not done.
+func (n *inode) owed() int { return n.writing + n.covered.Len() + n.next.Len() }
+
+func (n *inode) lags() bool { return n.owed() >= maxRunning }
+
+// callNext follows the end of one of those.
+func (n *inode) callNext() {
+	for more := true; more && n.line.Len() > 0; more = n.owed() == 0 {
+		n.line.Head().Wake()
+	}
 }
 
 func (n *inode) leave() {
@@ -104,6 +118,7 @@ func (n *inode) end(c *Chunk, err error) {
 	if c.ofZone.Listed() {
 		n.writes.Remove(zoneOf(c.job.Offset), &c.ofZone)
 		n.writing--
+		n.callNext()
 	}
 	for c.followers.Len() > 0 {
 		n.place(c.followers.Head().leaveQueue())

@@ -16,19 +16,23 @@ const (
 
 	// pageSize is the least that a chunk counts for, and the alignment of memory for O_DIRECT.
 	pageSize = 4 << 10
-	// spliceFrom is the least read that takes a pipe. Smaller ones need more of them in flight than there are.
-	spliceFrom    = 256 << 10
+	// maxSector divides the length of every chunk but an extent's last, so that a peer can write each with O_DIRECT.
+	maxSector = 64 << 10
+	// pipesPerShare are for reads of ChunkSize or more. Smaller ones need more in flight than there are pipes.
 	pipesPerShare = 4
 )
 
 // Share is the memory that one user may hold in chunks. It can always have one, so a peer that
-// sits on its own never stops another.
+// sits on its own never stops another. Only a write to a file that lags far behind must wait even then.
 type Share struct {
 	disk        *Disk
 	freed       func()
 	node        list.Node[Share]
 	held, pipes int
 	refused     bool // a chunk, since freed was last due
+
+	awaited *inode // that has refused one, or nil
+	inLine  list.Node[Share]
 }
 
 // Init has freed called, in a Pass, when a share that has refused a chunk may have room again.
@@ -52,7 +56,7 @@ func (s *Share) ForRead(e Extent, owner Owner, options ReadOptions) *Chunk {
 	case h == nil:
 	case h.Align > 0:
 		align = h.Align
-	case options.MaySplice && e.Len >= spliceFrom:
+	case options.MaySplice && e.Len >= ChunkSize:
 		if c := s.takePipe(e, owner); c != nil {
 			return c
 		}
@@ -62,12 +66,20 @@ func (s *Share) ForRead(e Extent, owner Owner, options ReadOptions) *Chunk {
 		}
 	}
 	lead := int(e.Offset % int64(align))
-	e.Len = min(e.Len, ChunkSize-lead)
+	e.Len = cut(e.Len, ChunkSize-lead)
 	c := s.take(Read, e, owner)
 	c.job.Offset, c.job.Need = e.Offset-int64(lead), lead+e.Len
 	s.giveMemory(c, (c.job.Need+align-1)/align*align)
 	c.Bytes = c.job.Buf[lead:c.job.Need]
 	return c
+}
+
+// cut returns how many of n bytes go into a chunk with so much room.
+func cut(n, room int) int {
+	if n <= room {
+		return n
+	}
+	return room / maxSector * maxSector
 }
 
 func (s *Share) takePipe(e Extent, owner Owner) *Chunk {
@@ -79,7 +91,7 @@ func (s *Share) takePipe(e Extent, owner Owner) *Chunk {
 		return nil
 	}
 	s.pipes++
-	e.Len = min(e.Len, PipeSize-int(e.Offset%int64(os.Getpagesize()))) // a pipe counts whole pages
+	e.Len = cut(e.Len, PipeSize-int(e.Offset%int64(os.Getpagesize()))) // a pipe counts whole pages
 	c := s.take(Splice, e, owner)
 	c.job.Pipe = pipe
 	return c
@@ -88,6 +100,12 @@ func (s *Share) takePipe(e Extent, owner Owner) *Chunk {
 // ForWrite is ForRead for bytes that its owner fills in before Start. The extent is Aligned.
 func (s *Share) ForWrite(e Extent, owner Owner) *Chunk {
 	if !s.admits() {
+		return nil
+	}
+	if n := e.Handle.inode; s.disk.held >= MaxHeld && n.lags() { // writes outlast their shares, so those are no bound
+		s.Leave()
+		s.awaited = n
+		n.line.Push(&s.inLine, s)
 		return nil
 	}
 	e.Len = min(e.Len, ChunkSize-int(e.Offset%ChunkSize)) // so that it lies in one zone
@@ -127,8 +145,10 @@ func (s *Share) charge(c *Chunk, sign int) {
 	if f := c.job.File; f != nil && f.Align > 0 {
 		cost = max(cost, f.Align)
 	}
-	s.held += sign * cost
 	s.disk.held += sign * cost
+	if c.job.Kind != Sync { // which must hold up no later write
+		s.held += sign * cost
+	}
 }
 
 func (s *Share) giveMemory(c *Chunk, n int) {
@@ -175,7 +195,17 @@ func (s *Share) takeBack(c *Chunk) {
 
 // Wake has freed called in any case.
 func (s *Share) Wake() {
-	if s.refused = false; !s.node.Listed() {
+	s.Leave()
+	s.refused = false
+	if !s.node.Listed() {
 		s.disk.freed.Push(&s.node, s)
+	}
+}
+
+// Leave says that s waits for no file any more.
+func (s *Share) Leave() {
+	if s.awaited != nil {
+		s.awaited.line.Remove(&s.inLine)
+		s.awaited = nil
 	}
 }

@@ -43,7 +43,7 @@ func (n *inode) beginSync() {
 // synced follows the job of the first that is covered.
 func (n *inode) synced(err error) {
 	if errors.Is(err, os.ErrClosed) { // the others may have come through another open of the file
-		n.covered.Head().leaveQueue().finish(err)
+		n.endSync(err)
 		n.beginSync()
 		return
 	}
@@ -51,11 +51,16 @@ func (n *inode) synced(err error) {
 		n.epoch, n.failure = n.epoch+1, err
 	}
 	for n.covered.Len() > 0 {
-		if c := n.covered.Head().leaveQueue(); c.epoch == n.epoch {
-			c.finish(nil)
+		if n.covered.Head().epoch == n.epoch {
+			n.endSync(nil)
 		} else {
-			c.finish(n.failure)
+			n.endSync(n.failure)
 		}
 	}
 	n.beginSync()
+}
+
+func (n *inode) endSync(err error) {
+	n.covered.Head().leaveQueue().finish(err)
+	n.callNext()
 }

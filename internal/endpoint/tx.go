@@ -83,14 +83,17 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 
 // checkSupport spares the caller a completion for what is known to fail.
 func checkSupport(link *xfer.Link, o *xfer.Op) error {
-	if o.Durable && link.Features&wire.FeatureFiles == 0 {
-		return xfer.ErrNoFiles
+	if o.Durable {
+		if link.Features&wire.FeatureFiles == 0 {
+			return xfer.ErrNoFiles
+		}
+		return nil
 	}
 	needed := wire.FeatureTagged
 	if o.Role == xfer.Atomic {
 		needed = wire.FeatureAtomics
 	}
-	if link.Features&needed == 0 && !o.Durable {
+	if link.Features&needed == 0 {
 		return fmt.Errorf("%w: this peer lacks the capability %q", op.ErrUnsupported, cm.Caps(needed))
 	}
 	return nil

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -11,23 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ringfab/ringfab/internal/disk"
-	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/ring"
 )
 
-// diskRing reads and writes files. Submitting can wait for a disk, and the kernel completes a request
+// diskRing reads and writes the files of one disk. Submitting can wait for a disk, and the kernel completes a request
 // on the thread that submitted it, so a thread that runs nothing else does that. Whoever drives
-// the domain reaps. A nil diskRing takes no jobs.
+// the domain reaps.
 type diskRing struct {
 	ring    *ring.Ring
 	entries int // of its submission queue
 	bell    int
 
-	mapping []byte // that holds the registered memory
-	jobs    []*disk.Job
-	free    []uint64 // places in jobs, which are the requests' user data
-	added   []diskRequest
-	cqes    []ring.CQE // reaped, and not yet looked at
+	registered bool
+	jobs       []*disk.Job
+	free       []uint64 // places in jobs, which are the requests' user data
+	added      []diskRequest
+	cqes       []ring.CQE // reaped, and not yet looked at
 
 	mu          sync.Mutex
 	asked       []diskRequest
@@ -64,31 +62,26 @@ func openDiskRing(bell int) (*diskRing, error) {
 	return d, nil
 }
 
-// register maps memory, which the thread registers: that call waits while a submit does.
-func (d *diskRing) register() []byte {
-	memory, mapping, err := mem.MapHuge()
-	if err != nil {
-		return nil
+// register leaves memory to the thread, since that call waits while a submit does. Only the first call counts.
+func (d *diskRing) register(memory []byte) {
+	if d.registered {
+		return
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.mapping, d.unpinned = mapping, memory
-	return memory
+	d.registered, d.unpinned = true, memory
 }
 
 func (d *diskRing) close() error {
-	if d == nil {
-		return nil
-	}
 	close(d.wake)
 	<-d.done
 	d.pins.close()
-	return errors.Join(d.ring.Close(), mem.Unmap(d.mapping))
+	return d.ring.Close()
 }
 
 // add reports whether it has taken a job, for the next submit.
 func (d *diskRing) add(job *disk.Job) bool {
-	if d == nil || len(d.free) == 0 {
+	if len(d.free) == 0 {
 		return false
 	}
 	place := d.free[len(d.free)-1]
@@ -98,7 +91,7 @@ func (d *diskRing) add(job *disk.Job) bool {
 }
 
 func (d *diskRing) submit() {
-	if d == nil || len(d.added) == 0 {
+	if len(d.added) == 0 {
 		return
 	}
 	d.mu.Lock()
@@ -111,9 +104,6 @@ func (d *diskRing) submit() {
 }
 
 func (d *diskRing) ready() bool {
-	if d == nil {
-		return false
-	}
 	d.cqes = d.cqes[:len(d.cqes)+d.ring.Reap(d.cqes[len(d.cqes):cap(d.cqes)])]
 	return len(d.cqes) > 0 || d.hasReturned.Load()
 }

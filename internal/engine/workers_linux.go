@@ -20,10 +20,10 @@ var errNotCached = errors.New("not in the page cache")
 // workers do jobs with ordinary system calls. Before a worker begins one, it makes sure that another is on
 // its way for the next. So quick jobs are done by few, and slow ones by many.
 type workers struct {
-	bell    int  // an eventfd, rung when ready turns true
-	hasRing bool // which waits for reads more cheaply
-	ready   atomic.Bool
-	all     sync.WaitGroup
+	bell     int  // an eventfd, rung when ready turns true
+	hasRings bool // which wait for reads more cheaply
+	ready    atomic.Bool
+	all      sync.WaitGroup
 
 	mu       sync.Mutex
 	queue    mem.FIFO[errand]
@@ -37,8 +37,6 @@ type errand struct {
 	mayWait bool
 }
 
-func (w *workers) init(bell int, hasRing bool) { w.bell, w.hasRing = bell, hasRing }
-
 // add takes jobs, of which the ring may have had its chance already.
 func (w *workers) add(jobs []*disk.Job, retried bool) {
 	if len(jobs) == 0 {
@@ -47,7 +45,7 @@ func (w *workers) add(jobs []*disk.Job, retried bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, job := range jobs {
-		*w.queue.Push() = errand{job, retried || !w.hasRing || job.File.Align > 0}
+		*w.queue.Push() = errand{job, retried || !w.hasRings || job.File.Align > 0}
 	}
 	w.recruit()
 }

@@ -292,15 +292,26 @@ func (s *Stream) begin() bool {
 		return true
 	case verdict == wire.Yield:
 		s.mux.resumed = append(s.mux.resumed, s)
-	case s.state == hungUp && verdict != wire.Pause:
-		s.paused, s.waits = true, verdict == wire.Wait
+	case s.state == hungUp && verdict == wire.Wait:
+		s.paused, s.waits = true, true
+	case s.state == hungUp && verdict == wire.Stall:
+		s.paused, s.waits = true, false
+		s.grace.Set(s.mux.options.Clock, lastBytes, func() {
+			if s.Paused() { // the disk has done nothing for it since
+				s.dropLastFrames()
+			}
+		})
 	case s.state == hungUp:
-		s.end(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
+		s.dropLastFrames()
 	default:
 		s.paused, s.waits = true, verdict == wire.Wait
 		s.mux.engine.Arm(s.socket, engine.HungUp)
 	}
 	return false
+}
+
+func (s *Stream) dropLastFrames() {
+	s.end(cmp.Or(s.fault, fmt.Errorf("%w: the peer hung up, and its last frames found no room", op.ErrReset)))
 }
 
 func (s *Stream) consumeControl(p []byte) int {

@@ -20,7 +20,7 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// lastBytes allows for a few lost packets.
+// lastBytes allows for a few lost packets, or for a slow disk.
 const lastBytes = 2 * time.Second
 
 // Handler takes what a stream has before frames flow.

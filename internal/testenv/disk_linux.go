@@ -27,12 +27,18 @@ func Mount(t *testing.T, source, kind, options string) string {
 // LoopDevice returns the path of a block device of a size, which can store only room bytes.
 func LoopDevice(t *testing.T, size, room int64) string {
 	t.Helper()
+	return LoopDeviceIn(t, Mount(t, "tmpfs", "tmpfs", fmt.Sprint("size=", room)), size)
+}
+
+// LoopDeviceIn is LoopDevice for one that is stored in a directory.
+func LoopDeviceIn(t *testing.T, dir string, size int64) string {
+	t.Helper()
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
 		t.Skipf("needs loop devices: %v", err)
 	}
 	defer control.Close()
-	backing, err := os.Create(filepath.Join(Mount(t, "tmpfs", "tmpfs", fmt.Sprint("size=", room)), "disk"))
+	backing, err := os.Create(filepath.Join(dir, "disk"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +78,12 @@ func attachLoop(control, backing *os.File) (*os.File, error) {
 // Ext4 returns the directory of a new file system, whose sectors have 512 bytes.
 func Ext4(t *testing.T, size int64) string {
 	t.Helper()
-	device := LoopDevice(t, size, size)
+	return Ext4On(t, LoopDevice(t, size, size))
+}
+
+// Ext4On is Ext4 on a device.
+func Ext4On(t *testing.T, device string) string {
+	t.Helper()
 	if output, err := exec.CommandContext(t.Context(), Tool(t, "mkfs.ext4"), "-q", "-b", "4096", device).CombinedOutput(); err != nil {
 		t.Fatalf("mkfs.ext4: %v: %s", err, output)
 	}

@@ -21,7 +21,7 @@ func (l *Lane) RecvFast(h *wire.Header, payload []byte) (taken bool) {
 	case h.Op == wire.Ack && l.Unacked() != nil:
 		l.Acked(nil)
 		taken = true
-	case l.link.hasLandings():
+	case l.link.hasLandings() || l.IsCutOff(h):
 	case h.Op == wire.Msg || h.Op == wire.Tag:
 		taken = l.messages.RecvFast(h, payload)
 	case h.Op == wire.Write || h.Op == wire.ReadRequest || h.Op == wire.ReadResponse:
@@ -48,7 +48,7 @@ func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 	case h.Op == wire.Defer:
 		return l.beginDefer(h)
 	case followsWrites(h.Op) && l.AwaitsDisk(h):
-		return wire.Stall, nil
+		return l.Stall(), nil
 	case h.Op == wire.Abandon || (h.Op.Notice() && l.isFirst()):
 		return wire.Proceed, nil
 	case protocol == nil:

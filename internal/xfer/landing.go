@@ -13,6 +13,8 @@ import (
 //  2. Any other is passed by an Unordered frame, and if it is loose by every frame but a flush or a Goodbye.
 //  3. A message, an atomic or an access to memory that must wait stalls its lane. A write to a file, or a flush,
 //     does not: only its ack and its CQ entry wait. Nor does a read of a file. Package disk orders those by their ranges.
+//  4. Once a lane has stalled, a hang-up cuts off the writes that ask for an ack and have not arrived whole.
+//     Their initiator may have repeated them on another connection by now.
 //
 // Both lanes share the list, so a Fence need only wait until a write has arrived.
 
@@ -69,6 +71,25 @@ type landings struct {
 	with    [grips]int
 	placed  int
 	arrived uint64
+	stalled bool // a lane has, at any time
+}
+
+func (l *Link) ownLandings() *landings {
+	if l.landings == nil {
+		l.landings = new(landings)
+	}
+	return l.landings
+}
+
+// Stall returns the verdict on a frame that must wait for a disk.
+func (l *Lane) Stall() wire.Verdict {
+	l.link.ownLandings().stalled = true
+	return wire.Stall
+}
+
+// IsCutOff reports whether rule 4 holds for a frame.
+func (l *Lane) IsCutOff(h *wire.Header) bool {
+	return l.HungUp && h.Op == wire.Write && h.WantsAck() && l.link.landings != nil && l.link.landings.stalled
 }
 
 func (l *Link) hasLandings() bool { return l.landings != nil && l.landings.writes.Len() > 0 }
@@ -81,10 +102,7 @@ func (l *Lane) MayLand() bool { return !l.HasLandings() || l.link.landings.write
 
 // Land takes the write whose frame is ending.
 func (l *Lane) Land(w *Landing, h *wire.Header, owner Lander) {
-	if l.link.landings == nil {
-		l.link.landings = new(landings)
-	}
-	q := l.link.landings
+	q := l.link.ownLandings()
 	q.arrived++
 	*w = Landing{owner: owner, lane: l, frame: l.Arriving(), number: q.arrived, grip: gripOf(h), heldBy: heldBy(h)}
 	q.writes.Push(&w.node, w)

@@ -51,21 +51,21 @@ func (l *Lane) Arriving() uint64 { return l.arrived + 1 }
 func (l *Lane) hasFiles() bool { return l.link.Features&wire.FeatureFiles != 0 }
 
 // Ack answers the arriving message or write, which has asked for that.
-func (l *Lane) Ack() { l.Answer(wire.OK, 0) }
+func (l *Lane) Ack() { l.AckWith(wire.OK, 0) }
 
-// Answer is Ack, or unless the status is OK a refusal for a key.
-func (l *Lane) Answer(status wire.Status, key uint64) {
+// AckWith is Ack, or unless the status is OK a refusal for a key.
+func (l *Lane) AckWith(status wire.Status, key uint64) {
 	if q := l.late; q != nil {
 		if q.held.Len() > 0 {
-			l.Keep(l.Promise(), status, key)
+			l.Fulfil(l.Promise(), status, key)
 			return
 		}
 		l.declareWrites()
 	}
-	l.queueAnswer(status, key)
+	l.queueAck(status, key)
 }
 
-func (l *Lane) queueAnswer(status wire.Status, key uint64) {
+func (l *Lane) queueAck(status wire.Status, key uint64) {
 	if status == wire.OK {
 		l.QueueControl(&wire.Header{Op: wire.Ack})
 	} else {
@@ -73,7 +73,7 @@ func (l *Lane) queueAnswer(status wire.Status, key uint64) {
 	}
 }
 
-// Promise stands in for the Answer to the arriving write, until Keep.
+// Promise stands in for the ack of the arriving write, until Fulfil.
 func (l *Lane) Promise() Promise {
 	q := l.ownLate()
 	p := Promise{l.Arriving(), q.released + q.held.Len()}
@@ -85,8 +85,8 @@ func (l *Lane) Promise() Promise {
 	return p
 }
 
-// Keep gives an Answer that was promised.
-func (l *Lane) Keep(p Promise, status wire.Status, key uint64) {
+// Fulfil gives an ack that was promised.
+func (l *Lane) Fulfil(p Promise, status wire.Status, key uint64) {
 	q := l.late
 	if l.hasFiles() {
 		q.owed--
@@ -96,7 +96,7 @@ func (l *Lane) Keep(p Promise, status wire.Status, key uint64) {
 	}
 	*q.held.At(p.place - q.released) = heldAck{p.request, key, status, true}
 	for ; q.held.Len() > 0 && q.held.Head().ready; q.held.Pop() {
-		l.queueAnswer(q.held.Head().status, q.held.Head().key)
+		l.queueAck(q.held.Head().status, q.held.Head().key)
 		q.owed--
 		q.released++
 	}

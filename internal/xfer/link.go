@@ -138,7 +138,7 @@ func (l *Link) Finish(o *Op, err error) {
 		l.copied -= int32(o.Len)
 	}
 	if o.link != nil {
-		if o.loose || o.Silent {
+		if o.loose || o.Silent || o.Durable {
 			l.forget(o)
 		}
 		if l.unfinished--; l.unfinished == 0 && l.state == ShuttingDown {

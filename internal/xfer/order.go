@@ -16,8 +16,8 @@ import (
 //  3. A loose operation holds up nothing. An Unordered one is loose from the start. A large
 //     blocking call becomes so at its turn, since no caller can tell what came after it;
 //     but not beside a silent post, which it must not finish before.
-//  4. A flush, or the answer to a drain, steps aside at its turn, until the loose sends
-//     and writes that are older have finished.
+//  4. A flush, or the answer to a drain, steps aside at its turn, until the stragglers
+//     that are older have finished: the loose sends and writes, and the durable writes.
 //  5. A write from a file holds its turn until all of its parts are queued. Only further writes from
 //     files have theirs meanwhile, to read ahead. So does a read into a file towards libfabric, which
 //     may stop reading at a later message. A blocking call with a file is loose at any size.
@@ -31,7 +31,7 @@ type order struct {
 	tagged, untagged Queue // the second has the flushes too
 
 	posts      uint64
-	stragglers *stragglers // nil until an operation is loose or split
+	stragglers *stragglers // nil until an operation is loose, durable or split
 	// silent counts the pending operations whose buffers are back once a later one has succeeded.
 	silent  int32
 	holding int32 // the split operations that hold a turn
@@ -41,7 +41,7 @@ type order struct {
 	unhindered bool
 }
 
-// stragglers are the loose sends and writes that are pending, and what waits for them.
+// stragglers are the pending sends and writes that a later one may complete before, and what waits for them.
 type stragglers struct {
 	ops     list.List[Op] // in posting order
 	flushes Queue
@@ -173,6 +173,9 @@ func (l *Link) takeTurn(o *Op) bool {
 	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
 		l.stragglers.flushes.Push(o, Queued)
 	default:
+		if o.Durable {
+			l.noteStraggler(o)
+		}
 		return l.Lane.start(o)
 	}
 	return true
@@ -187,9 +190,13 @@ func (l *Link) awaitsStragglers(o *Op) bool {
 // loosen takes o out of posting order, and returns its lane.
 func (l *Link) loosen(o *Op) *Lane {
 	if o.loose = true; o.isPush() {
-		l.ownStragglers().ops.InsertInOrder(&o.astray, o, func(o *Op) uint64 { return o.Seq })
+		l.noteStraggler(o)
 	}
 	return l.laneFor(o)
+}
+
+func (l *Link) noteStraggler(o *Op) {
+	l.ownStragglers().ops.InsertInOrder(&o.astray, o, func(o *Op) uint64 { return o.Seq })
 }
 
 // loosenQueued sees to the Unordered operations that have waited for the handshake.
@@ -202,7 +209,7 @@ func (l *Link) loosenQueued() {
 	}
 }
 
-// forget follows the end of an operation that is loose or silent.
+// forget follows the end of an operation that is loose, silent or durable.
 func (l *Link) forget(o *Op) {
 	if o.Silent && !o.Unordered {
 		l.silent--
