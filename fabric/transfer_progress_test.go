@@ -70,7 +70,7 @@ func TestOwedCreditNeverLeavesASenderStuck(t *testing.T) {
 }
 
 func TestTaggedSendPassesAnyNumberOfUnmatchedMessages(t *testing.T) {
-	const backlog, count = 64 << 10, 3000
+	backlog, count := shortOr(leastBacklog, 64<<10), shortOr(1500, 3000)
 	large, small := make([]byte, backlog), make([]byte, 100)
 	eachEngine(t, func(t *testing.T, config fabric.Config) {
 		for name, ahead := range map[string]msg.Send{

@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 module=github.com/ringfab/ringfab
 public_packages=(cm fabric mr msg netconn op promstats ring rma)
+unoptimised='-gcflags=all=-N -l -dwarf=false' # quicker, for what only has to compile
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringfab
 
 die() {
