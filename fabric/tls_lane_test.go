@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
@@ -52,6 +53,27 @@ func TestLanesAndRailsAreSecuredAndOutliveARenewal(t *testing.T) {
 		check(t, p.client.Shutdown(bounded(t)))
 		check(t, p.server.Shutdown(bounded(t)))
 	})
+}
+
+func TestAShutdownIsOrderlyThoughItsFINPassesARail(t *testing.T) {
+	testenv.CheckLeaks(t)
+	p, _ := newSecuredLanePair(t, fabric.Config{})
+	first, rail := newRelay(t, p.listener.Addr(), "127.0.0.1"), newRelay(t, p.listener.Addr(), "127.0.0.1")
+	p.client.config.Rails = []fabric.Rail{{Remote: rail.addr}}
+	p.connectVia(t, first.addr)
+	p.postBulk(t, p.server, 1)
+	eventually(t, "the rail is open", func() bool { return p.client.Health().Rails == 1 && p.server.Health().Rails == 1 })
+
+	resumeFirst, resumeRail := first.stall(0), rail.stall(0)
+	check(t, p.client.PostShutdown())
+	p.client.domain.Progress()
+	check(t, p.server.PostRead(make([]byte, 256<<10), p.remote[p.server], 1)) // its response follows the client's goodbye
+	p.server.domain.Progress()
+	p.server.Cancel(1) // so that the server says goodbye without it
+	resumeFirst()
+	time.AfterFunc(200*time.Millisecond, resumeRail)
+	check(t, p.client.Shutdown(bounded(t)))
+	check(t, p.server.Shutdown(bounded(t)))
 }
 
 func TestALaneWithAnotherIdentityCannotJoin(t *testing.T) {

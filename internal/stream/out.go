@@ -263,10 +263,13 @@ func (s *Stream) pump() bool {
 // finish sends FIN. To a peer that has gone it sends no byte more, since that would draw a
 // reset, which drops what the peer's kernel has yet to send.
 func (s *Stream) finish() {
-	if windsDown := s.grace.Running(); !windsDown {
-		s.NotifyClose()
-	}
 	s.state = finished
+	switch windsDown := s.grace.Running(); {
+	case !windsDown:
+		s.NotifyClose()
+	case s.socket.Secured && s.Health().HungUp:
+		return // it may be shutting down in order. Then its close_notify is yet to be read, and ours must precede our FIN.
+	}
 	s.mux.engine.CloseWrite(s.socket)
 }
 
