@@ -159,14 +159,21 @@ func (w *fileWrite) goOn() {
 func (w *fileWrite) Landed() {
 	w.writer.announce(&w.outcome)
 	w.stage = syncing
-	for i, s := range w.list() {
-		isFirst := slices.IndexFunc(w.list(), func(other stretch) bool { return other.Handle == s.Handle }) == i
-		if w.commits && w.status == wire.OK && s.Handle != nil && isFirst {
+	if w.commits && w.status == wire.OK {
+		w.startSyncs()
+	}
+	w.goOn()
+}
+
+// startSyncs asks for one on each handle, however many of the ranges have it.
+func (w *fileWrite) startSyncs() {
+	stretches := w.list()
+	for i, s := range stretches {
+		if s.Handle != nil && !slices.ContainsFunc(stretches[:i], func(earlier stretch) bool { return earlier.Handle == s.Handle }) {
 			w.atDisk++
 			w.writer.share.ForSync(s.Handle, w.epochs[i], w).Start()
 		}
 	}
-	w.goOn()
 }
 
 func (w *fileWrite) finish() {

@@ -49,12 +49,14 @@ func (l *localFiles) init(c *channel) {
 }
 
 func (l *localFiles) start(o *xfer.Op) {
-	t := &transfer{local: l, feeder: l.reads.forSize(o.Len), writes: o.Role == xfer.Write, whole: o}
+	t := &transfer{local: l, writes: o.Role == xfer.Write, whole: o}
 	t.left = disk.Extent{Handle: l.memory.disk.Open(o.Local.File), Offset: o.Local.Offset, Len: o.Len}
 	copy(t.ranges[:], o.Ranges())
 	o.Local.Stop = t.interrupt
 	if t.writes {
 		t.feeder = l.writes.forSize(o.Len)
+	} else {
+		t.feeder = l.reads.forSize(o.Len)
 	}
 	if o.HoldsTurn() {
 		l.turns.Push(&t.turn, t)

@@ -59,10 +59,13 @@ func (d *device) addToRing(job *disk.Job) bool {
 		r = d.openRing()
 		d.ringOf[job.File.ID.Device] = r
 	}
-	if r != nil && job.File.Align > 0 {
+	if r == nil {
+		return false
+	}
+	if job.File.Align > 0 {
 		r.register(d.registered)
 	}
-	return r != nil && r.add(job)
+	return r.add(job)
 }
 
 // openRing returns nil if it cannot: the workers can do without.
