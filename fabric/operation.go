@@ -122,6 +122,14 @@ func fillRead(o *xfer.Op, r *rma.Read) error {
 	if o.ID, o.Silent, o.Unordered = r.ID, r.Silent, r.Unordered; r.Silent && r.Unordered {
 		return invalid("a read that is both Silent and Unordered: nothing would say when its buffers are back")
 	}
+	switch {
+	case r.Level > op.Durable:
+		return invalid("%v", r.Level)
+	case r.Level == op.Durable && o.Local == nil:
+		return invalid("a durable read needs a File")
+	case r.Level == op.Durable:
+		o.Local.Durable = true
+	}
 	if err := setBufs(o, r.Bufs); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ const (
 	// Delivered completes once the peer's library holds every byte. It does
 	// not say that a receive has matched, or that anything is durable.
 	Delivered
-	// Durable completes a write to a file region once it is on stable storage.
+	// Durable completes a write to a file region, or a read into a file, once it is on stable storage.
 	// Other regions refuse it, and peers that have no file regions.
 	Durable
 )

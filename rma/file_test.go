@@ -139,6 +139,39 @@ func TestAWriteFromAFileThatIsAckedSurvivesTheEnd(t *testing.T) {
 	e.wantOrder(1)
 }
 
+func TestADurableReadEndsWithItsSync(t *testing.T) {
+	for name, tc := range map[string]struct {
+		sync, want error
+		cancel     bool
+	}{
+		"it succeeds":     {},
+		"it fails":        {sync: syscall.EIO, want: syscall.EIO},
+		"it is cancelled": {cancel: true, want: op.ErrCanceled},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e, data := pair(t), pattern(1, disk.ChunkSize+1)
+			file, o := e.Device.NewFile(make([]byte, len(data)), 0), e.Op(xfer.Read, 1)
+			o.Len, o.Local = len(data), &xfer.LocalFile{File: file.File, Durable: true}
+			o.AddRange(e.expose(data, anyAccess))
+			e.Link.Post(o)
+			for e.Settle(); e.Device.Running[0].Kind == disk.Write; e.Settle() {
+				e.Device.Finish(0, nil)
+			}
+			if tc.cancel {
+				e.Link.Cancel(o, op.ErrCanceled)
+			}
+			e.Completions(0)
+			e.Device.Finish(0, tc.sync)
+			if e.finish(tc.want); tc.want == nil {
+				wantBytes(t, "the stable file", file.Stable, data)
+			}
+			if held := e.Memory.Disk().Held(); held > 0 {
+				t.Errorf("%d bytes are still held", held)
+			}
+		})
+	}
+}
+
 func TestRepliesByNumberMustFitTheirRequests(t *testing.T) {
 	deferRead, deferWrite := wire.Header{Op: wire.Defer, Code: wire.DeferReads, Count: 1}, wire.Header{Op: wire.Defer, Count: 1}
 	for name, frames := range map[string][]wire.Header{

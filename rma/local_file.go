@@ -32,8 +32,12 @@ type transfer struct {
 	unposted *part // a write's first
 	framed   bool  // a part that is over was
 	err      error // why it has stopped
+
+	owesSync bool
+	epoch    disk.Epoch // in which it began
 }
 
+// part is one chunk of a transfer, or the sync at the end of a durable read.
 type part struct {
 	transfer *transfer
 	node     list.Node[part]
@@ -51,6 +55,7 @@ func (l *localFiles) init(c *channel) {
 func (l *localFiles) start(o *xfer.Op) {
 	t := &transfer{local: l, writes: o.Role == xfer.Write, whole: o}
 	t.left = disk.Extent{Handle: l.memory.disk.Open(o.Local.File), Offset: o.Local.Offset, Len: o.Len}
+	t.owesSync, t.epoch = o.Local.Durable, t.left.Handle.Epoch()
 	copy(t.ranges[:], o.Ranges())
 	o.Local.Stop = t.interrupt
 	if t.writes {
@@ -232,9 +237,20 @@ func (t *transfer) finishIfOver() {
 	if t.err != nil {
 		over = t.writes || t.left.Handle.Idle()
 	}
-	if over && t.whole != nil {
+	switch {
+	case !over || t.whole == nil:
+	case t.owesSync && t.err == nil:
+		t.sync()
+	default:
 		t.finish()
 	}
+}
+
+func (t *transfer) sync() {
+	p := &part{transfer: t}
+	p.chunk, t.owesSync = t.feeder.share.ForSync(t.left.Handle, t.epoch, p), false
+	t.parts.Push(&p.node, p)
+	p.chunk.Start()
 }
 
 func (t *transfer) finish() {

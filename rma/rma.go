@@ -59,6 +59,9 @@ type Read struct {
 	// Unordered is as for a [Write], so the read need not see writes that are pending.
 	// It cannot be Silent.
 	Unordered bool
+	// Level may be [op.Durable] for a read into a File, which then completes once the bytes are on
+	// stable storage. It shares syncs as durable writes do. The other levels change nothing.
+	Level op.Level
 }
 
 // AtomicOp is what an [Atomic] does to its word.

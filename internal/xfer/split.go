@@ -18,6 +18,8 @@ var ErrNoFiles = fmt.Errorf("%w: this peer has no file regions, and so no durabl
 type LocalFile struct {
 	File   *disk.File
 	Offset int64
+	// Durable has a read end with a sync. The peer has no part in that, so the Op is not Durable.
+	Durable bool
 	// Stop is set at its turn. It ends the operation early, by Unsplit, or else strands it until then.
 	Stop func(cause error)
 }
