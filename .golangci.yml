@@ -202,6 +202,7 @@ linters:
             - "${config-path}/bench/**"
             - "${config-path}/examples/**"
             - "${config-path}/promstats/**"
+            - "${config-path}/rpc/**"
             - "!$test"
           deny:
             - pkg: github.com/ringfab/ringfab/internal

@@ -81,7 +81,7 @@ func (f *runFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.sizes, "size", "", "`SIZES`: 4k, a list 64,4k, a doubling range 64..1M, or all (default by test)")
 	flags.Int64Var(&f.iters, "iters", 0, "operations to measure at each size, over all connections")
 	flags.StringVar(&f.duration, "duration", "1s", "`TIME` to measure at each size, unless --iters is given")
-	flags.IntVar(&f.plan.Window, "window", 0, "operations in flight, or rpc goroutines, per connection (default by size)")
+	flags.IntVar(&f.plan.Window, "window", 0, "operations in flight, or callers, per connection (default by size)")
 	flags.IntVar(&f.plan.Conns, "conns", 1, "connections that carry traffic")
 	flags.IntVar(&f.plan.Idle, "idle", 0, "idle connections to hold open beside them")
 	flags.BoolVar(&f.plan.Both, "both", false, "stream in both directions at once, and report the sum")

@@ -121,6 +121,8 @@ func (p Plan) checkCombination() error {
 		return fmt.Errorf("--both needs a bandwidth test, not %q", p.Test.Name)
 	case p.Endpoint == Connectionless && p.Conns > maxRDMConns:
 		return fmt.Errorf(`--conns "%d": --endpoint rdm takes at most %d`, p.Conns, maxRDMConns)
+	case p.Test.UsesRPC() && (p.Pin || p.Idle > 0 || p.Endpoint != Connected || p.Level != Local || p.Beside > 0 || p.Rails > 0):
+		return fmt.Errorf("%q has no --beside, --idle, --level, --pin, --rails or --endpoint rdm", p.Test.Name)
 	case p.Engine == Net && (p.Both || p.Pin || p.Idle > 0 || p.Endpoint != Connected || p.Level == Delivered && !p.OnFile()):
 		return errors.New(`--engine "net" has no --both, --idle, --pin, --endpoint rdm or --level delivered`)
 	}

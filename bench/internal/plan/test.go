@@ -30,7 +30,10 @@ type Test struct {
 	DefaultSize int64
 }
 
-// The terms of the rpc test.
+// UsesRPC reports whether the test's calls are made by package rpc.
+func (t Test) UsesRPC() bool { return t.Name == "call" }
+
+// The terms of the tests rpc and call.
 const (
 	RequestSize = 64
 	// CallTimeout is each call's deadline. It is there for what it costs: a stalled run fails sooner.
@@ -52,6 +55,7 @@ func Tests() []Test {
 		{"read-bw", "stream of RMA reads", Read, true, 64 << 10},
 		{"atomic-lat", "one fetch-and-add at a time; the whole round trip", Atomic, false, 8},
 		{"rpc", "a goroutine per 64 B request, with a reply of --size", Call, false, 4 << 10},
+		{"call", "the same through package rpc", Call, false, 4 << 10},
 	}
 }
 

@@ -62,6 +62,12 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 		}
 		return c.connectNet(ctx)
 	}
+	if c.plan.Test.UsesRPC() {
+		if err := c.greet(ctx, address, greeting); err != nil {
+			return err
+		}
+		return c.connectRPC(ctx)
+	}
 	side, err := load.New(c.domain, c.plan, load.Client)
 	c.drive, c.release = side.Drive, side.Free
 	if err != nil {

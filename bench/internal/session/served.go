@@ -132,6 +132,9 @@ func (r *served) connect(ctx context.Context, s *Server) error {
 	if r.plan.Engine == plan.Net {
 		return r.connectNet(ctx, welcome)
 	}
+	if r.plan.Test.UsesRPC() {
+		return r.connectRPC(ctx, welcome)
+	}
 	side, err := load.New(r.domain, r.plan, load.Server)
 	r.respond, r.release = side.Respond, side.Free
 	if err != nil {

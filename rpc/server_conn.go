@@ -1,0 +1,180 @@
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/msg"
+	"github.com/ringfab/ringfab/op"
+)
+
+// drainTimeout is how long a client that has been answered may take to say that it sends no more.
+const drainTimeout = 30 * time.Second
+
+var errAbandoned = errors.New("the caller has given up")
+
+// serverConn is a server's connection to one client. One goroutine reads it, and starts the calls.
+//
+// A drain has three steps. New calls are turned away, while those that run can still be cancelled. When
+// they have been answered, the client is told to send no more. After its last message, the connection is shut down.
+type serverConn struct {
+	server   *Server
+	workers  *workers
+	endpoint *fabric.Endpoint
+	life     context.Context // the endpoint's
+	tls      *tls.ConnectionState
+	maxReply int
+	budget   *budget
+	// window has an entry for each call until its answer has left.
+	window chan struct{}
+
+	mu    sync.Mutex
+	calls map[uint64]*serverCall // likewise
+	idle  sync.Cond              // says that there are none
+}
+
+func newServerConn(s *Server, w *workers, endpoint *fabric.Endpoint, client terms) *serverConn {
+	c := &serverConn{
+		server: s, workers: w, endpoint: endpoint, life: endpoint.Context(), tls: endpoint.TLS(), maxReply: client.maxSize,
+		budget: newBudget(&s.bytes, int64(s.config.MaxBytesPerClient)),
+		window: make(chan struct{}, s.config.MaxCallsPerClient), calls: map[uint64]*serverCall{},
+	}
+	c.idle.L = &c.mu
+	return c
+}
+
+// serve returns when the connection has ended, and its handlers have returned.
+func (c *serverConn) serve() error {
+	defer context.AfterFunc(c.server.draining, c.drain)()
+	err := c.read()
+	if errors.Is(err, op.ErrDraining) {
+		_ = c.endpoint.Shutdown(context.Background()) // a client that has its answers may just close
+	}
+	c.endpoint.Close()
+	c.awaitIdle()
+	return err
+}
+
+func (c *serverConn) drain() {
+	c.awaitIdle()
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	if c.endpoint.Drain(ctx) != nil {
+		c.endpoint.Close()
+	}
+}
+
+func (c *serverConn) awaitIdle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.calls) > 0 {
+		c.idle.Wait()
+	}
+}
+
+func (c *serverConn) read() error {
+	inbox := make([]byte, maxMessage)
+	for {
+		n, err := c.endpoint.Recv(context.Background(), inbox)
+		if errors.Is(err, op.ErrTruncated) {
+			return violation("an rpc message of over %d bytes", maxMessage)
+		} else if err != nil {
+			return err
+		}
+		var m message
+		if err := m.decode(inbox[:n]); err != nil {
+			return err
+		}
+		if m.kind == cancelCall {
+			c.cancel(m.id)
+		} else if err := c.begin(&m); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *serverConn) cancel(id uint64) {
+	c.mu.Lock()
+	call := c.calls[id]
+	c.mu.Unlock()
+	if call != nil { // or else its answer is on the way
+		call.ctx.cancel(errAbandoned)
+	}
+}
+
+// begin starts a call, or refuses it. It waits only for a client that is beyond its window or does not read.
+func (c *serverConn) begin(m *message) error {
+	s := c.server
+	method := s.methods[string(m.method)]
+	switch size := max(uint64(len(m.body)), m.lent.Len); {
+	case method == nil:
+		return c.answer(m.id, 0, answer{status: unknownMethod})
+	case size > uint64(s.config.MaxRequest):
+		return c.answer(m.id, 0, explain(requestTooLarge, "a request of %d bytes, and the server's MaxRequest is %d", size, s.config.MaxRequest))
+	}
+	if err := c.enter(); err != nil {
+		return err
+	}
+	if !s.calls.take(1) {
+		<-c.window
+		s.overloads.Add(1)
+		return c.answer(m.id, 0, explain(overloaded, "it has its MaxCalls of %d in flight", s.calls.limit))
+	}
+	call := newServerCall(c, method, m)
+	c.mu.Lock()
+	drains, taken := s.draining.Err() != nil, c.calls[m.id] != nil
+	if !drains && !taken {
+		c.calls[m.id] = call
+	}
+	c.mu.Unlock()
+	if !drains && !taken {
+		c.workers.start(call)
+		return nil
+	}
+	s.calls.give(1)
+	<-c.window
+	if taken {
+		return violation("two calls with the id %d", m.id)
+	}
+	return c.answer(m.id, 0, answer{status: draining})
+}
+
+// enter takes a place in the window. A client can use one a moment before the last call has given it up.
+func (c *serverConn) enter() error {
+	select {
+	case c.window <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case c.window <- struct{}{}:
+		return nil
+	case <-c.life.Done():
+		return context.Cause(c.life)
+	}
+}
+
+// end follows a call's answer.
+func (c *serverConn) end(id uint64) {
+	c.mu.Lock()
+	if delete(c.calls, id); len(c.calls) == 0 {
+		c.idle.Broadcast()
+	}
+	c.mu.Unlock()
+	<-c.window
+}
+
+// answer takes the room in the caller's buffer. It has no deadline, since the client counts on one answer for each call.
+func (c *serverConn) answer(id uint64, room int, a answer) error {
+	if a.status != succeeded || len(a.body) > room {
+		notice := msg.Send{Tagged: true, Tag: id, HasData: true, Data: notice{a.status, len(a.body)}.encode()}
+		if err := c.endpoint.SendMsg(context.Background(), notice); err != nil || len(a.body) == 0 {
+			return err
+		}
+	}
+	return c.endpoint.SendMsg(context.Background(), msg.Send{Bufs: [][]byte{a.body}, Tagged: true, Tag: id})
+}
