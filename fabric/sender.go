@@ -88,17 +88,32 @@ func (s *sender) submit(to op.Peer, o *xfer.Op, err error) (tx *endpoint.TxQueue
 }
 
 func (s *sender) send(ctx context.Context, to op.Peer, m *msg.Send) error {
-	d, call := s.domain, newCall(ctx)
+	if maySendFast(m) && len(m.Bufs[0]) <= wire.CopyLimit && ctx.Err() == nil && s.sendFast(to, m) {
+		return nil
+	}
+	return s.sendAndWait(ctx, to, m)
+}
+
+// sendFast reports false if m must take the general path.
+func (s *sender) sendFast(to op.Peer, m *msg.Send) bool {
+	d := s.domain
 	d.driver.Lock()
 	if d.env.Mux.Eager() {
 		mem.GrowStack()
 	}
-	if call.ended == nil && maySendFast(m) && s.base.SendFast(to, m.Bufs[0], m.Tag, m.Tagged) {
-		d.posted()
-		d.leave()
-		return nil
+	if !s.base.SendFast(to, m.Bufs[0], m.Tag, m.Tagged) {
+		d.driver.Unlock()
+		return false
 	}
-	o := d.pool.Get(xfer.Send)
+	d.posted()
+	d.leave()
+	return true
+}
+
+// sendAndWait stands apart to keep its frame off the stack of a new goroutine that only replies.
+func (s *sender) sendAndWait(ctx context.Context, to op.Peer, m *msg.Send) error {
+	call := newCall(ctx)
+	o := s.domain.begin(xfer.Send)
 	_, err := s.call(call, to, o, fillSend(o, m))
 	return err
 }

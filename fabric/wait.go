@@ -16,8 +16,8 @@ type call struct {
 }
 
 func newCall(ctx context.Context) call {
-	c := progress.NewContext(ctx)
-	return call{c, c.Err()}
+	c, ended := progress.NewCallContext(ctx)
+	return call{c, ended}
 }
 
 // await drives the domain until done. Its error is the context's cause, which is for the

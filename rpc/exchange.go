@@ -107,7 +107,7 @@ func (x *exchange) send(ctx context.Context, call *Call) error {
 	x.id = x.conn.lastID.Add(1)
 	m := message{
 		kind: inlineCall, id: x.id, room: min(len(call.Reply), x.conn.client.maxReply),
-		method: []byte(call.Method), meta: call.Meta, body: call.Request,
+		method: call.Method, meta: call.Meta, body: call.Request,
 	}
 	err := x.lend(&m, call.Loans)
 	if err != nil {

@@ -109,7 +109,7 @@ func (c *serverConn) cancel(id uint64) {
 // begin starts a call, or refuses it. It waits only for a client that is beyond its window or does not read.
 func (c *serverConn) begin(m *message) error {
 	s := c.server
-	method := s.methods[string(m.method)]
+	method := s.methods[string(m.name)]
 	switch size := max(uint64(len(m.body)), m.lent.Len); {
 	case method == nil:
 		return c.answer(m.id, 0, answer{status: unknownMethod})

@@ -85,7 +85,8 @@ type message struct {
 	id      uint64
 	timeout time.Duration // 0 for none
 	room    int           // in the caller's buffer for the reply
-	method  []byte
+	method  string        // when it is sent
+	name    []byte        // when it has arrived
 	meta    []byte
 	loans   []grant
 	body    []byte    // of an inlineCall
@@ -135,7 +136,7 @@ func (m *message) decode(b []byte) error {
 	if method == 0 || meta > maxMeta || loans > maxLoans || rest < 0 || (m.kind == lentCall && rest != mr.RemoteSize) {
 		return violation("a call of %d bytes, with a name of %d, metadata of %d, and %d loans", headerSize+len(b), method, meta, loans)
 	}
-	m.method, m.meta, b = b[:method], b[method:method+meta], b[method+meta:]
+	m.name, m.meta, b = b[:method], b[method:method+meta], b[method+meta:]
 	if loans > 0 {
 		m.loans = make([]grant, loans)
 	}

@@ -78,6 +78,7 @@ func (d *Driver) Stop() {
 		runtime.Gosched()
 	}
 	d.watchdog.Stop()
+	d.dozers.timer.Stop()
 	d.mu.Unlock()
 	d.alarm.clear()
 	d.Lock()

@@ -1,19 +1,36 @@
 package progress
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Context is a caller's context, made safe to look at under the lock. The context's
 // methods and those of its cause are the program's code, which may block or call back.
 type Context struct {
 	ctx  context.Context
 	done <-chan struct{}
+	// deadline is set instead of done, until a waiter needs that. It counts as clock does.
+	deadline time.Duration
 }
 
 // Forever is a Context that never ends.
 var Forever Context
 
 // NewContext is called without the lock.
-func NewContext(ctx context.Context) Context { return Context{ctx, ctx.Done()} }
+func NewContext(ctx context.Context) Context { return Context{ctx: ctx, done: ctx.Done()} }
+
+// NewCallContext is NewContext for a transfer, and also returns its Err. A context with a
+// deadline is most likely new, and would have to make its channel.
+func NewCallContext(ctx context.Context) (Context, error) {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil {
+		return Context{ctx: ctx, deadline: max(deadline.Sub(epoch), 1)}, nil
+	}
+	c := NewContext(ctx)
+	return c, c.Err()
+}
+
+func (c Context) unwatched() bool { return c.deadline != 0 }
 
 func (c Context) ended() bool {
 	if c.done == nil {

@@ -51,6 +51,7 @@ type Driver struct {
 	polls int // since the last drive began
 
 	waiters, spare []*waiter
+	dozers         dozers
 
 	background
 }
@@ -62,6 +63,8 @@ func Start(work Work, spin time.Duration, manual bool) *Driver {
 	d := &Driver{work: work, spin: spinPolicy{fixed: spin}, manual: manual}
 	d.nudges, d.done = make(chan struct{}, 1), make(chan struct{})
 	d.watchdog = time.NewTimer(neglect)
+	d.dozers.timer = time.AfterFunc(sweepInterval, d.sweep)
+	d.dozers.timer.Stop()
 	d.alarm.ring = d.interrupt
 	go d.runBackground()
 	return d
@@ -104,6 +107,14 @@ func (d *Driver) Await(ctx Context, signal *Signal, drives bool, done func() boo
 	}
 	w := d.newWaiter(drives || d.manual)
 	var err error
+	if d.mayDoze(&ctx) {
+		signal.add(w)
+		d.doze(w)
+		signal.remove(w)
+	}
+	if ctx.unwatched() && !done() {
+		d.watch(&ctx)
+	}
 	for mayDrive := w.drives; !done(); {
 		if ctx.ended() {
 			if cause := d.causeOf(ctx); !done() {

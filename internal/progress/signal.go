@@ -66,6 +66,9 @@ type waiter struct {
 	raised bool
 	parked bool
 	drives bool
+
+	dozing  list.Node[waiter]
+	dozedAt uint32 // after so many sweeps
 }
 
 func (w *waiter) wake() {
@@ -73,16 +76,23 @@ func (w *waiter) wake() {
 	w.raised = true
 	switch {
 	case w.parked:
-		w.unpark()
-		d.woken++
-		w.bell <- struct{}{}
+		w.ring()
 	case d.driving == w:
 		d.rouse()
 	}
 }
 
+// ring has a waiter that is parked run again.
+func (w *waiter) ring() {
+	w.unpark()
+	w.driver.woken++
+	w.bell <- struct{}{}
+}
+
 func (w *waiter) unpark() {
-	w.parked = false
+	if w.parked = false; w.dozing.Listed() {
+		w.driver.dozers.waiters.Remove(&w.dozing)
+	}
 	if w.drives {
 		w.driver.parked--
 	}

@@ -13,6 +13,8 @@ const (
 	minLookInterval, maxLookInterval = 4 * time.Microsecond, 100 * time.Microsecond
 	// netpollInterval is how long a driver may keep the runtime from its sockets and timers.
 	netpollInterval = 500 * time.Microsecond
+	// longYield is more than the callers or the handlers of one batch take.
+	longYield = 2 * time.Millisecond
 	// longestTurn is the runtime's own time slice.
 	longestTurn = 10 * time.Millisecond
 )
@@ -67,7 +69,9 @@ func (d *Driver) yield(now time.Duration, netpoll bool) time.Duration {
 	}
 	d.LockLast()
 	after := clock()
-	t.busyUntil = after + min(after-max(now, t.lastPass), longestTurn)
+	if waited := after - max(now, t.lastPass); waited >= longYield {
+		t.busyUntil = after + min(waited, longestTurn)
+	}
 	if netpoll {
 		t.netpolling, t.nextNetpoll = false, after+netpollInterval
 	}
