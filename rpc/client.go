@@ -59,7 +59,7 @@ type Client struct {
 	endpoint fabric.EndpointConfig
 	maxReply int
 	dialWait time.Duration
-	caller   Caller
+	wrapped  Caller // nil without middleware
 
 	life       context.Context // ends with Close
 	end        context.CancelCauseFunc
@@ -68,7 +68,7 @@ type Client struct {
 	mu      sync.Mutex
 	current *clientConn              // takes new calls; or nil
 	conns   map[*clientConn]struct{} // that and those which still have calls
-	redial
+	redial  redial
 }
 
 // NewClient returns a client of the server at "host:port". It does not connect yet. Close it before the domain.
@@ -90,9 +90,12 @@ func NewClient(domain *fabric.Domain, addr string, config ClientConfig) (*Client
 		Data: terms{version: version, maxSize: c.maxReply}.encode(),
 	}
 	c.endpoint.Conn.Require |= neededCaps
-	var err error
-	if c.caller, err = wrap(Caller(c.call), config.Middleware); err != nil {
-		return nil, err
+	if len(config.Middleware) > 0 {
+		var err error
+		innermost := func(ctx context.Context, call Call) ([]byte, error) { return c.call(ctx, &call) }
+		if c.wrapped, err = wrap[Caller](innermost, config.Middleware); err != nil {
+			return nil, err
+		}
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	return c, nil
@@ -119,38 +122,45 @@ func wrap[F Caller | Handler](f F, middleware []func(F) F) (F, error) {
 // Call waits for a connection, and for its turn if the client has reached the server's MaxCallsPerClient. It never runs
 // a handler twice: it repeats only what was not sent, or what a draining server has turned away.
 func (c *Client) Call(ctx context.Context, method string, request, reply []byte, loans ...Loan) ([]byte, error) {
-	return c.caller(ctx, Call{Method: method, Request: request, Reply: reply, Loans: loans})
+	call := Call{Method: method, Request: request, Reply: reply, Loans: loans}
+	if c.wrapped != nil {
+		return c.wrapped(ctx, call)
+	}
+	return c.call(ctx, &call)
 }
 
-// call is the innermost Caller.
-func (c *Client) call(ctx context.Context, call Call) ([]byte, error) {
-	reply, err := c.persist(ctx, &call)
-	if err != nil {
-		return nil, fmt.Errorf("call %q at %s: %w", call.Method, c.addr, err)
+// call tries one connection after another, until one has taken the call.
+func (c *Client) call(ctx context.Context, call *Call) (reply []byte, err error) {
+	if err = call.check(); err == nil && ctx.Err() != nil {
+		err = contextError(ctx)
 	}
-	return reply, nil
+	for patience := c.dialWait; err == nil; {
+		var x exchange
+		if x.conn, x.id, err = c.enter(ctx, &patience); x.id == 0 {
+			continue
+		}
+		if reply, err = x.run(ctx, call); err == nil {
+			return reply, nil
+		} else if !x.repeatable {
+			return nil, c.failed(call, err)
+		}
+		err = nil
+	}
+	return nil, c.failed(call, notSent(err))
 }
 
-// persist tries one connection after another, until one has taken the call.
-func (c *Client) persist(ctx context.Context, call *Call) ([]byte, error) {
-	if err := call.check(); err != nil {
-		return nil, notSent(err)
+// enter returns the id 0 if it has only waited.
+func (c *Client) enter(ctx context.Context, patience *time.Duration) (conn *clientConn, id uint64, err error) {
+	c.mu.Lock()
+	if conn = c.current; conn == nil {
+		return nil, 0, c.awaitDial(ctx, patience)
 	}
-	if ctx.Err() != nil {
-		return nil, notSent(contextError(ctx))
-	}
-	for patience := c.dialWait; ; {
-		conn, err := c.acquire(ctx, &patience)
-		if err != nil {
-			return nil, notSent(err)
-		}
-		x := exchange{conn: conn}
-		reply, err := x.run(ctx, call)
-		c.release(conn)
-		if !x.repeatable {
-			return reply, err
-		}
-	}
+	id, err = conn.enter(ctx)
+	return conn, id, err
+}
+
+func (c *Client) failed(call *Call, err error) error {
+	return fmt.Errorf("call %q at %s: %w", call.Method, c.addr, err)
 }
 
 func (call *Call) check() error {
@@ -176,7 +186,10 @@ func (c *Client) Close() error {
 	c.mu.Lock()
 	c.end(errClientClosed)
 	conns := c.conns
-	c.current, c.conns = nil, nil
+	for conn := range conns {
+		conn.retire(errClientClosed)
+	}
+	c.conns = nil
 	c.mu.Unlock()
 	for conn := range conns {
 		conn.close()

@@ -20,6 +20,8 @@ type exchange struct {
 	regions []*fabric.Region
 
 	awaits     awaited
+	cancels    bool // the server must be told that the caller has left
+	served     bool // the server has dealt with the call
 	repeatable bool // the call has had no effect, and the connection is retired
 }
 
@@ -33,82 +35,40 @@ const (
 )
 
 func (x *exchange) run(ctx context.Context, call *Call) ([]byte, error) {
-	if limit := x.conn.server.maxSize; len(call.Request) > limit {
-		return nil, notSent(fmt.Errorf("%w: a request of %d bytes, and the server's MaxRequest is %d", ErrTooLarge, len(call.Request), limit))
-	}
-	if err := x.enter(ctx); err != nil {
-		return nil, notSent(err)
-	}
-	defer x.leave(ctx)
+	defer x.end()
 	if err := x.send(ctx, call); err != nil {
 		return nil, err
 	}
-	a, err := x.receive(ctx, call.Reply[:min(len(call.Reply), x.conn.client.maxReply)])
-	switch {
-	case err != nil:
+	a, err := x.receive(ctx, x.room(call))
+	if err != nil {
+		// The server has the deadline itself. A cancel would race with it, and the handler see either cause.
+		_, timed := ctx.Deadline()
+		x.cancels = x.awaits == replyOrNotice && (!timed || errors.Is(ctx.Err(), context.Canceled))
 		return nil, outcomeUnknown(err)
-	case a.status == draining:
-		x.moveOn(errDraining)
-	case !x.conn.proven.Load():
-		x.conn.proven.Store(true)
+	}
+	if x.served = a.status != draining; !x.served {
+		x.retire(errDraining)
+		x.repeatable = true
 	}
 	return a.body, a.err()
 }
 
-func (x *exchange) moveOn(cause error) {
-	x.conn.retire(cause)
-	x.repeatable = true
-}
-
-// enter waits for a place in the window.
-func (x *exchange) enter(ctx context.Context) error {
-	conn := x.conn
-	select {
-	case conn.window <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case conn.window <- struct{}{}:
-		return nil
-	case <-conn.retired:
-		x.repeatable = true
-		return op.ErrClosed
-	case <-ctx.Done():
-		return fmt.Errorf("%w, while waiting behind %d calls that the server has not answered", contextError(ctx), cap(conn.window))
-	}
-}
-
-// leave ends the loans. A call that the server has yet to answer keeps its place in the
-// window until then, which bounds what abandoned calls hold at both ends.
-func (x *exchange) leave(ctx context.Context) {
+func (x *exchange) end() {
 	for _, region := range x.regions {
 		region.Close()
 	}
-	if x.awaits == nothing {
-		<-x.conn.window
-		return
-	}
-	abandoned := exchange{conn: x.conn, id: x.id, awaits: x.awaits}
-	// The server has the deadline itself. A cancel would race with it, and the handler see either cause.
-	_, timed := ctx.Deadline()
-	cancels := x.awaits == replyOrNotice && (!timed || errors.Is(ctx.Err(), context.Canceled))
-	c := x.conn.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.life.Err() == nil {
-		c.background.Go(func() { abandoned.discard(cancels) })
-	} else {
-		<-x.conn.window
-	}
+	x.conn.leave(x)
+}
+
+func (x *exchange) room(call *Call) []byte {
+	return call.Reply[:min(len(call.Reply), x.conn.client.maxReply)]
 }
 
 func (x *exchange) send(ctx context.Context, call *Call) error {
-	x.id = x.conn.lastID.Add(1)
-	m := message{
-		kind: inlineCall, id: x.id, room: min(len(call.Reply), x.conn.client.maxReply),
-		method: call.Method, meta: call.Meta, body: call.Request,
+	if limit := x.conn.server.maxSize; len(call.Request) > limit {
+		return notSent(fmt.Errorf("%w: a request of %d bytes, and the server's MaxRequest is %d", ErrTooLarge, len(call.Request), limit))
 	}
+	m := message{kind: inlineCall, id: x.id, room: len(x.room(call)), method: call.Method, meta: call.Meta, body: call.Request}
 	err := x.lend(&m, call.Loans)
 	if err != nil {
 		return notSent(err)
@@ -125,8 +85,8 @@ func (x *exchange) send(ctx context.Context, call *Call) error {
 	case ctx.Err() != nil && x.conn.endpoint.Context().Err() == nil: // such a send is all or nothing
 		return notSent(contextError(ctx))
 	case ctx.Err() == nil && errors.Is(err, op.ErrNotSent):
-		x.moveOn(x.conn.cause(err))
-		return err
+		x.repeatable = true
+		return x.fail(err)
 	}
 	return outcomeUnknown(x.fail(err))
 }
@@ -209,26 +169,31 @@ func (x *exchange) recv(ctx context.Context, p []byte) (op.Completion, error) {
 	return got, x.fail(err)
 }
 
-// fail follows an error that has ended the connection, and returns the cause.
+// fail follows an error after which the connection takes no more calls, and returns the cause.
 func (x *exchange) fail(err error) error {
 	cause := x.conn.cause(err)
-	x.conn.retire(cause)
-	x.awaits = nothing
+	x.retire(cause)
 	return cause
 }
 
 // abort ends the connection to a server that has broken the protocol.
 func (x *exchange) abort(cause error) error {
-	x.conn.retire(cause)
+	x.retire(cause)
 	x.conn.endpoint.Close()
-	x.awaits = nothing
 	return cause
 }
 
+func (x *exchange) retire(cause error) {
+	mu := &x.conn.client.mu
+	mu.Lock()
+	defer mu.Unlock()
+	x.conn.retire(cause)
+	x.awaits = nothing
+}
+
 // discard drops the answer to a call that was abandoned.
-func (x *exchange) discard(cancels bool) {
-	defer func() { <-x.conn.window }()
-	if cancels {
+func (x *exchange) discard() {
+	if x.cancels {
 		// If this fails, the handler is done or the connection has ended.
 		_ = x.conn.send(context.Background(), &message{kind: cancelCall, id: x.id})
 	}

@@ -124,6 +124,5 @@ func (call *serverCall) finish(a answer) {
 	if call.replyBytes > 0 {
 		c.budget.giveReply(call.replyBytes)
 	}
-	c.server.calls.give(1)
 	c.end(call.id)
 }

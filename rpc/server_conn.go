@@ -29,21 +29,19 @@ type serverConn struct {
 	tls      *tls.ConnectionState
 	maxReply int
 	budget   *budget
-	// window has an entry for each call until its answer has left.
-	window chan struct{}
 
 	mu    sync.Mutex
-	calls map[uint64]*serverCall // likewise
-	idle  sync.Cond              // says that there are none
+	calls map[uint64]*serverCall // until their answers have left
+	ended sync.Cond              // says that the window has room again, or that there are none
 }
 
 func newServerConn(s *Server, w *workers, endpoint *fabric.Endpoint, client terms) *serverConn {
 	c := &serverConn{
 		server: s, workers: w, endpoint: endpoint, life: endpoint.Context(), tls: endpoint.TLS(), maxReply: client.maxSize,
 		budget: newBudget(&s.bytes, int64(s.config.MaxBytesPerClient)),
-		window: make(chan struct{}, s.config.MaxCallsPerClient), calls: map[uint64]*serverCall{},
+		calls:  map[uint64]*serverCall{},
 	}
-	c.idle.L = &c.mu
+	c.ended.L = &c.mu
 	return c
 }
 
@@ -72,7 +70,7 @@ func (c *serverConn) awaitIdle() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.calls) > 0 {
-		c.idle.Wait()
+		c.ended.Wait()
 	}
 }
 
@@ -116,56 +114,47 @@ func (c *serverConn) begin(m *message) error {
 	case size > uint64(s.config.MaxRequest):
 		return c.answer(m.id, 0, explain(requestTooLarge, "a request of %d bytes, and the server's MaxRequest is %d", size, s.config.MaxRequest))
 	}
-	if err := c.enter(); err != nil {
+	switch status, err := c.admit(newServerCall(c, method, m)); {
+	case err != nil || status == succeeded:
 		return err
-	}
-	if !s.calls.take(1) {
-		<-c.window
+	case status == overloaded:
 		s.overloads.Add(1)
 		return c.answer(m.id, 0, explain(overloaded, "it has its MaxCalls of %d in flight", s.calls.limit))
+	default:
+		return c.answer(m.id, 0, answer{status: status})
 	}
-	call := newServerCall(c, method, m)
-	c.mu.Lock()
-	drains, taken := s.draining.Err() != nil, c.calls[m.id] != nil
-	if !drains && !taken {
-		c.calls[m.id] = call
-	}
-	c.mu.Unlock()
-	if !drains && !taken {
-		c.workers.start(call)
-		return nil
-	}
-	s.calls.give(1)
-	<-c.window
-	if taken {
-		return violation("two calls with the id %d", m.id)
-	}
-	return c.answer(m.id, 0, answer{status: draining})
 }
 
-// enter takes a place in the window. A client can use one a moment before the last call has given it up.
-func (c *serverConn) enter() error {
-	select {
-	case c.window <- struct{}{}:
-		return nil
-	default:
+// admit returns succeeded if it has started the call.
+func (c *serverConn) admit(call *serverCall) (status, error) {
+	s := c.server
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.calls) == s.config.MaxCallsPerClient { // an answer can arrive a moment before its call ends here
+		c.ended.Wait()
 	}
-	select {
-	case c.window <- struct{}{}:
-		return nil
-	case <-c.life.Done():
-		return context.Cause(c.life)
+	switch {
+	case c.calls[call.id] != nil:
+		return 0, violation("two calls with the id %d", call.id)
+	case s.draining.Err() != nil:
+		return draining, nil
+	case !s.calls.take(1):
+		return overloaded, nil
 	}
+	c.calls[call.id] = call
+	c.workers.start(call)
+	return succeeded, nil
 }
 
 // end follows a call's answer.
 func (c *serverConn) end(id uint64) {
+	c.server.calls.give(1)
 	c.mu.Lock()
-	if delete(c.calls, id); len(c.calls) == 0 {
-		c.idle.Broadcast()
+	defer c.mu.Unlock()
+	wasFull := len(c.calls) == c.server.config.MaxCallsPerClient
+	if delete(c.calls, id); wasFull || len(c.calls) == 0 {
+		c.ended.Broadcast()
 	}
-	c.mu.Unlock()
-	<-c.window
 }
 
 // answer takes the room in the caller's buffer. It has no deadline, since the client counts on one answer for each call.
