@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/ringfab/ringfab/internal/mem"
+	"github.com/ringfab/ringfab/internal/testlink"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rma"
@@ -36,6 +37,7 @@ type simOp struct {
 	hasData, silent, inject bool
 	blocking, unordered     bool
 	fromFile                bool // its buffer is a file
+	localFile               *testlink.File
 
 	region  *simRegion
 	offset  int
@@ -155,6 +157,7 @@ func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
 	w.require(o.refusal == nil || o.level == op.Local, "%v was not refused", o)
 	switch {
 	case o.kind == op.Read:
+		w.require(o.level != op.Durable || bytes.Equal(o.localFile.Stable, o.buffer), "%v has had no sync", o)
 		w.observe(o, o, o.buffer)
 	case o.kind == op.Write && o.level == op.Delivered:
 		w.observeWrite(o, o)

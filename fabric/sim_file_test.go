@@ -82,6 +82,9 @@ func (w *simWorld) useFiles(o *simOp) {
 	if o.fromFile && o.kind == op.Write {
 		o.level = op.Delivered
 	}
+	if o.fromFile && o.kind == op.Read && w.oneIn(2) {
+		o.level = op.Durable
+	}
 	if o.kind == op.Write && o.region.file != nil && o.refusal == nil && !w.Stock && w.oneIn(3) {
 		o.level = op.Durable
 	}
@@ -97,14 +100,14 @@ func (w *simWorld) describeWrite(o *simOp, remotes []mr.Remote) rma.Write {
 }
 
 func (w *simWorld) describeRead(o *simOp, remotes []mr.Remote) rma.Read {
-	read := rma.Read{Remotes: remotes, ID: o.id, Unordered: o.unordered}
+	read := rma.Read{Remotes: remotes, ID: o.id, Unordered: o.unordered, Level: o.level}
 	read.Bufs, read.File = w.localSide(o)
 	return read
 }
 
 func (w *simWorld) localSide(o *simOp) (bufs [][]byte, file mr.FileRange) {
 	if o.fromFile {
-		file, _ = o.node.engine.device.open(o.buffer)
+		file, o.localFile = o.node.engine.device.open(o.buffer)
 		return nil, file
 	}
 	return w.split(o.buffer), file

@@ -63,7 +63,7 @@ type Client struct {
 
 	life       context.Context // ends with Close
 	end        context.CancelCauseFunc
-	background sync.WaitGroup // dials, and calls that were abandoned
+	background sync.WaitGroup // dials, closes, and calls that were abandoned
 
 	mu      sync.Mutex
 	current *clientConn              // takes new calls; or nil
@@ -180,20 +180,16 @@ func checkMethod(name string) error {
 	return nil
 }
 
-// Close fails the calls that are pending and all later ones, with [op.ErrClosed]. It does not wait
-// for the server. A second Close does nothing.
+// Close fails the calls that are pending and all later ones, with [op.ErrClosed]. It waits
+// for the server for at most 250 ms. A second Close does nothing.
 func (c *Client) Close() error {
 	c.mu.Lock()
 	c.end(errClientClosed)
-	conns := c.conns
-	for conn := range conns {
+	for conn := range c.conns {
 		conn.retire(errClientClosed)
-	}
-	c.conns = nil
-	c.mu.Unlock()
-	for conn := range conns {
 		conn.close()
 	}
+	c.mu.Unlock()
 	c.background.Wait()
 	return nil
 }

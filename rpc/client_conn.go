@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/op"
 )
+
+const farewellTime = 250 * time.Millisecond
 
 // clientConn is one of a client's connections. It is current until it fails or its server drains. Then
 // it is retired, and closes after its last caller.
@@ -86,6 +89,7 @@ func (conn *clientConn) callNext(id uint64) {
 func (conn *clientConn) leave(x *exchange) {
 	c := conn.client
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	conn.callers--
 	conn.proven = conn.proven || x.served
 	switch {
@@ -94,12 +98,7 @@ func (conn *clientConn) leave(x *exchange) {
 	case c.life.Err() == nil:
 		conn.abandon(exchange{conn: conn, id: x.id, awaits: x.awaits, cancels: x.cancels})
 	}
-	unused := conn != c.current && conn.callers == 0
-	if unused {
-		delete(c.conns, conn)
-	}
-	c.mu.Unlock()
-	if unused {
+	if conn != c.current && conn.callers == 0 {
 		conn.close()
 	}
 }
@@ -126,10 +125,19 @@ func (conn *clientConn) retire(cause error) {
 	}
 }
 
-// close says goodbye, so that the server logs no reset, but waits for no answer.
+// close needs the lock. It tries an orderly end, so that the server logs no reset.
 func (conn *clientConn) close() {
-	_ = conn.endpoint.PostShutdown() // it may be closed already
-	conn.endpoint.Close()
+	c := conn.client
+	if _, open := c.conns[conn]; !open {
+		return
+	}
+	delete(c.conns, conn)
+	c.background.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), farewellTime)
+		defer cancel()
+		_ = conn.endpoint.Shutdown(ctx) // no call depends on it
+		conn.endpoint.Close()
+	})
 }
 
 // cause returns why the connection no longer works, given the error of an operation. That

@@ -110,7 +110,7 @@ func (c *Client) startAttempt() {
 		}
 		conn, err := c.dial()
 		if a.err = err; !c.adopt(conn, err) && conn != nil {
-			conn.close()
+			conn.endpoint.Close()
 		}
 	})
 }
