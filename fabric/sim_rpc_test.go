@@ -151,7 +151,7 @@ func (s *simRPC) startServer(d *fabric.Domain) (*rpc.Server, *fabric.Listener) {
 		Handlers:          map[string]rpc.Handler{"work": s.handle},
 		MaxCallsPerClient: simPick(s.random, 2, 5, 100), MaxBytesPerClient: simPick(s.random, 200<<10, 8<<20),
 	}))
-	s.servers.Go(func() { _ = server.Serve(listener) }) // a restart closes the listener
+	s.servers.Go(func() { _ = server.Serve(context.Background(), listener) }) // a restart closes the listener
 	return server, listener
 }
 

@@ -26,7 +26,7 @@ func start(handlers map[string]rpc.Handler) (client *rpc.Client, stop func()) {
 		log.Fatal(err)
 	}
 	go func() {
-		if err := server.Serve(listener); err != nil {
+		if err := server.Serve(context.Background(), listener); err != nil {
 			log.Fatal(err)
 		}
 	}()

@@ -128,7 +128,7 @@ func serveOn(t *testing.T, d *fabric.Domain, listener *fabric.Listener, config r
 	config.Logger = slog.New(slog.NewTextHandler(&s.log, nil))
 	s.Server = must(rpc.NewServer(config))
 	served := make(chan error)
-	go func() { served <- s.Serve(listener) }()
+	go func() { served <- s.Serve(context.Background(), listener) }()
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()

@@ -167,5 +167,5 @@ func TestShutdownThatRunsOutOfTimeAborts(t *testing.T) {
 		t.Errorf("it gave %v, and the handler's context has %v", err, inner.Err())
 	}
 	wantFailure(t, <-result, op.ErrReset, op.ErrOutcomeUnknown)
-	check(t, s.Serve(must(s.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))))
+	check(t, s.Serve(context.Background(), must(s.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))))
 }

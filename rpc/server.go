@@ -139,9 +139,9 @@ func NewServer(config ServerConfig) (*Server, error) {
 	return s, nil
 }
 
-// Serve takes the clients of a listener that has no EQ, and closes it in the end. It returns nil as soon as Shutdown
-// or Close has begun, so wait for Shutdown before you exit. After any other end, the clients that it has taken stay.
-func (s *Server) Serve(listener *fabric.Listener) error {
+// Serve takes the clients of a listener that has no EQ, and closes it in the end. It returns nil as soon as ctx has ended, or
+// Shutdown or Close has begun. The clients that it has taken stay, so call Shutdown afterwards.
+func (s *Server) Serve(ctx context.Context, listener *fabric.Listener) error {
 	if listener == nil {
 		return invalid("a nil listener")
 	}
@@ -150,9 +150,12 @@ func (s *Server) Serve(listener *fabric.Listener) error {
 	}
 	defer s.part()
 	defer s.own(listener)()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.draining, stop)()
 	for {
-		request, err := listener.NextRequest(s.draining)
-		if s.draining.Err() != nil {
+		request, err := listener.NextRequest(ctx)
+		if ctx.Err() != nil || s.draining.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("serve %v: %w", listener.Addr(), err)

@@ -2,132 +2,113 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rpc"
 )
 
 const (
-	// blocksPerClient is how many blocks a client works on, each in its own goroutine.
-	blocksPerClient = 2
+	blocksPerClient = 2 // each with a goroutine of its own
 	maxClients      = 10_000
+	// pageSize is what a write changes as a whole. One that a crash cuts off can leave old pages beside new ones.
+	pageSize = 4 << 10
 )
 
-// load is a workload that checks what it is told.
-type load struct {
-	rounds   int
-	timeout  time.Duration
-	timeouts atomic.Int64
-}
-
-func loadCommand(ctx context.Context, args []string) error {
-	var l load
+func load(ctx context.Context, domain *fabric.Domain, args []string) error {
 	flags := flag.NewFlagSet("load", flag.ExitOnError)
 	addr := flags.String("server", "127.0.0.1:7000", "the server's address")
 	clients := flags.Uint64("clients", 20, "how many connections to make; each overwrites 2 blocks")
 	first := flags.Uint64("first", 0, "the first block to overwrite")
-	flags.IntVar(&l.rounds, "rounds", 10, "how often to write and read each block")
-	flags.DurationVar(&l.timeout, "timeout", time.Minute, "the time allowed to a request that must succeed")
-	_ = flags.Parse(args) // it exits on an error
-	if *clients < 1 || *clients > maxClients || l.rounds < 1 || l.timeout <= 0 {
-		return fmt.Errorf("load needs -clients from 1 to %d, and positive -rounds and -timeout", maxClients)
-	}
-	domain, err := fabric.Open(fabric.Config{})
-	if err != nil {
+	rounds := flags.Uint64("rounds", 10, "how often to write and read each block")
+	timeout := flags.Duration("timeout", time.Minute, "the time allowed to a call that must succeed")
+	secure, err := parse(flags, args)
+	if *clients < 1 || *clients > maxClients || *timeout <= 0 {
+		return fmt.Errorf("load needs -clients from 1 to %d, and a positive -timeout", maxClients)
+	} else if err != nil {
 		return err
 	}
-	defer domain.Close()
-
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range *clients {
-		group.Go(func() error { return l.runClient(ctx, domain, *addr, *first+i*blocksPerClient) })
+		c, err := rpc.NewClient(domain, *addr, rpc.ClientConfig{Conn: secure, DialWait: *timeout})
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		for j := range uint64(blocksPerClient) {
+			group.Go(func() error { return exercise(ctx, c, *first+i*blocksPerClient+j, *rounds, *timeout) })
+		}
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	fmt.Println("timed out", l.timeouts.Load())
-	return nil
+	return group.Wait()
 }
 
-func (l *load) runClient(ctx context.Context, domain *fabric.Domain, addr string, first uint64) error {
-	c, err := dial(ctx, domain, addr)
-	if err != nil {
-		return err
-	}
-	var group errgroup.Group
-	for block := first; block < first+blocksPerClient; block++ {
-		group.Go(func() error { return l.exercise(ctx, c, block) })
-	}
-	return cmp.Or(group.Wait(), c.close(ctx))
-}
-
-// exercise has one buffer for all its requests, so that a late access to it by
-// the server would show.
-func (l *load) exercise(ctx context.Context, c *client, block uint64) error {
+// exercise has one buffer for all its calls, so that a late access to it by the server would show.
+func exercise(ctx context.Context, c *rpc.Client, block, rounds uint64, timeout time.Duration) error {
 	buffer := make([]byte, blockSize)
-	var took time.Duration // by the last write
-	attempt := func(call func(context.Context, uint64, []byte) error, timeout time.Duration) error {
+	// Both methods are safe to repeat, so a call that a server's death has cut off is made again.
+	insist := func(method string, access mr.Access, timeout time.Duration) error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		return call(ctx, block, buffer)
-	}
-	// hastily allows about as long as a request takes, to cut it off in any phase.
-	hastily := func(call func(context.Context, uint64, []byte) error) error {
-		err := attempt(call, rand.N(took+1))
-		if errors.Is(err, context.DeadlineExceeded) {
-			l.timeouts.Add(1)
-			return nil
+		for {
+			if err := call(ctx, c, method, block, rpc.Lend(buffer, access)); !errors.Is(err, op.ErrReset) || ctx.Err() != nil {
+				return err
+			}
 		}
-		return err
 	}
-	for round := range uint64(l.rounds) {
+	var took time.Duration // by the last write
+	for round := range rounds {
 		hasty, version := 2*round+1, 2*round+2
 		fill(buffer, block, hasty)
-		if err := cmp.Or(hastily(c.write), hastily(c.read)); err != nil {
-			return fmt.Errorf("block %d: %w", block, err)
+		if insist("write", mr.RemoteRead, rand.N(took+1)) != nil { // to cut it off in any phase
+			fmt.Println("gave up on block", block)
 		}
 		fill(buffer, block, version)
 		start := time.Now()
-		if err := attempt(c.write, l.timeout); err != nil {
-			return fmt.Errorf("write block %d: %w", block, err)
+		if err := insist("write", mr.RemoteRead, timeout); err != nil {
+			return err
 		}
 		took = time.Since(start)
 		fmt.Println("wrote block", block, "version", version)
-
 		clear(buffer)
-		if err := attempt(c.read, l.timeout); err != nil {
-			return fmt.Errorf("read block %d: %w", block, err)
+		if err := insist("read", mr.RemoteWrite, timeout); err != nil {
+			return err
 		}
-		if got, whole := versionOf(buffer, block); !whole || got != version {
-			return fmt.Errorf("block %d reads back as version %d (whole: %t), want %d", block, got, whole, version)
+		if got := oldestVersion(buffer, block); got != version {
+			return fmt.Errorf("block %d reads back as version %d, want %d", block, got, version)
 		}
 	}
 	return nil
 }
 
-// fill makes a version of a block: its number, then bytes that no other has.
+// fill makes a version of a block. Each page has its number, and then bytes that no other version has.
 func fill(p []byte, block, version uint64) {
-	var seed [32]byte
-	binary.BigEndian.PutUint64(seed[:], block)
-	binary.BigEndian.PutUint64(seed[8:], version)
-	_, _ = rand.NewChaCha8(seed).Read(p) // it never fails
-	binary.BigEndian.PutUint64(p, version)
+	for page := range slices.Chunk(p, pageSize) {
+		seed := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 16), block), version)
+		_, _ = rand.NewChaCha8([32]byte(seed)).Read(page) // it never fails
+		binary.BigEndian.PutUint64(page, version)
+	}
 }
 
-// versionOf says which version p claims to be, and whether all of it agrees.
-func versionOf(p []byte, block uint64) (version uint64, whole bool) {
-	version = binary.BigEndian.Uint64(p)
-	want := make([]byte, blockSize)
-	fill(want, block, version)
-	return version, bytes.Equal(p, want)
+// oldestVersion looks at each page of a block. It returns 0 if one is of no version.
+func oldestVersion(p []byte, block uint64) uint64 {
+	oldest, want := ^uint64(0), make([]byte, pageSize)
+	for page := range slices.Chunk(p, pageSize) {
+		version := binary.BigEndian.Uint64(page)
+		if fill(want, block, version); !bytes.Equal(page, want) {
+			return 0
+		}
+		oldest = min(oldest, version)
+	}
+	return oldest
 }

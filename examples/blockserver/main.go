@@ -1,22 +1,31 @@
-// Blockserver serves the blocks of a file, in the manner of a storage RPC layer.
-// A request is a small message that names a region of the client's memory, and
-// the server pulls or pushes the block by RMA.
+// Blockserver serves the blocks of a file through package rpc, with mutual TLS, durable writes and metrics.
+// A request names a block, and lends the memory or the file that the server pulls from or pushes to.
 //
-//	blockserver serve -file disk.img -listen 127.0.0.1:7000
+//	blockserver serve -file disk.img -listen 127.0.0.1:7000 -metrics 127.0.0.1:7001
 //	blockserver load -server 127.0.0.1:7000 -clients 20
+//	blockserver dump -server 127.0.0.1:7000 -to copy.img
 //
-// Load overwrites blocks, gives some requests too little time on purpose, and
-// checks that every acknowledged write reads back.
+// Each command also takes -cert, -key and -ca; docs/security.md shows how to make those files. Load overwrites blocks,
+// gives some calls too little time on purpose, and checks that every acknowledged write reads back.
 package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/ringfab/ringfab/cm"
+	"github.com/ringfab/ringfab/fabric"
 )
+
+// The methods are "read" and "write". Their request is a block's number, as 8 big-endian bytes.
+const blockSize = 32 << 10
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -26,13 +35,32 @@ func main() {
 }
 
 func run(args []string) error {
+	commands := map[string]func(context.Context, *fabric.Domain, []string) error{"serve": serve, "load": load, "dump": dump}
+	if len(args) == 0 || commands[args[0]] == nil {
+		return errors.New("want the command serve, load or dump; add -h for its flags")
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	switch {
-	case len(args) > 0 && args[0] == "serve":
-		return serveCommand(ctx, args[1:])
-	case len(args) > 0 && args[0] == "load":
-		return loadCommand(ctx, args[1:])
+	domain, err := fabric.Open(fabric.Config{})
+	if err != nil {
+		return err
 	}
-	return errors.New("want the command serve or load; add -h for its flags")
+	defer domain.Close()
+	return commands[args[0]](ctx, domain, args[1:])
+}
+
+// parse adds the flags for TLS, and returns a configuration that suits both ends.
+func parse(flags *flag.FlagSet, args []string) (cm.Options, error) {
+	cert := flags.String("cert", "node1.pem", "this side's certificate")
+	key := flags.String("key", "node1.key", "its private key")
+	ca := flags.String("ca", "ca.pem", "the authority of the other side's certificate")
+	_ = flags.Parse(args) // it exits on an error
+	own, ownErr := tls.LoadX509KeyPair(*cert, *key)
+	authority, err := os.ReadFile(*ca)
+	pool := x509.NewCertPool()
+	if err == nil && !pool.AppendCertsFromPEM(authority) {
+		err = fmt.Errorf("%s has no certificate in PEM", *ca)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{own}, RootCAs: pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert}
+	return cm.Options{TLS: config}, errors.Join(ownErr, err)
 }

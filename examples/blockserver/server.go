@@ -2,156 +2,120 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rpc"
 )
 
 const (
-	// lanes is how many of one client's requests are served at once.
-	lanes = 4
-	// laneDepth is how many may wait in each before the client is no longer read.
-	laneDepth = 16
-	// clientPatience bounds how long a frozen client can hold a lane.
-	clientPatience = time.Minute
-	maxBlocks      = 1 << 32
+	maxBlocks = 1 << 32
+	// patience bounds how long a frozen client can hold a block's lock, or the server's end.
+	patience = time.Minute
 )
 
-func serveCommand(ctx context.Context, args []string) error {
+var errRange = rpc.Errorf(1, "want whole blocks within the disk, and one for a write")
+
+func serve(ctx context.Context, domain *fabric.Domain, args []string) error {
 	flags := flag.NewFlagSet("serve", flag.ExitOnError)
 	listen := flags.String("listen", "127.0.0.1:7000", "the address to listen on")
+	metricsAddr := flags.String("metrics", "127.0.0.1:7001", "the address of the metrics for Prometheus")
 	path := flags.String("file", "", "the file to serve; it is made or grown as needed")
 	blocks := flags.Uint64("blocks", 1024, "how many blocks of 32 KiB to serve")
-	_ = flags.Parse(args) // it exits on an error
+	secure, err := parse(flags, args)
 	if *path == "" || *blocks == 0 || *blocks > maxBlocks {
 		return fmt.Errorf("serve needs -file, and -blocks from 1 to %d", uint64(maxBlocks))
+	} else if err != nil {
+		return err
 	}
-	file, err := openDisk(*path, int64(*blocks)*blockSize)
+	d := &disk{blocks: *blocks}
+	if err := d.open(*path); err != nil {
+		return err
+	}
+	defer d.file.Close()
+	measure, stopMetrics, err := serveMetrics(*metricsAddr, domain)
 	if err != nil {
 		return err
 	}
-	s := &server{file: file, blocks: *blocks}
-	return errors.Join(s.listenAndServe(ctx, *listen), file.Sync(), file.Close())
-}
-
-func openDisk(path string, size int64) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	info, err := file.Stat()
-	if err == nil && info.Size() < size {
-		err = file.Truncate(size)
-	}
-	if err != nil {
-		file.Close()
-		return nil, err
-	}
-	return file, nil
-}
-
-// server acknowledges a write once the file has it. It syncs only when it stops.
-type server struct {
-	file   *os.File
-	blocks uint64
-}
-
-func (s *server) listenAndServe(ctx context.Context, addr string) error {
-	var clients sync.WaitGroup
-	defer clients.Wait()
-	domain, err := fabric.Open(fabric.Config{})
+	defer stopMetrics()
+	server, err := rpc.NewServer(rpc.ServerConfig{
+		Handlers:   map[string]rpc.Handler{"read": d.read, "write": d.write},
+		Middleware: []func(rpc.Handler) rpc.Handler{measure},
+	})
 	if err != nil {
 		return err
 	}
-	defer domain.Close()
-	listener, err := domain.Listen(addr, fabric.ListenConfig{})
+	listener, err := domain.Listen(*listen, fabric.ListenConfig{Conn: secure})
 	if err != nil {
 		return err
 	}
 	fmt.Println("listening on", listener.Addr())
-	for {
-		client, err := listener.Accept(ctx, fabric.EndpointConfig{})
-		if err != nil && ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		clients.Go(func() {
-			if err := s.serveClient(client); !errors.Is(err, op.ErrShutdown) && ctx.Err() == nil {
-				log.Printf("client %v: %v", client.PeerAddr(), err)
-			}
-		})
-	}
-}
-
-// serveClient keeps the requests for one block in one lane, and so in order. A
-// write that its client has given up on thus never lands on top of a later one.
-func (s *server) serveClient(client *fabric.Endpoint) error {
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	defer client.Close()
-	var queues [lanes]chan request
-	for i := range queues {
-		queues[i] = make(chan request, laneDepth)
-		defer close(queues[i])
-		workers.Go(func() {
-			for r := range queues[i] {
-				s.answer(client, r)
-			}
-		})
-	}
-	message := make([]byte, requestSize)
-	for {
-		n, err := client.Recv(context.Background(), message)
-		if err != nil {
-			return err
-		}
-		r, err := decodeRequest(message[:n])
-		if err != nil {
-			return err
-		}
-		queues[r.Block%lanes] <- r
-	}
-}
-
-var buffers = sync.Pool{New: func() any { return new([blockSize]byte) }}
-
-func (s *server) answer(client *fabric.Endpoint, r request) {
-	ctx, cancel := context.WithTimeout(context.Background(), clientPatience)
+	err = server.Serve(ctx, listener)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	buffer, _ := buffers.Get().(*[blockSize]byte)
-	outcome := s.carryOut(ctx, client, r, buffer[:])
-	buffers.Put(buffer) // a call that has returned, however it ended, holds no buffer
-	if err := client.Send(ctx, encodeReply(r.ID, outcome)); err != nil && ctx.Err() != nil {
-		client.Close()
-	}
+	return errors.Join(err, server.Shutdown(ctx))
 }
 
-func (s *server) carryOut(ctx context.Context, client *fabric.Endpoint, r request, buffer []byte) error {
-	if r.Block >= s.blocks {
-		return fmt.Errorf("block %d of only %d", r.Block, s.blocks)
-	}
-	offset := int64(r.Block) * blockSize
-	switch r.Verb {
-	case readBlock:
-		if _, err := s.file.ReadAt(buffer, offset); err != nil {
-			return err
-		}
-		return client.Write(ctx, buffer, r.Buffer)
-	case writeBlock:
-		// This fails if the client gives up half way, so no block is ever torn.
-		if err := client.Read(ctx, buffer, r.Buffer); err != nil {
-			return err
-		}
-		_, err := s.file.WriteAt(buffer, offset)
+type disk struct {
+	file   *os.File
+	blocks uint64
+	// locks keep a write that its caller has given up from landing on top of a later one:
+	// it has either finished by then, or it finds that its loan has ended.
+	locks [1024]sync.Mutex
+}
+
+// open makes the file's name durable. The first durable write does so for its size.
+func (d *disk) open(path string) (err error) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
 		return err
 	}
-	return fmt.Errorf("unknown verb %d", r.Verb)
+	defer dir.Close()
+	if d.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	info, err := d.file.Stat()
+	if size := int64(d.blocks) * blockSize; err == nil && info.Size() < size {
+		err = d.file.Truncate(size)
+	}
+	return errors.Join(err, dir.Sync())
+}
+
+// locate returns as much of the file as the call has lent.
+func (d *disk) locate(r *rpc.Request) (_ mr.FileRange, ok bool) {
+	var first uint64
+	_, err := binary.Decode(r.Body, binary.BigEndian, &first)
+	size := r.Loan(0).Len()
+	ok = err == nil && size%blockSize == 0 && first < d.blocks && uint64(size/blockSize) <= d.blocks-first
+	return mr.FileRange{File: d.file, Offset: int64(first) * blockSize, Len: size}, ok
+}
+
+func (d *disk) read(ctx context.Context, r *rpc.Request) ([]byte, error) {
+	blocks, ok := d.locate(r)
+	if !ok {
+		return nil, errRange
+	}
+	return nil, r.Loan(0).PushFile(ctx, blocks)
+}
+
+func (d *disk) write(ctx context.Context, r *rpc.Request) ([]byte, error) {
+	block, ok := d.locate(r)
+	if !ok || block.Len != blockSize {
+		return nil, errRange
+	}
+	lock := &d.locks[block.Offset/blockSize%int64(len(d.locks))]
+	lock.Lock()
+	defer lock.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return nil, r.Loan(0).PullFile(ctx, block, op.Durable)
 }

@@ -1,5 +1,5 @@
-// Package grpc_test runs gRPC over package netconn. It is a module of its own, so
-// that programs which import ringfab never see gRPC.
+// Package grpc_test runs gRPC over package netconn, and measures package rpc against it. It is a module of
+// its own, so that programs which import ringfab never see gRPC.
 package grpc_test
 
 import (
@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -24,7 +25,13 @@ import (
 	"github.com/ringfab/ringfab/netconn"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(serverMarker) != "" {
+		serveBoth()
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {

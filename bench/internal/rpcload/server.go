@@ -36,7 +36,7 @@ func Serve(listener *fabric.Listener, p plan.Plan, token uint64) (_ *Server, err
 	if err != nil {
 		return nil, err
 	}
-	go func() { s.served <- s.server.Serve(listener) }()
+	go func() { s.served <- s.server.Serve(context.Background(), listener) }()
 	return s, nil
 }
 
