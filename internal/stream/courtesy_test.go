@@ -139,6 +139,7 @@ type path struct {
 	*rig
 	bulk, quiet *conn
 	rate        float64
+	fullRTT     time.Duration
 	full        bool // in the last period
 	othersQueue bool // whatever our pace
 }
@@ -146,7 +147,7 @@ type path struct {
 const pathRate = 100e6
 
 func newPath(t *testing.T) *path {
-	p := &path{rig: newRig(t), rate: pathRate}
+	p := &path{rig: newRig(t), rate: pathRate, fullRTT: 2 * time.Millisecond}
 	p.bulk, p.quiet = p.connect(false), p.connect(false)
 	p.bulk.net.discards = true // gigabytes, which nothing looks at
 	p.bulk.AppendRef(endless, false)
@@ -160,7 +161,7 @@ func (p *path) run(periods int, small bool) (paced int) {
 	for range periods {
 		// TCP's estimate is about the period before, as are the bytes that have been delivered.
 		if net.health.RTT = net.health.MinRTT; p.full || p.othersQueue {
-			net.health.RTT = 2 * time.Millisecond
+			net.health.RTT = p.fullRTT
 		}
 		rate := p.rate
 		if net.pace != 0 {
@@ -222,6 +223,16 @@ func TestAPeersStallsAreNotTakenForThePathsRate(t *testing.T) {
 	p.rate, p.bulk.net.health.Unacked = pathRate, 1<<20
 	if paced += p.run(50, true); paced > 0 {
 		t.Errorf("paced at %d", p.bulk.net.pace)
+	}
+}
+
+func TestBusyHostsAreNotTakenForAQueue(t *testing.T) {
+	for rate, queues := range map[float64]bool{pathRate: true, 15 * pathRate: false} {
+		p := newPath(t)
+		p.rate, p.fullRTT = rate, 500*time.Microsecond
+		if paced := p.run(10, true); (paced > 0) != queues {
+			t.Errorf("at %v bytes a second it was paced in %d periods", rate, paced)
+		}
 	}
 }
 

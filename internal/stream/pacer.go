@@ -23,7 +23,9 @@ const (
 	pacerPeriod, pacerBytes = 8 * time.Millisecond, 8 * burstBytes
 	// The path counts as queueing once the round trip has grown by this much, and by a quarter.
 	queueingFrom = 200 * time.Microsecond
-	pacedShare   = 0.85
+	// An ack also waits while a host copies to or from the socket, which it does more of the time at higher rates.
+	hostDelayPerGBs, longestHostDelay = 500 * time.Microsecond, time.Millisecond
+	pacedShare                        = 0.85
 	// From this age a measurement is tested, in steps of a period.
 	capacityLasts, probeStep = time.Second, 1.3
 	// It is lowered if the path queues all the same, and dropped after so many periods of that.
@@ -68,7 +70,7 @@ func (p *pacer) update(m *Mux, backlog int) {
 	p.notePeak(m.now)
 	if p.busy.bytes >= pacerBytes {
 		if rate, ok := p.busy.take(pacerPeriod); ok {
-			p.endPeriod(rate, p.seesQueue(m.engine.Health(p.socket)), m.now)
+			p.endPeriod(rate, p.seesQueue(m.engine.Health(p.socket), rate), m.now)
 		}
 	}
 	pace := min(pacedShare*p.capacity, math.MaxUint32)
@@ -97,8 +99,8 @@ func (p *pacer) notePeak(now time.Duration) {
 	p.peak = max(p.peak, load)
 }
 
-func (p *pacer) seesQueue(tcp engine.Health) bool {
-	allowed := max(queueingFrom, tcp.MinRTT/4)
+func (p *pacer) seesQueue(tcp engine.Health, rate float64) bool {
+	allowed := max(queueingFrom, tcp.MinRTT/4, min(time.Duration(rate/1e9*float64(hostDelayPerGBs)), longestHostDelay))
 	if p.pace > 0 { // TCP still sends in bursts, which queue behind themselves
 		allowed += min(time.Duration(burstBytes/p.capacity*float64(time.Second)), longestBurst)
 	}
