@@ -1,6 +1,7 @@
 package fabric_test
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"sync/atomic"
@@ -238,6 +239,26 @@ func TestConcurrentDurableWritesShareASync(t *testing.T) {
 		expectNone(t, client.cq)
 		slow.release()
 		if expectAll(t, client.cq, writes); slow.count(disk.Sync) > 2 {
+			t.Errorf("%d syncs", slow.count(disk.Sync))
+		}
+	})
+}
+
+func TestConcurrentDurableReadsShareASync(t *testing.T) {
+	eachEngine(t, func(t *testing.T, config fabric.Config) {
+		const reads = 64
+		source, sink, slow := newSlowPair(t, config, asIs, disk.Sync)
+		data, file := pattern(reads, 1), newFile(t, make([]byte, reads))
+		remote := must(source.Register(data, mr.RemoteRead)).Remote()
+		for i := range reads {
+			place := mr.FileRange{File: file.File, Offset: int64(i), Len: 1}
+			check(t, sink.PostReadMsg(rma.Read{File: place, Remotes: []mr.Remote{slice(remote, i, 1)}, Level: op.Durable}))
+		}
+		eventually(t, "the file has the bytes", func() bool { return bytes.Equal(must(os.ReadFile(file.File.Name())), data) })
+		slow.awaitHeld(t, 1)
+		expectNone(t, sink.cq)
+		slow.release()
+		if expectAll(t, sink.cq, reads); slow.count(disk.Sync) > reads/2 {
 			t.Errorf("%d syncs", slow.count(disk.Sync))
 		}
 	})

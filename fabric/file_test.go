@@ -194,6 +194,8 @@ func TestBadFilesAreRefusedAtOnce(t *testing.T) {
 		client.PostWriteMsg(rma.Write{File: within(file, 0, 9), Remotes: remotes}),
 		client.PostReadMsg(rma.Read{File: file, Remotes: remotes, Silent: true}),
 		client.PostSendMsg(msg.Send{Level: op.Durable}),
+		client.PostReadMsg(rma.Read{Level: op.Durable}),
+		client.PostReadMsg(rma.Read{Level: op.Durable + 1}),
 	} {
 		wantErr(t, err, op.ErrInvalid)
 	}

@@ -34,7 +34,7 @@ type ServerConfig struct {
 	// default a client stays on its listener's.
 	Domains []*fabric.Domain
 
-	// MaxRequest is the largest request, in bytes: 16 MiB by default. Loans do not count.
+	// MaxRequest is the largest request, in bytes: 16 MiB by default, or MaxBytesPerClient if that is less. Loans do not count.
 	MaxRequest int
 	// MaxCalls is how many calls may be in flight: 16,384 by default. Further ones fail with [ErrOverloaded].
 	MaxCalls int

@@ -35,6 +35,12 @@ func TestEveryTestVerifies(t *testing.T) {
 		{plan.Epoll, "msg", "delivered"}, {plan.Epoll, "rdm", "local"}, {plan.Net, "msg", "local"},
 	} {
 		for _, test := range plan.Tests() {
+			variant := variant
+			if test.UsesRPC() && variant.endpoint != "msg" {
+				continue
+			} else if test.UsesRPC() {
+				variant.level = "local"
+			}
 			t.Run(variant.engine+"/"+variant.endpoint+"/"+test.Name, func(t *testing.T) {
 				t.Parallel()
 				needEngine(t, variant.engine)
@@ -83,6 +89,7 @@ func TestShapesOfARun(t *testing.T) {
 		{"write-bw --iters 6000 --size 8 --window 3000", func(r result.Result) bool { return r.Ops == 6000 }},
 		{"send-lat --iters 10 --idle 200", func(r result.Result) bool { return r.Idle == 200 && r.BytesPerIdleConn != nil }},
 		{"rpc --iters 640 --window 64", func(r result.Result) bool { return r.Ops == 640 && r.Size == 4096 }},
+		{"call --iters 640 --window 64 --conns 3 --size 1", func(r result.Result) bool { return r.Ops == 640 && r.Conns == 3 }},
 		{"read-lat --duration 20ms", func(r result.Result) bool { return r.Ops > 0 && r.P999US != nil && !r.Partial }},
 		{"send-bw --duration 20ms --size 64 --wait spin", func(r result.Result) bool { return r.Ops > 0 && r.Wait == plan.Spin }},
 	} {

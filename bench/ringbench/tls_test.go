@@ -74,7 +74,11 @@ func TestLocalRunsWithTLS(t *testing.T) {
 	}
 	variants := []string{"", "--engine epoll --endpoint rdm", "--endpoint rdm", "--engine epoll"}
 	for i, test := range plan.Tests() {
-		lines = append(lines, test.Name+" "+variants[i%len(variants)])
+		variant := variants[i%len(variants)]
+		if test.UsesRPC() {
+			variant = "--conns 2"
+		}
+		lines = append(lines, test.Name+" "+variant)
 	}
 	for _, line := range lines {
 		t.Run(line, func(t *testing.T) {

@@ -79,6 +79,26 @@ func TestGuideCompiles(t *testing.T) {
 	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md")+goCode(t, "docs/files.md"))
 }
 
+const rpcPrelude = `package main
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/mr"
+	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rpc"
+)
+func main() {}
+`
+
+func TestCallsPageCompiles(t *testing.T) { goTool(t, "vet", rpcPrelude+goCode(t, "docs/rpc.md")) }
+
 const securityPrelude = `package main
 import (
 	"context"

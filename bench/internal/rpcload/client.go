@@ -1,4 +1,4 @@
-// Package rpcload does the work of the test "call", through package rpc with its default settings.
+// Package rpcload does the work of the test "call", through package rpc.
 //
 // The names of a run's methods have its token, so that no stranger can call them.
 package rpcload

@@ -26,12 +26,12 @@ func Serve(listener *fabric.Listener, p plan.Plan, token uint64) (_ *Server, err
 	for range p.InFlight() {
 		s.replies = append(s.replies, newBuffer(p.Size))
 	}
-	names := methodsOf(token)
+	names, size := methodsOf(token), int(max(p.Size, plan.RequestSize))
 	s.server, err = rpc.NewServer(rpc.ServerConfig{
 		Handlers: map[string]rpc.Handler{names.call: s.call, names.greet: greet, names.fence: s.fence},
 		// The limits hold up nothing that the plan asks for. A call may count a little longer than its caller waits.
-		MaxCallsPerClient: max(2*p.Window, 2), MaxCalls: 2*p.InFlight() + 2,
-		MaxBytesPerClient: 2 * p.Window * int(p.Size), MaxBytes: 2 * p.InFlight() * int(p.Size),
+		MaxCallsPerClient: 2 * p.Window, MaxCalls: 2 * p.InFlight(),
+		MaxBytesPerClient: 2 * p.Window * size, MaxBytes: 2 * p.InFlight() * size,
 	})
 	if err != nil {
 		return nil, err
