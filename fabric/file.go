@@ -12,7 +12,7 @@ import (
 )
 
 // RegisterFile is [Domain.RegisterWith] for a range of a file. Peers reach it with ordinary reads and
-// writes, at addresses that count from the range's start. It allows no atomics, and of the options only a key.
+// writes, at addresses that count from the range's start. It allows no atomics, and of the options only a key and CopyReads.
 //
 // The file stays the program's. Close it after the region, or accesses fail. The range
 // may reach beyond a regular file's end, which writes then move.
@@ -51,6 +51,7 @@ func (d *Domain) registerFile(to op.Peer, file mr.FileRange, access mr.Access, o
 			return err
 		}
 		r.file = d.disk.Open(f)
+		r.file.NoSplice = options.CopyReads
 		granted, err := d.regions.AddFile(disk.Extent{Handle: r.file, Offset: file.Offset, Len: int(file.Len)}, uint8(access), to, key)
 		if r.remote = mr.Remote(granted); err != nil {
 			r.file.Close()

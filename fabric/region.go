@@ -116,7 +116,7 @@ func (r *Region) Pinned() bool { return r.unpin != nil }
 //
 // For a file, Close waits for what the disk is doing, and nothing else waits with it. A read may still deliver
 // what it had taken from the file. If that was 256 KiB or more at once, it can be the page cache's own pages,
-// and so show what is written there until the peer has received it.
+// and so show what is written there until the peer has received it. [mr.Options.CopyReads] prevents that.
 func (r *Region) Close() error {
 	d := r.domain
 	d.driver.Lock()

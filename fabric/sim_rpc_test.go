@@ -189,7 +189,7 @@ func (s *simRPC) handle(_ context.Context, r *rpc.Request) ([]byte, error) {
 	if c.fails {
 		return nil, rpc.Errorf(uint32(id+1), "as planned")
 	}
-	p := r.Buffer(c.loan)
+	p := must(r.Buffer(ctx, int64(c.loan)))
 	if err := r.Loan(0).Pull(ctx, p); err != nil {
 		return nil, err
 	}

@@ -34,4 +34,8 @@ type Options struct {
 	// the memory (MADV_DONTNEED), unmap it, or map something else there: transfers
 	// would go on using the old pages, with no error.
 	Pin bool
+
+	// CopyReads has a file region answer every read from a copy. Otherwise a large one sends the page cache's own
+	// pages, and so can show what is written to the file after the region has closed. Memory needs no such option.
+	CopyReads bool
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAllocsOfASmallCall(t *testing.T) {
-	_, c := pair(t, rpc.ServerConfig{Handlers: handlers{"get": func(_ context.Context, r *rpc.Request) ([]byte, error) { return r.Buffer(4096), nil }}})
+	_, c := pair(t, rpc.ServerConfig{Handlers: handlers{"get": func(ctx context.Context, r *rpc.Request) ([]byte, error) { return r.Buffer(ctx, 4096) }}})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
 	request, reply := make([]byte, 64), make([]byte, 4096)

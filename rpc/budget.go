@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// This file bounds a server's memory. Only bodies of over maxMessage count: the number of calls bounds the rest.
+// This file bounds a server's memory. Only what is over maxMessage counts: the number of calls bounds the rest.
 // A client that is at its own limit waits, and one that finds the server at its limit is refused.
 
 // quota is a count with a limit.
@@ -17,10 +17,8 @@ type quota struct {
 	limit int64
 }
 
-func (q *quota) take(n int64) bool { return q.takeWithin(n, q.limit) }
-
-func (q *quota) takeWithin(n, limit int64) bool {
-	for used := q.used.Load(); used+n <= limit; used = q.used.Load() {
+func (q *quota) take(n int64) bool {
+	for used := q.used.Load(); used+n <= q.limit; used = q.used.Load() {
 		if q.used.CompareAndSwap(used, used+n) {
 			return true
 		}
@@ -34,43 +32,61 @@ func (q *quota) give(n int64) {
 	}
 }
 
-// budget is one client's part of the server's bytes. Requests and replies have a limit each, so that neither waits for the other.
+// budget is one client's part of the server's bytes. A call takes from the three in
+// this order, and each has the whole limit, so that no two calls can wait for each other.
 type budget struct {
-	total    *quota
-	limit    int64
-	requests *semaphore.Weighted
-
-	mu      sync.Mutex
-	replies int64
-	// overdraft is set once replies is over the limit, and is closed when it is down to half.
-	overdraft atomic.Pointer[chan struct{}]
+	requests, buffers allowance
+	replies           backlog
 }
 
 func newBudget(total *quota, limit int64) *budget {
-	return &budget{total: total, limit: limit, requests: semaphore.NewWeighted(limit)}
+	return &budget{
+		requests: allowance{total, semaphore.NewWeighted(limit)}, buffers: allowance{total, semaphore.NewWeighted(limit)},
+		replies: backlog{total: total, limit: limit},
+	}
 }
 
-// takeRequest waits for the client's earlier requests. It fails with ErrOverloaded, or if ctx ends.
-func (b *budget) takeRequest(ctx context.Context, n int64) error {
-	if !b.requests.TryAcquire(n) {
-		if err := b.requests.Acquire(ctx, n); err != nil {
+// allowance is for memory that is yet to be allocated, and so can be waited for.
+type allowance struct {
+	total *quota
+	own   *semaphore.Weighted
+}
+
+// take fails with ErrOverloaded, or if ctx ends.
+func (a allowance) take(ctx context.Context, n int64) error {
+	if !a.own.TryAcquire(n) {
+		if err := a.own.Acquire(ctx, n); err != nil {
 			return err
 		}
 	}
-	if !b.total.take(n) {
-		b.requests.Release(n)
+	if !a.total.take(n) {
+		a.own.Release(n)
 		return ErrOverloaded
 	}
 	return nil
 }
 
-func (b *budget) giveRequest(n int64) {
-	b.total.give(n)
-	b.requests.Release(n)
+func (a allowance) give(n int64) {
+	if n > 0 {
+		a.total.give(n)
+		a.own.Release(n)
+	}
 }
 
-// awaitReplies keeps a client that is slow to take its replies from causing more.
-func (b *budget) awaitReplies(ctx context.Context) error {
+// backlog is for the replies that handlers have made from memory of their own, until they have left. Those
+// exist already, so the handlers that are running can overdraw it. That holds up only their own client.
+type backlog struct {
+	total *quota // has what is within the limit
+	limit int64
+
+	mu    sync.Mutex
+	bytes atomic.Int64
+	// overdraft is set once bytes is over the limit, and is closed when it is down to half.
+	overdraft atomic.Pointer[chan struct{}]
+}
+
+// await keeps a client that is slow to take its replies from causing more. It fails as take does.
+func (b *backlog) await(ctx context.Context) error {
 	for overdraft := b.overdraft.Load(); overdraft != nil; overdraft = b.overdraft.Load() {
 		select {
 		case <-*overdraft:
@@ -78,34 +94,40 @@ func (b *budget) awaitReplies(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+	if b.bytes.Load() > 0 && b.total.used.Load() >= b.total.limit {
+		return ErrOverloaded
+	}
 	return nil
 }
 
-// takeReply cannot wait, since the reply exists. So handlers that were running can take their client beyond its
-// limit, but only while half of the server's bytes stay free for the others.
-func (b *budget) takeReply(n int64) bool {
+// add reports false if the client alone has as much waiting as the whole server may.
+func (b *backlog) add(n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	overdraws, limit := b.replies+n > b.limit, b.total.limit
-	if overdraws {
-		limit /= 2
-	}
-	if !b.total.takeWithin(n, limit) {
+	if b.bytes.Load() >= b.total.limit {
 		return false
 	}
-	if b.replies += n; overdraws && b.overdraft.Load() == nil {
+	if b.change(n) > b.limit && b.overdraft.Load() == nil {
 		b.overdraft.Store(new(make(chan struct{})))
 	}
 	return true
 }
 
-func (b *budget) giveReply(n int64) {
+func (b *backlog) remove(n int64) {
+	if n == 0 {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.total.give(n)
-	if b.replies -= n; b.replies <= b.limit/2 {
+	if b.change(-n) <= b.limit/2 {
 		if overdraft := b.overdraft.Swap(nil); overdraft != nil {
 			close(*overdraft)
 		}
 	}
+}
+
+func (b *backlog) change(by int64) (bytes int64) {
+	bytes = b.bytes.Add(by)
+	b.total.used.Add(min(bytes, b.limit) - min(bytes-by, b.limit))
+	return bytes
 }

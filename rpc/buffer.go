@@ -8,10 +8,7 @@ import (
 const smallestBuffer = 256
 
 // buffer is pooled memory, whose size is a power of two.
-type buffer struct {
-	bytes []byte
-	next  *buffer // of the same call
-}
+type buffer struct{ bytes []byte }
 
 var buffers [bits.UintSize]sync.Pool
 
@@ -24,12 +21,9 @@ func getBuffer(n int) *buffer {
 	return &buffer{bytes: make([]byte, 1<<class)}
 }
 
-// free gives back b, which may be nil, and all that follow it.
+// free gives back b, which may be nil.
 func (b *buffer) free() {
-	for b != nil {
-		next := b.next
-		b.next = nil
+	if b != nil {
 		buffers[bits.Len(uint(len(b.bytes)-1))].Put(b)
-		b = next
 	}
 }

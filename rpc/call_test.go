@@ -208,6 +208,20 @@ func TestClientsSpreadOverDomains(t *testing.T) {
 	}
 }
 
+func TestADomainThatHasEndedGetsNoClients(t *testing.T) {
+	domains := []*fabric.Domain{openDomain(t), openDomain(t)}
+	s, own := serve(t, rpc.ServerConfig{Handlers: handlers{"echo": echo}, Domains: domains}), openDomain(t)
+	check(t, domains[0].Close())
+	for range 3 {
+		dialOn(t, own, s.addr, rpc.ClientConfig{}).mustEcho(t)
+	}
+	check(t, domains[1].Close())
+	wantFailure(t, dialOn(t, own, s.addr, rpc.ClientConfig{}).try(t.Context(), "echo", nil), op.ErrRejected, op.ErrNotSent)
+	if n := strings.Count(s.log.String(), "takes no more clients"); n != 2 {
+		t.Errorf("the log has %d of them", n)
+	}
+}
+
 func TestMiddlewareWrapsInOrderAndCarriesMeta(t *testing.T) {
 	calling := func(mark string) func(rpc.Caller) rpc.Caller {
 		return func(next rpc.Caller) rpc.Caller {

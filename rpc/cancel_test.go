@@ -149,3 +149,33 @@ func TestCallsAbandonedAtAStuckServerAreBounded(t *testing.T) {
 	g.open()
 	check(t, <-waiting)
 }
+
+// A server that was stalled counts a call's time from when it reads it.
+func TestADeadlineThatHasPassedReachesAServerThatLags(t *testing.T) {
+	g := newGate(t)
+	s := serve(t, rpc.ServerConfig{Handlers: g.handlers()})
+	lagging := func(next rpc.Caller) rpc.Caller {
+		return func(ctx context.Context, call rpc.Call) ([]byte, error) { return next(expiring{ctx}, call) }
+	}
+	c := dial(t, s.addr, rpc.ClientConfig{Middleware: []func(rpc.Caller) rpc.Caller{lagging}})
+	ctx, expire := context.WithCancel(t.Context())
+	result := c.start(ctx, "gate", nil)
+	inner := <-g.entered
+	expire()
+	wantFailure(t, <-result, context.DeadlineExceeded)
+	if until(t, "the handler's context ends", func() bool { return inner.Err() != nil }); !errors.Is(inner.Err(), context.DeadlineExceeded) {
+		t.Errorf("the handler sees %v", inner.Err())
+	}
+}
+
+// expiring claims to have an hour left, until it is cancelled.
+type expiring struct{ context.Context }
+
+func (expiring) Deadline() (time.Time, bool) { return time.Now().Add(time.Hour), true }
+
+func (c expiring) Err() error {
+	if c.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}

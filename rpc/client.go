@@ -87,7 +87,7 @@ func NewClient(domain *fabric.Domain, addr string, config ClientConfig) (*Client
 	}
 	c.endpoint = fabric.EndpointConfig{
 		Queues: fabric.Queues{RecvDepth: maxWindow}, Conn: config.Conn, Rails: slices.Clone(config.Rails),
-		Data: terms{version: version, maxSize: c.maxReply}.encode(),
+		Data: terms{version: version, limit: c.maxReply}.encode(),
 	}
 	c.endpoint.Conn.Require |= neededCaps
 	if len(config.Middleware) > 0 {

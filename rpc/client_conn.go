@@ -21,7 +21,7 @@ const farewellTime = 250 * time.Millisecond
 type clientConn struct {
 	client   *Client
 	endpoint *fabric.Endpoint
-	server   terms
+	window   int
 
 	// The client's lock guards the rest.
 	lastID  uint64
@@ -61,7 +61,7 @@ func (conn *clientConn) enter(ctx context.Context) (id uint64, err error) {
 	if id != 0 { // just in time; its send will fail
 		return id, nil
 	}
-	return 0, fmt.Errorf("%w, behind %d calls that the server has not answered", contextError(ctx), conn.server.window)
+	return 0, fmt.Errorf("%w, behind %d calls that the server has not answered", contextError(ctx), conn.window)
 }
 
 // takePlace needs the lock.
@@ -96,7 +96,7 @@ func (conn *clientConn) leave(x *exchange) {
 	case x.awaits == nothing:
 		conn.freePlace()
 	case c.life.Err() == nil:
-		conn.abandon(exchange{conn: conn, id: x.id, awaits: x.awaits, cancels: x.cancels})
+		conn.abandon(exchange{conn: conn, id: x.id, awaits: x.awaits, cancel: x.cancel})
 	}
 	if conn != c.current && conn.callers == 0 {
 		conn.close()

@@ -6,70 +6,66 @@ import (
 	"time"
 )
 
-// callContext is a handler's context. A timer and a channel would cost more than the rest of
-// a small call, so it becomes an ordinary context only once somebody waits for it, or finds it ended.
+// callContext is a handler's context. A timer and a channel would cost more than the
+// rest of a small call, so it gets them only once somebody waits for it.
 type callContext struct {
 	conn     context.Context
 	deadline time.Time // zero for none
 
-	mu        sync.Mutex
-	cause     error           // of a cancel before that
-	full      context.Context // or nil
-	finish    context.CancelCauseFunc
-	stopTimer context.CancelFunc // or nil
+	mu      sync.Mutex
+	err     error
+	watched context.Context // a child of conn that ends with this one; or nil
+	cancel  context.CancelFunc
+	timer   *time.Timer // or nil
 }
 
 func (c *callContext) Deadline() (time.Time, bool) { return c.deadline, !c.deadline.IsZero() }
 
-func (c *callContext) Done() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.inflate().Done()
-}
+func (*callContext) Value(any) any { return nil }
+
+func (c *callContext) Done() <-chan struct{} { return c.watch().Done() }
+
+// AfterFunc spares package context a goroutine for each child.
+func (c *callContext) AfterFunc(f func()) (stop func() bool) { return context.AfterFunc(c.watch(), f) }
 
 func (c *callContext) Err() error {
+	switch {
+	case c.conn.Err() != nil:
+		return c.end(context.Canceled)
+	case !c.deadline.IsZero() && time.Until(c.deadline) <= 0:
+		return c.end(context.DeadlineExceeded)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.full == nil && c.cause == nil && c.conn.Err() == nil && (c.deadline.IsZero() || time.Until(c.deadline) > 0) {
-		return nil
-	}
-	return c.inflate().Err()
+	return c.err
 }
 
-// Value lets package context find the ordinary one, for its cause and to attach children. It asks for Err or Done first.
-func (c *callContext) Value(key any) any {
+// end returns the error of the first end.
+func (c *callContext) end(err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.full == nil {
-		return nil
+	if c.err == nil {
+		c.err = err
 	}
-	return c.full.Value(key)
+	if c.watched != nil {
+		c.cancel()
+	}
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	return c.err
 }
 
-func (c *callContext) cancel(cause error) {
+func (c *callContext) watch() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.full != nil {
-		c.finish(cause)
-	} else if c.cause == nil {
-		c.cause = cause
+	if c.watched != nil {
+		return c.watched
 	}
-	if c.stopTimer != nil {
-		c.stopTimer()
+	if c.watched, c.cancel = context.WithCancel(c.conn); c.err != nil {
+		c.cancel()
+	} else if !c.deadline.IsZero() {
+		c.timer = time.AfterFunc(time.Until(c.deadline), func() { _ = c.end(context.DeadlineExceeded) })
 	}
-}
-
-// inflate needs the lock.
-func (c *callContext) inflate() context.Context {
-	if c.full != nil {
-		return c.full
-	}
-	parent := c.conn
-	if c.cause == nil && !c.deadline.IsZero() {
-		parent, c.stopTimer = context.WithDeadline(parent, c.deadline)
-	}
-	if c.full, c.finish = context.WithCancelCause(parent); c.cause != nil {
-		c.finish(c.cause)
-	}
-	return c.full
+	return c.watched
 }

@@ -134,12 +134,13 @@ func (c *Client) dial() (*clientConn, error) {
 		return nil, err
 	}
 	server, err := decodeTerms(endpoint.PeerData())
-	if err == nil && (server.version > version || server.window == 0) {
-		err = violation("the server answers with rpc version %d and a window of %d", server.version, server.window)
+	if err == nil && server.version > version {
+		err = violation("the server answers with rpc version %d", server.version)
 	}
 	if err != nil {
 		endpoint.Close()
 		return nil, err
 	}
-	return &clientConn{client: c, endpoint: endpoint, server: server, places: server.window}, nil
+	window := min(server.limit, maxWindow)
+	return &clientConn{client: c, endpoint: endpoint, window: window, places: window}, nil
 }

@@ -12,7 +12,8 @@ import (
 var (
 	// ErrUnknownMethod means that the server has no handler of that name.
 	ErrUnknownMethod = errors.New("unknown method")
-	// ErrOverloaded means that the server has reached its MaxCalls or its MaxBytes.
+	// ErrOverloaded means that the server has reached its MaxCalls or its MaxBytes, or that a handler has
+	// returned this error. Only with [op.ErrNotSent] beside it is the call safe to repeat.
 	ErrOverloaded = errors.New("server overloaded")
 	// ErrTooLarge means that a request is over the server's MaxRequest, or a reply over the client's MaxReply.
 	ErrTooLarge = errors.New("too large")
@@ -29,9 +30,9 @@ type Error struct {
 	Text string
 }
 
-// Errorf returns an [*Error] with a formatted text.
+// Errorf returns an [*Error] with the text that [fmt.Errorf] would give.
 func Errorf(code uint32, format string, args ...any) error {
-	return &Error{Code: code, Text: fmt.Sprintf(format, args...)}
+	return &Error{Code: code, Text: fmt.Errorf(format, args...).Error()}
 }
 
 func (e *Error) Error() string {

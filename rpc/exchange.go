@@ -20,7 +20,7 @@ type exchange struct {
 	regions []*fabric.Region
 
 	awaits     awaited
-	cancels    bool // the server must be told that the caller has left
+	cancel     kind // that tells the server why the caller has left
 	served     bool // the server has dealt with the call
 	repeatable bool // the call has had no effect, and the connection is retired
 }
@@ -41,9 +41,9 @@ func (x *exchange) run(ctx context.Context, call *Call) ([]byte, error) {
 	}
 	a, err := x.receive(ctx, x.room(call))
 	if err != nil {
-		// The server has the deadline itself. A cancel would race with it, and the handler see either cause.
-		_, timed := ctx.Deadline()
-		x.cancels = x.awaits == replyOrNotice && (!timed || errors.Is(ctx.Err(), context.Canceled))
+		if x.cancel = cancelCall; errors.Is(err, context.DeadlineExceeded) {
+			x.cancel = expireCall
+		}
 		return nil, outcomeUnknown(err)
 	}
 	if x.served = a.status != draining; !x.served {
@@ -65,9 +65,6 @@ func (x *exchange) room(call *Call) []byte {
 }
 
 func (x *exchange) send(ctx context.Context, call *Call) error {
-	if limit := x.conn.server.maxSize; len(call.Request) > limit {
-		return notSent(fmt.Errorf("%w: a request of %d bytes, and the server's MaxRequest is %d", ErrTooLarge, len(call.Request), limit))
-	}
 	m := message{kind: inlineCall, id: x.id, room: len(x.room(call)), method: call.Method, meta: call.Meta, body: call.Request}
 	err := x.lend(&m, call.Loans)
 	if err != nil {
@@ -193,9 +190,9 @@ func (x *exchange) retire(cause error) {
 
 // discard drops the answer to a call that was abandoned.
 func (x *exchange) discard() {
-	if x.cancels {
+	if x.awaits == replyOrNotice {
 		// If this fails, the handler is done or the connection has ended.
-		_ = x.conn.send(context.Background(), &message{kind: cancelCall, id: x.id})
+		_ = x.conn.send(context.Background(), &message{kind: x.cancel, id: x.id})
 	}
 	for x.awaits != nothing {
 		mayBeNotice := x.awaits == replyOrNotice

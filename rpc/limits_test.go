@@ -2,7 +2,10 @@ package rpc_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -87,13 +90,51 @@ func TestRepliesThatAClientDoesNotTakeAreBounded(t *testing.T) {
 	}
 	until(t, "all run", func() bool { return len(g.entered) == calls })
 	g.open()
-	until(t, "those beyond half of MaxBytes are dropped", func() bool { return s.Stats().Overloads == calls-8 && s.Stats().Calls == 8 })
+	until(t, "those beyond MaxBytes are dropped", func() bool { return s.Stats().Overloads == calls-16 && s.Stats().Calls == 16 })
 	deaf.call(calls, "slow", size)
-	until(t, "the next call has come", func() bool { return s.Stats().Calls == 9 })
-	check(t, c.try(t.Context(), "sized", fmt.Append(nil, size)))
+	until(t, "the next call has come", func() bool { return s.Stats().Calls == 17 })
+	flood(t, c, 4, "sized", fmt.Append(nil, size))()
 	if ran.Load() != calls {
 		t.Error("a client that is beyond its limit has caused another reply")
 	}
 	check(t, deaf.Close())
 	until(t, "its replies are dropped", func() bool { return s.Stats().Bytes == 0 })
+}
+
+func TestBuffersCountAgainstTheLimits(t *testing.T) {
+	const size = 100 << 10
+	g := newGate(t)
+	s, c := pair(t, rpc.ServerConfig{MaxBytes: 3 * size, MaxBytesPerClient: 2 * size, Handlers: handlers{
+		"hold": func(ctx context.Context, r *rpc.Request) ([]byte, error) {
+			p, err := r.Buffer(ctx, must(strconv.ParseInt(string(r.Body), 10, 64)))
+			if err != nil {
+				return nil, err
+			}
+			if _, err := r.Buffer(ctx, 1); !errors.Is(err, op.ErrInvalid) {
+				t.Errorf("a second buffer gave %v", err)
+			}
+			_, err = g.handle(ctx, r)
+			return p, err
+		},
+	}})
+	for n, want := range map[int64]string{2*size + 1: "MaxBytesPerClient is 204800", 1 << 62: "too large", -1: "invalid"} {
+		if err := c.try(t.Context(), "hold", fmt.Append(nil, n)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("a buffer of %d bytes gave %v", n, err)
+		}
+	}
+	wait := flood(t, c, 20, "hold", fmt.Append(nil, size))
+	until(t, "the client has its share", func() bool { return len(g.entered) >= 2 && s.Stats().Calls == 20 })
+	wantFailure(t, dial(t, s.addr, rpc.ClientConfig{}).try(t.Context(), "hold", fmt.Append(nil, 2*size)), rpc.ErrOverloaded, op.ErrOutcomeUnknown)
+	if stats := s.Stats(); len(g.entered) != 2 || stats.Bytes != 2*size {
+		t.Errorf("%d handlers have a buffer, and the server has %+v", len(g.entered), stats)
+	}
+	g.open()
+	wait()
+}
+
+func TestALoneCallAlwaysGetsItsReply(t *testing.T) {
+	const size = 100 << 10
+	_, c := pair(t, rpc.ServerConfig{MaxBytes: size, MaxRequest: size, Handlers: handlers{"echo": echo, "sized": sized}})
+	check(t, c.try(t.Context(), "echo", make([]byte, size)))
+	check(t, c.try(t.Context(), "sized", fmt.Append(nil, 10*size)))
 }

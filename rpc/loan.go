@@ -10,6 +10,9 @@ import (
 	"github.com/ringfab/ringfab/rma"
 )
 
+// maxWrite is well below the size at which cancelling a write would end the connection.
+const maxWrite = 16 << 20
+
 // Loan is memory, or a range of a file, that one call's handler may reach. Its size has no limit.
 type Loan struct {
 	memory []byte
@@ -29,7 +32,7 @@ func (l Loan) register(endpoint *fabric.Endpoint) (*fabric.Region, error) {
 	case l.access == 0 || l.access&^(mr.RemoteRead|mr.RemoteWrite) != 0:
 		return nil, invalid("its access must be RemoteRead, RemoteWrite or both")
 	case l.file != nil:
-		return endpoint.RegisterFile(*l.file, l.access, mr.Options{})
+		return endpoint.RegisterFile(*l.file, l.access, mr.Options{CopyReads: true})
 	}
 	return endpoint.Register(l.memory, l.access)
 }
@@ -71,6 +74,12 @@ func (b Bulk) PullFile(ctx context.Context, file mr.FileRange, level op.Level) e
 
 // Push writes p to the loan, and waits until it is in place.
 func (b Bulk) Push(ctx context.Context, p []byte) error {
+	for len(p) > maxWrite && int64(len(p)) <= b.Len() {
+		if err := b.Push(ctx, p[:maxWrite]); err != nil {
+			return err
+		}
+		b, p = b.Range(maxWrite, b.Len()-maxWrite), p[maxWrite:]
+	}
 	return b.push(ctx, int64(len(p)), rma.Write{Bufs: [][]byte{p}})
 }
 

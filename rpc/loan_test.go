@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 	"github.com/ringfab/ringfab/rpc"
@@ -29,7 +30,7 @@ func TestLoansOfMemoryAndFiles(t *testing.T) {
 	store := fileOf(t, make([]byte, size))
 	_, c := pair(t, rpc.ServerConfig{Handlers: handlers{
 		"through memory": doing(func(ctx context.Context, r *rpc.Request) error {
-			from, p := r.Loan(0), r.Buffer(int(r.Loan(0).Len()))
+			from, p := r.Loan(0), must(r.Buffer(ctx, r.Loan(0).Len()))
 			return errors.Join(from.Range(5, size-5).Pull(ctx, p[5:]), from.Pull(ctx, p[:5]), r.Loan(r.Loans()-1).Push(ctx, p))
 		}),
 		"through a file": doing(func(ctx context.Context, r *rpc.Request) error {
@@ -113,5 +114,65 @@ func TestALateHandlerTouchesNothing(t *testing.T) {
 		if c.mustEcho(t); !bytes.Equal(lent, make([]byte, 8)) || !bytes.Equal(room, lent) {
 			t.Errorf("the caller's buffers hold %q and %q", lent, room)
 		}
+	}
+}
+
+func TestCancellingALargePushSparesTheConnection(t *testing.T) {
+	const size = 90 << 20
+	memory, pushed := must(mr.Alloc(2*size)), make(chan error)
+	t.Cleanup(func() { memory.Free() })
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	s := serve(t, rpc.ServerConfig{Handlers: handlers{"push": doing(func(_ context.Context, r *rpc.Request) error {
+		pushed <- r.Loan(0).Push(ctx, memory.Bytes()[:size])
+		return nil
+	})}})
+	idle := must(fabric.Open(fabric.Config{ManualProgress: true})) // so the push stays on its way
+	defer idle.Close()
+	e := must(idle.Dial(ctx, s.addr, fabric.EndpointConfig{Data: rawTerms(1, 1)}))
+	call := must(must(e.Register(memory.Bytes()[size:], mr.RemoteWrite)).Remote().AppendBinary(rawCall(1, 1, "push", 0)))
+	call[28] = 1 // loan
+	check(t, e.Send(ctx, append(call, byte(mr.RemoteWrite))))
+	until(t, "it has begun", func() bool { return s.domain.Stats().SendsPending > 0 })
+	if cancel(); !errors.Is(<-pushed, context.Canceled) || s.domain.Stats().Connections != 1 {
+		t.Error("the connection has ended")
+	}
+}
+
+func TestAPushOfSeveralWrites(t *testing.T) {
+	data := pattern(1, 16<<20+5)
+	_, c := pair(t, rpc.ServerConfig{Handlers: handlers{"push": doing(func(ctx context.Context, r *rpc.Request) error { return r.Loan(0).Push(ctx, data) })}})
+	got := make([]byte, len(data))
+	if err := c.try(t.Context(), "push", nil, rpc.Lend(got[1:], mr.RemoteWrite)); err == nil || got[1] != 0 {
+		t.Errorf("a push beyond the loan gave %v", err)
+	}
+	if check(t, c.try(t.Context(), "push", nil, rpc.Lend(got, mr.RemoteWrite))); !bytes.Equal(got, data) {
+		t.Error("the bytes have changed")
+	}
+}
+
+func TestAPullOnItsWayShowsNothingOfAFilesLaterBytes(t *testing.T) {
+	const size = 256 << 10
+	idle := must(fabric.Open(fabric.Config{ManualProgress: true})) // so the bytes wait in its socket
+	defer idle.Close()
+	listener, old := must(idle.Listen("127.0.0.1:0", fabric.ListenConfig{})), pattern(1, size)
+	c, file := dial(t, listener.Addr().String(), rpc.ClientConfig{}), fileOf(t, old)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	result := c.start(ctx, "m", nil, rpc.LendFile(file, mr.RemoteRead))
+	cq := must(idle.NewCQ(fabric.CQConfig{}))
+	e := must(listener.Accept(ctx, fabric.EndpointConfig{Data: rawTerms(1, 1), Queues: fabric.Queues{CQ: cq}}))
+	got, loan := make([]byte, size), mr.Remote{}
+	must(e.Recv(ctx, got))
+	check(t, loan.UnmarshalBinary(got[30:][:mr.RemoteSize]))
+	check(t, e.PostRead(got, loan, 0))
+	check(t, e.Send(ctx, nil)) // which sends the read, and takes nothing in
+	until(t, "the file has been read", func() bool { return c.domain.Stats().RemoteReads == 1 })
+	cancel()
+	wantFailure(t, <-result, context.Canceled)
+	must(file.File.WriteAt(make([]byte, size), 0))
+	var done [1]op.Completion
+	if must(cq.Wait(t.Context(), done[:])); done[0].Err == nil && !bytes.Equal(got, old) {
+		t.Error("the pull has succeeded with bytes from after the call")
 	}
 }

@@ -28,19 +28,19 @@ func TestBackoffGrowsUntilAConnectionIsProven(t *testing.T) {
 
 // A handler's context behaves the same, whenever it is first looked at.
 func TestCallContext(t *testing.T) {
-	errLost := errors.New("lost")
 	for name, tc := range map[string]struct {
-		end        func(c *callContext, lose func(error))
-		err, cause error
+		end  func(c *callContext, lose func())
+		want error
 	}{
-		"deadline":   {func(*callContext, func(error)) { time.Sleep(time.Second) }, context.DeadlineExceeded, context.DeadlineExceeded},
-		"cancel":     {func(c *callContext, _ func(error)) { c.cancel(errAbandoned) }, context.Canceled, errAbandoned},
-		"connection": {func(_ *callContext, lose func(error)) { lose(errLost) }, context.Canceled, errLost},
+		"its deadline":   {func(*callContext, func()) { time.Sleep(time.Second) }, context.DeadlineExceeded},
+		"the caller's":   {func(c *callContext, _ func()) { _ = c.end(context.DeadlineExceeded) }, context.DeadlineExceeded},
+		"a cancel":       {func(c *callContext, _ func()) { _ = c.end(context.Canceled) }, context.Canceled},
+		"its connection": {func(_ *callContext, lose func()) { lose() }, context.Canceled},
 	} {
 		for _, watched := range []bool{false, true} {
 			synctest.Test(t, func(t *testing.T) {
-				conn, lose := context.WithCancelCause(context.Background())
-				defer lose(nil)
+				conn, lose := context.WithCancel(context.Background())
+				defer lose()
 				c := &callContext{conn: conn, deadline: time.Now().Add(time.Second)}
 				seen := context.Context(c)
 				if watched {
@@ -48,16 +48,16 @@ func TestCallContext(t *testing.T) {
 					defer cancel()
 					seen = child
 				}
-				if seen.Err() != nil || context.Cause(seen) != nil || seen.Value("key") != nil || (c.full != nil) != watched {
-					t.Errorf("%s: it has ended early, or has grown for nothing", name)
+				if seen.Err() != nil || context.Cause(seen) != nil || (c.watched != nil) != watched {
+					t.Errorf("%s: it has ended early, or is watched for nothing", name)
 				}
 				tc.end(c, lose)
 				synctest.Wait()
 				for range 2 {
-					if !errors.Is(seen.Err(), tc.err) || !errors.Is(context.Cause(seen), tc.cause) {
+					if !errors.Is(seen.Err(), tc.want) || !errors.Is(context.Cause(seen), tc.want) {
 						t.Errorf("%s, watched %t: got %v, %v", name, watched, seen.Err(), context.Cause(seen))
 					}
-					c.cancel(context.Canceled) // as when the handler returns
+					_ = c.end(context.Canceled) // as when the handler returns
 				}
 				<-seen.Done()
 			})
@@ -65,22 +65,28 @@ func TestCallContext(t *testing.T) {
 	}
 }
 
-func TestAnOverdraftHoldsCallsUntilHalfIsLeft(t *testing.T) {
+func TestAnOverdraftHoldsUpOnlyItsOwnClient(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		total := &quota{limit: 100}
-		b, other := newBudget(total, 20), newBudget(total, 20)
-		if !b.takeReply(20) || b.awaitReplies(t.Context()) != nil || !b.takeReply(30) || b.takeReply(1) || !other.takeReply(20) {
-			t.Fatal("a client gets its own limit, and then what is left of half of the total")
+		ctx, total := t.Context(), &quota{limit: 50}
+		b, other := &newBudget(total, 20).replies, newBudget(total, 20)
+		if !b.add(20) || b.await(ctx) != nil || !b.add(40) || b.add(1) || total.used.Load() != 20 {
+			t.Fatal("a client may overdraw up to the total, which counts only its limit")
+		}
+		if other.requests.take(ctx, 20) != nil || other.replies.await(ctx) != nil || !other.replies.add(10) {
+			t.Fatal("another client has been held up")
+		}
+		if !errors.Is(other.replies.await(ctx), ErrOverloaded) || !errors.Is(other.buffers.take(ctx, 1), ErrOverloaded) {
+			t.Fatal("a full server has let a client have more")
 		}
 		passed := make(chan error, 1)
-		go func() { passed <- b.awaitReplies(t.Context()) }()
-		for _, n := range []int64{39, 1} {
+		go func() { passed <- b.await(ctx) }()
+		for _, n := range []int64{49, 1} {
 			if synctest.Wait(); len(passed) > 0 {
-				t.Fatalf("a call has passed beside %d bytes", b.replies)
+				t.Fatalf("a call has passed beside %d bytes", b.bytes.Load())
 			}
-			b.giveReply(n)
+			b.remove(n)
 		}
-		if err := <-passed; err != nil || total.used.Load() != 30 {
+		if err := <-passed; err != nil || total.used.Load() != 40 {
 			t.Errorf("got %v, with %d bytes used", err, total.used.Load())
 		}
 	})

@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"net/netip"
-
-	"github.com/ringfab/ringfab/fabric"
 )
 
 // Handler answers a call, and may block. Its context ends when the caller's deadline passes, when the caller
@@ -27,9 +25,8 @@ type Request struct {
 	// TLS has the client's certificates, as in net/http. It is nil if the listener has no TLS.
 	TLS *tls.ConnectionState
 
-	endpoint *fabric.Endpoint
-	loans    []grant
-	buffers  *buffer
+	call  *serverCall // nil in one that a test has made
+	loans []grant
 }
 
 // Loans returns how many loans the call has.
@@ -40,14 +37,20 @@ func (r *Request) Loan(i int) Bulk {
 	if i < 0 || i >= len(r.loans) {
 		return Bulk{err: invalid("loan %d of a call that has %d", i, len(r.loans))}
 	}
-	return Bulk{endpoint: r.endpoint, grant: r.loans[i]}
+	return Bulk{endpoint: r.call.conn.endpoint, grant: r.loans[i]}
 }
 
 // Buffer returns n bytes from a pool, for the reply or for a transfer. They are not cleared, and may hold another
-// call's data. They go back to the pool once the handler has returned and its reply has left.
-// Only one goroutine may call Buffer at a time.
-func (r *Request) Buffer(n int) []byte {
-	b := getBuffer(n)
-	b.next, r.buffers = r.buffers, b
-	return b.bytes[:n:n]
+// call's data. They go back once the handler has returned and its reply has left. A call can have one buffer.
+//
+// One of over 16 KiB counts against the server's limits. So Buffer may wait for the client's other
+// calls, and may fail with [ErrTooLarge] or [ErrOverloaded].
+func (r *Request) Buffer(ctx context.Context, n int64) ([]byte, error) {
+	switch {
+	case n < 0:
+		return nil, invalid("a buffer of %d bytes", n)
+	case r.call == nil:
+		return make([]byte, n), nil
+	}
+	return r.call.buffer(ctx, n)
 }

@@ -98,7 +98,7 @@ func TestAHandOverUnderLoadFailsNoCall(t *testing.T) {
 			var ran, answered atomic.Int64
 			config := rpc.ServerConfig{MaxCallsPerClient: 4, Handlers: handlers{"copy": func(ctx context.Context, r *rpc.Request) ([]byte, error) {
 				ran.Add(1)
-				return r.Body, r.Loan(0).Pull(ctx, r.Buffer(len(r.Body)))
+				return r.Body, r.Loan(0).Pull(ctx, must(r.Buffer(ctx, r.Loan(0).Len())))
 			}}}
 			s, own := serveAt(t, "127.0.0.1:0", options.TLS, config), openDomain(t)
 			var callers sync.WaitGroup
@@ -141,11 +141,7 @@ func TestShutdownWaitsForHandlersWhichCanStillBeCancelled(t *testing.T) {
 	kept := c.start(t.Context(), "gate", make([]byte, 3<<20))
 	keptInner := <-g.entered
 
-	stopped := make(chan error, 1)
-	go func() { stopped <- s.Shutdown(t.Context()) }()
-	until(t, "the port is closed", func() bool {
-		return errors.Is(dialOn(t, c.domain, s.addr, rpc.ClientConfig{DialWait: -1}).try(t.Context(), "echo", nil), op.ErrNoListener)
-	})
+	stopped := s.beginShutdown(t)
 	wantFailure(t, c.try(t.Context(), "echo", nil), op.ErrDraining, op.ErrNotSent)
 	cancel()
 	wantFailure(t, <-abandoned, context.Canceled)
@@ -168,4 +164,41 @@ func TestShutdownThatRunsOutOfTimeAborts(t *testing.T) {
 	}
 	wantFailure(t, <-result, op.ErrReset, op.ErrOutcomeUnknown)
 	check(t, s.Serve(context.Background(), must(s.domain.Listen("127.0.0.1:0", fabric.ListenConfig{}))))
+}
+
+func TestASuccessorGetsTheCallsThatADrainingServerWouldRefuse(t *testing.T) {
+	g := newGate(t)
+	old, c := pair(t, rpc.ServerConfig{MaxRequest: 10, Handlers: g.handlers()})
+	running := c.start(t.Context(), "gate", nil)
+	<-g.entered
+	socket, next := must(old.listener.File()), openDomain(t)
+	serveOn(t, next, must(next.ListenFile(socket, fabric.ListenConfig{})), rpc.ServerConfig{Handlers: handlers{"new": echo}})
+	check(t, socket.Close())
+	stopped := old.beginShutdown(t)
+	check(t, c.try(t.Context(), "new", make([]byte, 11)))
+	g.open()
+	check(t, errors.Join(<-running, <-stopped))
+}
+
+// beginShutdown returns once the server drains.
+func (s *server) beginShutdown(t *testing.T) <-chan error {
+	stopped := make(chan error, 1)
+	go func() { stopped <- s.Shutdown(t.Context()) }()
+	until(t, "the listener is closed", func() bool {
+		socket, err := s.listener.File()
+		socket.Close()
+		return err != nil
+	})
+	return stopped
+}
+
+func TestAClientThatHasYetToConfirmIsDrainedToo(t *testing.T) {
+	d := openDomain(t)
+	s := serveOn(t, d, must(d.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{AwaitConfirm: true}})), rpc.ServerConfig{})
+	e := must(openDomain(t).Dial(t.Context(), s.addr, fabric.EndpointConfig{Data: rawTerms(1, 1), Conn: cm.Options{ManualConfirm: true}}))
+	stopped := s.beginShutdown(t)
+	check(t, errors.Join(e.Confirm(), <-stopped))
+	if <-e.Context().Done(); !errors.Is(context.Cause(e.Context()), op.ErrShutdown) {
+		t.Errorf("its connection has ended with %v", context.Cause(e.Context()))
+	}
 }

@@ -3,7 +3,6 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -12,65 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ringfab/ringfab/fabric"
-	"github.com/ringfab/ringfab/op"
 )
-
-const (
-	defaultMaxCalls          = 16 << 10
-	defaultMaxCallsPerClient = 1 << 10
-	defaultMaxBytes          = 1 << 30
-	defaultMaxBytesPerClient = 64 << 20
-)
-
-// ServerConfig configures a [Server]. Only Handlers must be set. A client, for the limits, is one connection.
-type ServerConfig struct {
-	_ [0]func()
-
-	// Handlers has the methods by name. The map is copied.
-	Handlers map[string]Handler
-	// Middleware wraps every handler. The first is the outermost.
-	Middleware []func(next Handler) Handler
-	// Domains share the clients: each new one goes to the domain that has the fewest. By
-	// default a client stays on its listener's.
-	Domains []*fabric.Domain
-
-	// MaxRequest is the largest request, in bytes: 16 MiB by default, or MaxBytesPerClient if that is less. Loans do not count.
-	MaxRequest int
-	// MaxCalls is how many calls may be in flight: 16,384 by default. Further ones fail with [ErrOverloaded].
-	MaxCalls int
-	// MaxCallsPerClient is how many of them one client may have, at most 65,536. Further ones wait
-	// at the client. It is 1,024 by default, or a quarter of MaxCalls if that is less.
-	MaxCallsPerClient int
-	// MaxBytes bounds the requests and replies of over 16 KiB that the server holds. Beyond it, such calls
-	// fail with [ErrOverloaded]. It is 1 GiB by default, or 8 times MaxRequest or MaxBytesPerClient if that is more.
-	MaxBytes int
-	// MaxBytesPerClient bounds one client's such requests, and likewise its replies that have yet to leave. Beyond it, the
-	// client's calls wait. It is 64 MiB by default, or an eighth of MaxBytes if that is less; but never less than MaxRequest.
-	MaxBytesPerClient int
-
-	// Logger hears of handlers that panic, and of clients that break the protocol. It is [slog.Default] by default.
-	Logger *slog.Logger
-}
-
-// withLimits fills in the limits that are zero, and checks them.
-func (c ServerConfig) withLimits() (ServerConfig, error) {
-	sizes := []int{c.MaxRequest, c.MaxCalls, c.MaxCallsPerClient, c.MaxBytes, c.MaxBytesPerClient}
-	if slices.Min(sizes) < 0 || slices.Max(sizes) > maxSize {
-		return c, invalid("limits from %d to %d, want 0 to %d", slices.Min(sizes), slices.Max(sizes), maxSize)
-	}
-	c.MaxCalls = cmp.Or(c.MaxCalls, max(defaultMaxCalls, 4*c.MaxCallsPerClient))
-	c.MaxCallsPerClient = cmp.Or(c.MaxCallsPerClient, min(defaultMaxCallsPerClient, max(c.MaxCalls/4, 1)))
-	c.MaxBytes = cmp.Or(c.MaxBytes, max(defaultMaxBytes, 8*c.MaxRequest, 8*c.MaxBytesPerClient))
-	c.MaxBytesPerClient = cmp.Or(c.MaxBytesPerClient, max(min(defaultMaxBytesPerClient, c.MaxBytes/8), c.MaxRequest, 1))
-	c.MaxRequest = cmp.Or(c.MaxRequest, min(defaultMaxSize, c.MaxBytesPerClient))
-	switch {
-	case c.MaxCallsPerClient > min(c.MaxCalls, maxWindow):
-		return c, invalid("MaxCallsPerClient is %d, at most %d allowed", c.MaxCallsPerClient, min(c.MaxCalls, maxWindow))
-	case c.MaxRequest > c.MaxBytesPerClient || c.MaxBytesPerClient > c.MaxBytes:
-		return c, invalid("MaxRequest (%d) must fit into MaxBytesPerClient (%d), and that into MaxBytes (%d)", c.MaxRequest, c.MaxBytesPerClient, c.MaxBytes)
-	}
-	return c, nil
-}
 
 // Server runs handlers for the clients of any number of listeners.
 type Server struct {
@@ -81,19 +22,15 @@ type Server struct {
 
 	draining context.Context // ends with Shutdown or Close
 	drain    context.CancelFunc
+	closed   context.Context // ends with Close
+	abort    context.CancelFunc
 
 	mu       sync.Mutex
-	shards   []*shard
+	shards   []*shard // whose domains work
+	clients  int
 	members  int                    // the Serve calls and the connections
 	open     map[io.Closer]struct{} // their listeners and endpoints; nil after Close
 	finished chan struct{}          // closed once it is draining, and has no members
-}
-
-// shard is a server's part on one domain.
-type shard struct {
-	domain  *fabric.Domain // nil for the listener's
-	clients int            // under the server's lock
-	workers workers
 }
 
 // method is a handler inside its middleware.
@@ -135,6 +72,7 @@ func NewServer(config ServerConfig) (*Server, error) {
 		}
 		s.methods[name] = &method{name, handler}
 	}
+	s.closed, s.abort = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -205,29 +143,6 @@ func (s *Server) own(c io.Closer) (closeNow func()) {
 	}
 }
 
-func (s *Server) serveClient(request *fabric.Request, client terms) {
-	defer s.part()
-	s.mu.Lock()
-	shard := slices.MinFunc(s.shards, func(a, b *shard) int { return a.clients - b.clients })
-	shard.clients++
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		shard.clients--
-		s.mu.Unlock()
-	}()
-	ours := terms{version: version, maxSize: s.config.MaxRequest, window: s.config.MaxCallsPerClient}
-	endpoint, err := request.Accept(s.draining, shard.domain, fabric.EndpointConfig{Data: ours.encode()})
-	if err != nil {
-		_ = request.Reject([]byte(err.Error())) // this fails unless the fault was ours
-		return
-	}
-	defer s.own(endpoint)()
-	if err := newServerConn(s, &shard.workers, endpoint, client).serve(); errors.Is(err, op.ErrProtocol) {
-		s.config.Logger.Warn("rpc: dropped a client", "client", endpoint.PeerAddr(), "cause", err)
-	}
-}
-
 // Shutdown closes the listeners, lets the handlers finish, sends their replies and ends the connections.
 // Clients take their further calls to a new connection, so none fails if another server has the listening socket.
 //
@@ -256,6 +171,7 @@ func (s *Server) beginDrain() {
 // wait for the handlers: a Shutdown after it does. A second Close does nothing.
 func (s *Server) Close() error {
 	s.beginDrain()
+	s.abort()
 	s.mu.Lock()
 	open := s.open
 	s.open = nil
@@ -282,8 +198,6 @@ func (s *Server) Stats() Stats {
 	stats := Stats{Calls: int(s.calls.used.Load()), Bytes: int(s.bytes.used.Load()), Overloads: s.overloads.Load()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, shard := range s.shards {
-		stats.Clients += shard.clients
-	}
+	stats.Clients = s.clients
 	return stats
 }

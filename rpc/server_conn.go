@@ -15,8 +15,6 @@ import (
 // drainTimeout is how long a client that has been answered may take to say that it sends no more.
 const drainTimeout = 30 * time.Second
 
-var errAbandoned = errors.New("the caller has given up")
-
 // serverConn is a server's connection to one client. One goroutine reads it, and starts the calls.
 //
 // A drain has three steps. New calls are turned away, while those that run can still be cancelled. When
@@ -37,7 +35,7 @@ type serverConn struct {
 
 func newServerConn(s *Server, w *workers, endpoint *fabric.Endpoint, client terms) *serverConn {
 	c := &serverConn{
-		server: s, workers: w, endpoint: endpoint, life: endpoint.Context(), tls: endpoint.TLS(), maxReply: client.maxSize,
+		server: s, workers: w, endpoint: endpoint, life: endpoint.Context(), tls: endpoint.TLS(), maxReply: client.limit,
 		budget: newBudget(&s.bytes, int64(s.config.MaxBytesPerClient)),
 		calls:  map[uint64]*serverCall{},
 	}
@@ -87,20 +85,24 @@ func (c *serverConn) read() error {
 		if err := m.decode(inbox[:n]); err != nil {
 			return err
 		}
-		if m.kind == cancelCall {
-			c.cancel(m.id)
+		if m.kind.cancels() {
+			c.cancel(&m)
 		} else if err := c.begin(&m); err != nil {
 			return err
 		}
 	}
 }
 
-func (c *serverConn) cancel(id uint64) {
+func (c *serverConn) cancel(m *message) {
 	c.mu.Lock()
-	call := c.calls[id]
+	call := c.calls[m.id]
 	c.mu.Unlock()
-	if call != nil { // or else its answer is on the way
-		call.ctx.cancel(errAbandoned)
+	switch {
+	case call == nil: // its answer is on the way
+	case m.kind == expireCall: // our own clock lags by as long as the call took to be read
+		_ = call.ctx.end(context.DeadlineExceeded)
+	default:
+		_ = call.ctx.end(context.Canceled)
 	}
 }
 
@@ -109,6 +111,8 @@ func (c *serverConn) begin(m *message) error {
 	s := c.server
 	method := s.methods[string(m.name)]
 	switch size := max(uint64(len(m.body)), m.lent.Len); {
+	case s.draining.Err() != nil: // first, since a successor may take what we would not
+		return c.answer(m.id, 0, answer{status: draining})
 	case method == nil:
 		return c.answer(m.id, 0, answer{status: unknownMethod})
 	case size > uint64(s.config.MaxRequest):
@@ -118,7 +122,6 @@ func (c *serverConn) begin(m *message) error {
 	case err != nil || status == succeeded:
 		return err
 	case status == overloaded:
-		s.overloads.Add(1)
 		return c.answer(m.id, 0, explain(overloaded, "it has its MaxCalls of %d in flight", s.calls.limit))
 	default:
 		return c.answer(m.id, 0, answer{status: status})
@@ -159,6 +162,9 @@ func (c *serverConn) end(id uint64) {
 
 // answer takes the room in the caller's buffer. It has no deadline, since the client counts on one answer for each call.
 func (c *serverConn) answer(id uint64, room int, a answer) error {
+	if a.status == overloaded || a.status == overloadedLate {
+		c.server.overloads.Add(1)
+	}
 	if a.status != succeeded || len(a.body) > room {
 		notice := msg.Send{Tagged: true, Tag: id, HasData: true, Data: notice{a.status, len(a.body)}.encode()}
 		if err := c.endpoint.SendMsg(context.Background(), notice); err != nil || len(a.body) == 0 {

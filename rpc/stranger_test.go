@@ -18,8 +18,8 @@ import (
 
 var be = binary.BigEndian
 
-func rawTerms(version byte, size uint64, window uint32) []byte {
-	return be.AppendUint32(be.AppendUint64(append([]byte("frpc"), version), size), window)
+func rawTerms(version byte, limit uint64) []byte {
+	return be.AppendUint64(append([]byte("frpc"), version), limit)
 }
 
 func rawCall(kind byte, id uint64, method string, room uint64, rest ...byte) []byte {
@@ -33,7 +33,7 @@ type rawClient struct {
 }
 
 func dialRaw(t *testing.T, addr string) rawClient {
-	later := append(rawTerms(9, 1<<30, 0), "and more"...)
+	later := append(rawTerms(9, 1<<30), "and more"...)
 	return rawClient{must(openDomain(t).Dial(t.Context(), addr, fabric.EndpointConfig{Data: later})), t}
 }
 
@@ -48,7 +48,7 @@ func (c rawClient) status(id uint64) uint64 {
 func TestALaterClientIsServedInThisVersion(t *testing.T) {
 	s := serve(t, rpc.ServerConfig{MaxRequest: 1 << 20, MaxCallsPerClient: 7, Handlers: handlers{"echo": echo}})
 	c := dialRaw(t, s.addr)
-	if got := c.PeerData(); string(got) != string(rawTerms(1, 1<<20, 7)) {
+	if got := c.PeerData(); string(got) != string(rawTerms(1, 7)) {
 		t.Errorf("the server's terms are %x", got)
 	}
 	remote := func(length uint64) []byte { return be.AppendUint64(be.AppendUint64(make([]byte, 8), length), 1) }
@@ -83,7 +83,7 @@ func TestAClientThatBreaksTheProtocolIsDropped(t *testing.T) {
 	s, good := pair(t, rpc.ServerConfig{Handlers: g.handlers()})
 	for name, message := range map[string][]byte{
 		"empty":           nil,
-		"an unknown kind": rawCall(4, 2, "echo", 0),
+		"an unknown kind": rawCall(5, 2, "echo", 0),
 		"cut short":       rawCall(1, 2, "echo", 0)[:30],
 		"too long":        rawCall(1, 2, "echo", 0, make([]byte, 16<<10)...),
 		"an id in use":    rawCall(1, 1, "echo", 0),
@@ -101,7 +101,7 @@ func TestAClientThatBreaksTheProtocolIsDropped(t *testing.T) {
 
 func TestOtherProgramsAreTurnedAway(t *testing.T) {
 	s, d := serve(t, rpc.ServerConfig{}), openDomain(t)
-	for _, config := range []fabric.EndpointConfig{{}, {Data: rawTerms(0, 1, 0)}, {Data: rawTerms(1, 1, 0), Conn: cm.Options{Withhold: cm.Extended}}} {
+	for _, config := range []fabric.EndpointConfig{{}, {Data: rawTerms(0, 1)}, {Data: rawTerms(1, 1), Conn: cm.Options{Withhold: cm.Extended}}} {
 		_, err := d.Dial(t.Context(), s.addr, config)
 		if rejected, _ := errors.AsType[*cm.RejectedError](err); rejected == nil || !strings.Contains(string(rejected.Data), "package rpc") {
 			t.Errorf("got %v", err)
@@ -127,7 +127,7 @@ func serveRaw(t *testing.T, terms []byte, answer func(e *fabric.Endpoint, id uin
 }
 
 func TestAServerThatIsNoneFailsCallsAtOnce(t *testing.T) {
-	for _, terms := range [][]byte{nil, rawTerms(2, 1, 1), rawTerms(1, 1, 0)} {
+	for _, terms := range [][]byte{nil, rawTerms(2, 1), rawTerms(1, 0)} {
 		c := dial(t, serveRaw(t, terms, nil).Addr().String(), rpc.ClientConfig{})
 		wantFailure(t, c.try(t.Context(), "echo", nil), op.ErrProtocol, op.ErrNotSent)
 	}
@@ -147,7 +147,7 @@ func TestAServerThatBreaksTheProtocolIsDropped(t *testing.T) {
 		"two notices":             {notice(0, 9), notice(0, 9)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			listener := serveRaw(t, rawTerms(1, 1, 1), func(e *fabric.Endpoint, id uint64) {
+			listener := serveRaw(t, rawTerms(1, 1), func(e *fabric.Endpoint, id uint64) {
 				for _, m := range messages {
 					m.Tagged, m.Tag = true, id
 					_ = e.SendMsg(context.Background(), m) // the client may have had enough

@@ -25,11 +25,10 @@ const (
 	maxMeta    = 4 << 10
 	maxLoans   = 16
 	maxText    = 4 << 10
-	// maxWindow and maxSize bound what the terms can name.
-	maxWindow = 1 << 16
-	maxSize   = min(math.MaxInt, 1<<40)
+	maxWindow  = 1 << 16
+	maxSize    = min(math.MaxInt, 1<<40)
 
-	termsSize  = len(magic) + 1 + 8 + 4
+	termsSize  = len(magic) + 1 + 8
 	cancelSize = 1 + 8
 	headerSize = cancelSize + 8 + 8 + 1 + 2 + 1
 	loanSize   = mr.RemoteSize + 1
@@ -40,14 +39,13 @@ const (
 // speaks, and the server the one that both will.
 type terms struct {
 	version uint8
-	maxSize int // of the requests or the replies that this end takes
-	window  int // how many calls may be unanswered; 0 from a client
+	// limit is, from a client, the largest reply that it takes. From a server it is
+	// the window: how many calls may be unanswered.
+	limit int
 }
 
 func (t terms) encode() []byte {
-	b := append([]byte(magic), t.version)
-	b = binary.BigEndian.AppendUint64(b, uint64(t.maxSize))
-	return binary.BigEndian.AppendUint32(b, uint32(t.window))
+	return binary.BigEndian.AppendUint64(append([]byte(magic), t.version), uint64(t.limit))
 }
 
 // decodeTerms passes over what a later version has added.
@@ -55,14 +53,14 @@ func decodeTerms(b []byte) (terms, error) {
 	if len(b) < termsSize || !bytes.HasPrefix(b, []byte(magic)) {
 		return terms{}, violation("the peer does not use package rpc")
 	}
-	b = b[len(magic):]
-	if b[0] == 0 {
-		return terms{}, violation("rpc version 0")
+	t := terms{b[len(magic)], clamp(binary.BigEndian.Uint64(b[len(magic)+1:]))}
+	if t.version == 0 || t.limit == 0 {
+		return terms{}, violation("rpc version %d with a limit of %d", t.version, t.limit)
 	}
-	return terms{b[0], clamp(binary.BigEndian.Uint64(b[1:]), maxSize), clamp(uint64(binary.BigEndian.Uint32(b[9:])), maxWindow)}, nil
+	return t, nil
 }
 
-func clamp(n uint64, most int) int { return int(min(n, uint64(most))) }
+func clamp(size uint64) int { return int(min(size, maxSize)) }
 
 // kind is the first byte of a client's message.
 type kind uint8
@@ -71,7 +69,10 @@ const (
 	inlineCall kind = iota + 1 // its request is in the message
 	lentCall                   // the server reads its request
 	cancelCall
+	expireCall // a cancel by the deadline
 )
+
+func (k kind) cancels() bool { return k == cancelCall || k == expireCall }
 
 // grant is a loan, as the server sees it.
 type grant struct {
@@ -100,7 +101,7 @@ func (m *message) inlineSize() int {
 
 func (m *message) append(b []byte) []byte {
 	b = binary.BigEndian.AppendUint64(append(b, byte(m.kind)), m.id)
-	if m.kind == cancelCall {
+	if m.kind.cancels() {
 		return b
 	}
 	b = binary.BigEndian.AppendUint64(b, uint64(m.timeout))
@@ -123,13 +124,13 @@ func (m *message) decode(b []byte) error {
 	}
 	m.kind, m.id = kind(b[0]), binary.BigEndian.Uint64(b[1:])
 	switch {
-	case m.kind == cancelCall && len(b) == cancelSize:
+	case m.kind.cancels() && len(b) == cancelSize:
 		return nil
 	case (m.kind != inlineCall && m.kind != lentCall) || len(b) < headerSize:
 		return violation("an rpc message of kind %d with %d bytes", m.kind, len(b))
 	}
 	m.timeout = time.Duration(min(binary.BigEndian.Uint64(b[9:]), math.MaxInt64))
-	m.room = clamp(binary.BigEndian.Uint64(b[17:]), maxSize)
+	m.room = clamp(binary.BigEndian.Uint64(b[17:]))
 	method, meta, loans := int(b[25]), int(binary.BigEndian.Uint16(b[26:])), int(b[28])
 	b = b[headerSize:]
 	rest := len(b) - method - meta - loans*loanSize
@@ -178,9 +179,9 @@ const (
 	panicked
 	expired
 	replyTooLarge
-	replyDropped
+	overloadedLate // once the handler had begun
 
-	lastStatus = replyDropped
+	lastStatus = overloadedLate
 )
 
 // failures says what the statuses after failed mean to a caller.
@@ -193,7 +194,7 @@ var failures = [lastStatus + 1]struct{ cause, outcome error }{
 	panicked:        {ErrPanic, op.ErrOutcomeUnknown},
 	expired:         {context.DeadlineExceeded, op.ErrOutcomeUnknown},
 	replyTooLarge:   {ErrTooLarge, op.ErrOutcomeUnknown},
-	replyDropped:    {ErrOverloaded, op.ErrOutcomeUnknown},
+	overloadedLate:  {ErrOverloaded, op.ErrOutcomeUnknown},
 }
 
 // answer is the server's one word on a call.

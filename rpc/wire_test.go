@@ -26,20 +26,21 @@ var sampleMessages = []struct {
 	}},
 	{"call-lent", message{kind: lentCall, id: 2, method: "put", lent: mr.Remote{Len: 1 << 20, Key: 0xfeedface}}},
 	{"cancel", message{kind: cancelCall, id: 2}},
+	{"expire", message{kind: expireCall, id: 2}},
 }
 
 // The file is the format of version 1, and never changes.
 func TestGoldenFile(t *testing.T) {
 	var got strings.Builder
-	fmt.Fprintf(&got, "terms-client %x\n", terms{1, 16 << 20, 0}.encode())
-	fmt.Fprintf(&got, "terms-server %x\n", terms{1, 16 << 20, 1024}.encode())
+	fmt.Fprintf(&got, "terms-client %x\n", terms{1, 16 << 20}.encode())
+	fmt.Fprintf(&got, "terms-server %x\n", terms{1, 1024}.encode())
 	for _, m := range sampleMessages {
 		fmt.Fprintf(&got, "%s %x\n", m.name, m.append(nil))
 	}
 	own := encodeError(&Error{Code: 28, Text: "full"})
 	fmt.Fprintf(&got, "notice-reply %016x\n", notice{succeeded, 1 << 20}.encode())
 	fmt.Fprintf(&got, "notice-error %016x %x\n", notice{own.status, len(own.body)}.encode(), own.body)
-	for _, s := range []status{unknownMethod, overloaded, draining, requestTooLarge, requestLost, panicked, expired, replyTooLarge, replyDropped} {
+	for _, s := range []status{unknownMethod, overloaded, draining, requestTooLarge, requestLost, panicked, expired, replyTooLarge, overloadedLate} {
 		fmt.Fprintf(&got, "notice-failure %016x\n", notice{status: s}.encode())
 	}
 	want, err := os.ReadFile("testdata/wire-v1.golden")
@@ -95,14 +96,14 @@ func FuzzMessage(f *testing.F) {
 }
 
 func FuzzTerms(f *testing.F) {
-	f.Add(terms{1, 16 << 20, 1024}.encode())
+	f.Add(terms{1, 1024}.encode())
 	f.Add(append([]byte(magic), bytes.Repeat([]byte{0xff}, 20)...))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		first, err := decodeTerms(b)
 		if err != nil {
 			return
 		}
-		if second, err := decodeTerms(first.encode()); err != nil || second != first || first.maxSize < 0 || first.window > maxWindow {
+		if second, err := decodeTerms(first.encode()); err != nil || second != first || first.limit <= 0 {
 			t.Fatalf("%+v came back as %+v: %v", first, second, err)
 		}
 	})

@@ -19,8 +19,8 @@ import (
 
 const (
 	maxBlocks = 1 << 32
-	// patience bounds how long a frozen client can hold a block's lock, or the server's end.
-	patience = time.Minute
+	// patience is how long a frozen client can hold a block's lock, and how long a shutdown may take.
+	patience = 20 * time.Second
 )
 
 var errRange = rpc.Errorf(1, "want whole blocks within the disk, and one for a write")
@@ -54,6 +54,7 @@ func serve(ctx context.Context, domain *fabric.Domain, args []string) error {
 	if err != nil {
 		return err
 	}
+	secure.Heartbeat = patience
 	listener, err := domain.Listen(*listen, fabric.ListenConfig{Conn: secure})
 	if err != nil {
 		return err
@@ -115,7 +116,5 @@ func (d *disk) write(ctx context.Context, r *rpc.Request) ([]byte, error) {
 	lock := &d.locks[block.Offset/blockSize%int64(len(d.locks))]
 	lock.Lock()
 	defer lock.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	return nil, r.Loan(0).PullFile(ctx, block, op.Durable)
 }

@@ -12,9 +12,10 @@ var ErrRevoked = errors.New("the file is no longer in use")
 // Handle is the use of a file by one region, or by one operation.
 type Handle struct {
 	*File
-	inode  *inode
-	chunks list.List[Chunk] // that are started and not done
-	closed bool
+	NoSplice bool // its reads are copies
+	inode    *inode
+	chunks   list.List[Chunk] // that are started and not done
+	closed   bool
 }
 
 // Extent is a range of a handle's file. Without a handle it is a mere length.

@@ -56,7 +56,7 @@ func (s *Share) ForRead(e Extent, owner Owner, options ReadOptions) *Chunk {
 	case h == nil:
 	case h.Align > 0:
 		align = h.Align
-	case options.MaySplice && e.Len >= ChunkSize:
+	case options.MaySplice && !h.NoSplice && e.Len >= ChunkSize:
 		if c := s.takePipe(e, owner); c != nil {
 			return c
 		}

@@ -1,6 +1,7 @@
 package rpcload
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -40,7 +41,7 @@ func Serve(listener *fabric.Listener, p plan.Plan, token uint64) (_ *Server, err
 	return s, nil
 }
 
-func (s *Server) call(_ context.Context, r *rpc.Request) ([]byte, error) {
+func (s *Server) call(ctx context.Context, r *rpc.Request) ([]byte, error) {
 	if len(r.Body) != plan.RequestSize {
 		return nil, fmt.Errorf("a request of %d bytes", len(r.Body))
 	}
@@ -51,9 +52,10 @@ func (s *Server) call(_ context.Context, r *rpc.Request) ([]byte, error) {
 	if !s.verify {
 		return s.replies[caller], nil
 	}
-	key, reply := pattern.Key{Caller: int(caller), Sequence: uint64(sequence)}, r.Buffer(len(s.replies[caller]))
+	key := pattern.Key{Caller: int(caller), Sequence: uint64(sequence)}
+	reply, err := r.Buffer(ctx, int64(len(s.replies[caller])))
 	key.Fill(reply)
-	return reply, key.Check(r.Body[headerSize:])
+	return reply, cmp.Or(err, key.Check(r.Body[headerSize:]))
 }
 
 func greet(context.Context, *rpc.Request) ([]byte, error) { return nil, nil }
