@@ -5,8 +5,8 @@
 //	blockserver load -server 127.0.0.1:7000 -clients 20
 //	blockserver dump -server 127.0.0.1:7000 -to copy.img
 //
-// Each command also takes -cert, -key and -ca; docs/security.md shows how to make those files. Load overwrites blocks,
-// gives some calls too little time on purpose, and checks that every acknowledged write reads back.
+// Each command also takes -cert, -key and -ca; docs/security.md shows how to make those files, which must name the server's address.
+// Load overwrites blocks, gives some calls too little time on purpose, and checks that every acknowledged write reads back.
 package main
 
 import (
