@@ -111,7 +111,9 @@ func startBoth(tb testing.TB) (theirs, ours callFunc) {
 		err := conn.Invoke(ctx, "/bench/call", &request, &reply)
 		return reply, err
 	}
-	return theirs, func(ctx context.Context, request, reply []byte) ([]byte, error) { return client.Call(ctx, "call", request, reply) }
+	return theirs, func(ctx context.Context, request, reply []byte) ([]byte, error) {
+		return client.Call(ctx, "call", request, reply)
+	}
 }
 
 type workload struct {
