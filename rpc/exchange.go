@@ -36,10 +36,11 @@ const (
 
 func (x *exchange) run(ctx context.Context, call *Call) ([]byte, error) {
 	defer x.end()
-	if err := x.send(ctx, call); err != nil {
+	room := call.Reply[:min(len(call.Reply), x.conn.client.maxReply)]
+	if err := x.send(ctx, call, len(room)); err != nil {
 		return nil, err
 	}
-	a, err := x.receive(ctx, x.room(call))
+	a, err := x.receive(ctx, room)
 	if err != nil {
 		if x.cancel = cancelCall; errors.Is(err, context.DeadlineExceeded) {
 			x.cancel = expireCall
@@ -60,12 +61,8 @@ func (x *exchange) end() {
 	x.conn.leave(x)
 }
 
-func (x *exchange) room(call *Call) []byte {
-	return call.Reply[:min(len(call.Reply), x.conn.client.maxReply)]
-}
-
-func (x *exchange) send(ctx context.Context, call *Call) error {
-	m := message{kind: inlineCall, id: x.id, room: len(x.room(call)), method: call.Method, meta: call.Meta, body: call.Request}
+func (x *exchange) send(ctx context.Context, call *Call, room int) error {
+	m := message{kind: inlineCall, id: x.id, room: room, method: call.Method, meta: call.Meta, body: call.Request}
 	err := x.lend(&m, call.Loans)
 	if err != nil {
 		return notSent(err)

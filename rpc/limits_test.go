@@ -55,7 +55,6 @@ func TestAClientWaitsAtItsLimitAndIsRefusedAtTheServers(t *testing.T) {
 			if stats := s.Stats(); len(g.entered) != 8 || stats.Bytes != 8*size || stats.Overloads != 1 {
 				t.Errorf("%d handlers run, and the server has %+v", len(g.entered), stats)
 			}
-			config.Handlers = nil // the server has a copy
 			g.open()
 			waits[0]()
 			waits[1]()

@@ -185,16 +185,19 @@ const (
 )
 
 // failures says what the statuses after failed mean to a caller.
-var failures = [lastStatus + 1]struct{ cause, outcome error }{
-	unknownMethod:   {ErrUnknownMethod, op.ErrNotSent},
-	overloaded:      {ErrOverloaded, op.ErrNotSent},
-	draining:        {errDraining, op.ErrNotSent},
-	requestTooLarge: {ErrTooLarge, op.ErrNotSent},
-	requestLost:     {op.ErrAccess, op.ErrNotSent},
-	panicked:        {ErrPanic, op.ErrOutcomeUnknown},
-	expired:         {context.DeadlineExceeded, op.ErrOutcomeUnknown},
-	replyTooLarge:   {ErrTooLarge, op.ErrOutcomeUnknown},
-	overloadedLate:  {ErrOverloaded, op.ErrOutcomeUnknown},
+var failures = [lastStatus + 1]struct {
+	cause   error
+	outcome func(cause error) error
+}{
+	unknownMethod:   {ErrUnknownMethod, notSent},
+	overloaded:      {ErrOverloaded, notSent},
+	draining:        {errDraining, notSent},
+	requestTooLarge: {ErrTooLarge, notSent},
+	requestLost:     {op.ErrAccess, notSent},
+	panicked:        {ErrPanic, outcomeUnknown},
+	expired:         {context.DeadlineExceeded, outcomeUnknown},
+	replyTooLarge:   {ErrTooLarge, outcomeUnknown},
+	overloadedLate:  {ErrOverloaded, outcomeUnknown},
 }
 
 // answer is the server's one word on a call.
@@ -227,9 +230,9 @@ func (a answer) err() error {
 	case a.status == failed:
 		return &Error{Code: binary.BigEndian.Uint32(a.body), Text: string(a.body[codeSize:])}
 	case len(a.body) == 0:
-		return fmt.Errorf("%w (%w)", f.cause, f.outcome)
+		return f.outcome(f.cause)
 	default:
-		return fmt.Errorf("%w: %s (%w)", f.cause, a.body, f.outcome)
+		return f.outcome(fmt.Errorf("%w: %s", f.cause, a.body))
 	}
 }
 

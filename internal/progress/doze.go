@@ -16,7 +16,6 @@ const sweepInterval = 4 * time.Millisecond
 // dozers are the waiters that doze, oldest first.
 type dozers struct {
 	waiters list.List[waiter]
-	sweeps  uint32
 	timer   *time.Timer
 	due     time.Duration // when that fires, or 0 if it is not running
 }
@@ -37,7 +36,7 @@ func (z *dozers) plan() {
 }
 
 func (d *Driver) doze(w *waiter) {
-	w.dozedAt = d.dozers.sweeps
+	w.nextSweep = d.dozers.due
 	d.dozers.waiters.Push(&w.dozing, w)
 	d.park(Forever, w)
 }
@@ -47,10 +46,10 @@ func (d *Driver) sweep() {
 	d.Lock()
 	defer d.Unlock()
 	z := &d.dozers
-	for w := z.waiters.Head(); w != nil && w.dozedAt != z.sweeps; w = z.waiters.Head() {
+	for w := z.waiters.Head(); w != nil && w.nextSweep != z.due; w = z.waiters.Head() {
 		w.ring()
 	}
-	if z.sweeps++; z.waiters.Len() > 0 {
+	if z.waiters.Len() > 0 {
 		z.plan()
 	} else {
 		z.due = 0

@@ -1,6 +1,10 @@
 package progress
 
-import "github.com/ringfab/ringfab/internal/list"
+import (
+	"time"
+
+	"github.com/ringfab/ringfab/internal/list"
+)
 
 // Signal wakes those who wait for something to change. The zero value is
 // ready. The driver's lock guards it.
@@ -67,8 +71,8 @@ type waiter struct {
 	parked bool
 	drives bool
 
-	dozing  list.Node[waiter]
-	dozedAt uint32 // after so many sweeps
+	dozing    list.Node[waiter]
+	nextSweep time.Duration // that was due when it began to doze, and passes it over
 }
 
 func (w *waiter) wake() {

@@ -183,9 +183,4 @@ func (cs conns) each(ctx context.Context, work func(*conn) error) error {
 	return nil
 }
 
-// newFrame returns a frame whose pages are already mapped.
-func newFrame(payload int64) []byte {
-	frame := make([]byte, headerSize+payload)
-	pattern.Key{}.Fill(frame)
-	return frame
-}
+func newFrame(payload int64) []byte { return pattern.NewBuffer(headerSize + payload) }

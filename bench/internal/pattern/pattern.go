@@ -47,3 +47,10 @@ func (k Key) Check(p []byte) error {
 	}
 	return nil
 }
+
+// NewBuffer returns one whose pages are already mapped.
+func NewBuffer(size int64) []byte {
+	buffer := make([]byte, size)
+	Key{}.Fill(buffer)
+	return buffer
+}

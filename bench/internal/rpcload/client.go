@@ -48,7 +48,7 @@ type caller struct {
 func NewClient(domain *fabric.Domain, address string, config *tls.Config, p plan.Plan, token uint64) (*Client, error) {
 	c := &Client{plan: p, methods: methodsOf(token), callers: make([]caller, p.InFlight())}
 	for i := range c.callers {
-		c.callers[i] = caller{request: newBuffer(plan.RequestSize), reply: newBuffer(p.Size)}
+		c.callers[i] = caller{request: pattern.NewBuffer(plan.RequestSize), reply: pattern.NewBuffer(p.Size)}
 	}
 	for range p.Conns {
 		conn, err := rpc.NewClient(domain, address, rpc.ClientConfig{Conn: cm.Options{TLS: config}, MaxReply: int(p.Size), DialWait: -1})
@@ -58,13 +58,6 @@ func NewClient(domain *fabric.Domain, address string, config *tls.Config, p plan
 		c.conns = append(c.conns, conn)
 	}
 	return c, nil
-}
-
-// newBuffer returns one whose pages are already mapped.
-func newBuffer(size int64) []byte {
-	buffer := make([]byte, size)
-	pattern.Key{}.Fill(buffer)
-	return buffer
 }
 
 // Connect opens one of the connections.

@@ -25,7 +25,7 @@ type Server struct {
 func Serve(listener *fabric.Listener, p plan.Plan, token uint64) (_ *Server, err error) {
 	s := &Server{verify: p.Verify, fenced: make(chan struct{}, 1), served: make(chan error, 1)}
 	for range p.InFlight() {
-		s.replies = append(s.replies, newBuffer(p.Size))
+		s.replies = append(s.replies, pattern.NewBuffer(p.Size))
 	}
 	names, size := methodsOf(token), int(max(p.Size, plan.RequestSize))
 	s.server, err = rpc.NewServer(rpc.ServerConfig{

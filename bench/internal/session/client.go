@@ -56,15 +56,12 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	if c.plan.File {
 		greeting.Version = fileProtocol
 	}
-	if c.plan.Engine == plan.Net {
+	if c.plan.Engine == plan.Net || c.plan.Test.UsesRPC() { // these have no memory to offer
 		if err := c.greet(ctx, address, greeting); err != nil {
 			return err
 		}
-		return c.connectNet(ctx)
-	}
-	if c.plan.Test.UsesRPC() {
-		if err := c.greet(ctx, address, greeting); err != nil {
-			return err
+		if c.plan.Engine == plan.Net {
+			return c.connectNet(ctx)
 		}
 		return c.connectRPC(ctx)
 	}
