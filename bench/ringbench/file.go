@@ -30,17 +30,23 @@ func createdNote() string {
 	return fmt.Sprintf(" (created with %s if missing)", parse.FormatSize(disk.CreatedSize))
 }
 
-// apply puts the file into the plan.
-func (f *fileFlags) apply(cmd *cobra.Command, p *plan.Plan, isRemote bool) error {
-	hasPath := cmd.Flags().Changed("file")
+// checkServer reports flags that are for the other kind of server.
+func (f *fileFlags) checkServer(cmd *cobra.Command, p plan.Plan, isRemote bool) error {
 	switch {
-	case isRemote && hasPath:
+	case isRemote && cmd.Flags().Changed("file"):
 		return fmt.Errorf("--file %q: a client cannot name a server's file; give --file to ringbench serve, and --server-file here", f.path)
 	case isRemote && !f.serversOwn && p.NeedsFile() != "":
 		return fmt.Errorf("%s needs --server-file", p.NeedsFile())
 	case !isRemote && f.serversOwn:
 		return errors.New("--server-file needs the address of a server; a local run takes --file PATH")
-	case hasPath && f.path == "":
+	}
+	return nil
+}
+
+// apply puts the file into the plan.
+func (f *fileFlags) apply(cmd *cobra.Command, p *plan.Plan) error {
+	hasPath := cmd.Flags().Changed("file")
+	if hasPath && f.path == "" {
 		return errors.New(`--file "" is not a path`)
 	}
 	p.File = hasPath || f.serversOwn

@@ -17,6 +17,7 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/certs"
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/bench/internal/session"
 	"github.com/ringfab/ringfab/fabric"
 )
 
@@ -43,19 +44,21 @@ func checkLocalRails(rails []fabric.Rail) error {
 	return nil
 }
 
-func startLocalServer(ctx context.Context, engine string, withTLS bool, cpu *int, profilePath, filePath string) (*localServer, error) {
+// startLocalServer starts a server for runs with that one's engine, TLS and CPUs.
+func startLocalServer(ctx context.Context, run session.Run, profilePath, filePath string) (*localServer, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find this program, to start a server: %w", err)
 	}
+	engine := run.Plan.Engine
 	if engine == plan.Net || engine == "" {
 		engine = plan.AnyEngine
 	}
 	args := []string{"serve", "--" + childFlag, "--listen", localHost + ":0", "--engine", engine, "--cpuprofile", profilePath}
-	if cpu != nil {
-		args = append(args, "--cpu", strconv.Itoa(*cpu))
+	if run.ServerCPU != nil {
+		args = append(args, "--cpu", strconv.Itoa(*run.ServerCPU))
 	}
-	if withTLS {
+	if run.Plan.TLS {
 		args = append(args, "--tls")
 	}
 	if filePath != "" {
@@ -65,7 +68,7 @@ func startLocalServer(ctx context.Context, engine string, withTLS bool, cpu *int
 	ctx, release := context.WithCancel(context.WithoutCancel(ctx))
 	s := &localServer{process: exec.CommandContext(ctx, self, args...), release: release}
 	s.process.Stderr, s.process.SysProcAttr, s.process.WaitDelay = &s.stderr, host.OwnProcessGroup(), 5*time.Second
-	if err := s.start(withTLS); err != nil {
+	if err := s.start(run.Plan.TLS); err != nil {
 		release()
 		return nil, fmt.Errorf("start the local server: %w", err)
 	}

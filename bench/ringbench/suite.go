@@ -67,7 +67,7 @@ func suitePlans() ([]plan.Plan, error) {
 }
 
 func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
-	run := session.Run{OnFallback: fallbackNotice(cmd.ErrOrStderr())}
+	run := session.Run{Plan: plan.Plan{Engine: f.engine, TLS: f.tls}, OnFallback: fallbackNotice(cmd.ErrOrStderr())}
 	if run.Duration, err = parseDuration(f.duration); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	server, err := startLocalServer(cmd.Context(), f.engine, f.tls, nil, "", "")
+	server, err := startLocalServer(cmd.Context(), run, "", "")
 	if err != nil {
 		return err
 	}

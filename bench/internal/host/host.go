@@ -1,8 +1,16 @@
 // Package host reads and sets what the operating system knows about this process.
 package host
 
+import "os"
+
 // Unlimited stands for a limit that is not set.
 const Unlimited = 1 << 62
+
+// Name returns the host's name, or "" if it cannot be read.
+func Name() string {
+	name, _ := os.Hostname()
+	return name
+}
 
 // Limits are the most that this process can have.
 type Limits struct {

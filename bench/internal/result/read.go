@@ -100,6 +100,10 @@ func (r *Result) check(decoding error) error {
 		return errors.New(`no "test"`)
 	case r.Size < 0:
 		return errors.New(`no "size", or a negative one`)
+	case (r.ClientRank == nil) != (r.ServerRank == nil):
+		return errors.New(`only one of "client_rank" and "server_rank"`)
+	case r.ClientRank != nil && min(*r.ClientRank, *r.ServerRank) < 0:
+		return errors.New("a negative rank")
 	}
 	return nil
 }

@@ -92,6 +92,9 @@ func parseCell(field any, text string) (err error) {
 		**field, err = parseNumber(text)
 	case *int64:
 		*field, err = parseWhole(text)
+	case **int64:
+		*field = new(int64)
+		**field, err = parseWhole(text)
 	}
 	return err
 }

@@ -70,6 +70,21 @@ type Result struct {
 	Cold            bool     `json:"cold,omitempty"`
 	Blocking        bool     `json:"blocking,omitempty"`
 	ServerCPUSPerGB *float64 `json:"server_cpu_s_per_gb,omitempty"`
+
+	Domains int64 `json:"domains,omitempty"` // older files have none, and were measured with one
+
+	Time          string `json:"time,omitempty"` // when the measurement began: RFC 3339, in UTC
+	Label         string `json:"label,omitempty"`
+	ClientHost    string `json:"client_host,omitempty"`
+	ServerHost    string `json:"server_host,omitempty"`
+	ClientAddress string `json:"client_address,omitempty"` // IP addresses tell two networks between the same hosts apart
+	ServerAddress string `json:"server_address,omitempty"`
+	ClientRank    *int64 `json:"client_rank,omitempty"` // only between the ranks of a job
+	ServerRank    *int64 `json:"server_rank,omitempty"`
+
+	RTTUS             *float64 `json:"rtt_us,omitempty"`
+	Retransmits       *float64 `json:"retransmits,omitempty"`
+	ServerRetransmits *float64 `json:"server_retransmits,omitempty"`
 }
 
 // column is one key of a result, and a pointer to its field.

@@ -23,20 +23,23 @@ func samples() []Result {
 			Format: 1, Test: "read-lat", Size: 8, Engine: "epoll", Wait: "spin", Window: 1, Conns: 1, Ops: 9, Seconds: 1,
 			Beside: 1 << 20, BesideBytesPerS: new(2e9), Rails: 2, RailAddresses: "::1 ::2=::3", TLS: true,
 			FileSize: 1 << 30, Direct: true, Cold: true, Blocking: true, ServerCPUSPerGB: new(0.25),
+			Domains: 2, Time: "2026-01-02T03:04:05Z", Label: "rack 7", ClientHost: "node1", ServerHost: "node2",
+			ClientAddress: "192.0.2.1", ServerAddress: "192.0.2.2", ClientRank: new(int64(0)), ServerRank: new(int64(3)),
+			RTTUS: new(31.0), Retransmits: new(0.0), ServerRetransmits: new(17.0),
 		},
 	}
 }
 
 // These two texts are format 1. They may gain keys at the end, and nothing else.
 const (
-	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine,beside,beside_bytes_per_s,rails,rail_addresses,tls,file_size,direct,cold,blocking,server_cpu_s_per_gb
-1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring,0,,0,,0,0,0,0,0,
-1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,,0,,0,,0,0,0,0,0,
-1,read-lat,8,epoll,,,spin,1,1,0,0,0,0,0,9,1,,,,,,,,,,,,,,,,,,1048576,2000000000,2,::1 ::2=::3,1,1073741824,1,1,1,0.25
+	goldenCSV = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine,beside,beside_bytes_per_s,rails,rail_addresses,tls,file_size,direct,cold,blocking,server_cpu_s_per_gb,domains,time,label,client_host,server_host,client_address,server_address,client_rank,server_rank,rtt_us,retransmits,server_retransmits
+1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring,0,,0,,0,0,0,0,0,,0,,,,,,,,,,,
+1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,,0,,0,,0,0,0,0,0,,0,,,,,,,,,,,
+1,read-lat,8,epoll,,,spin,1,1,0,0,0,0,0,9,1,,,,,,,,,,,,,,,,,,1048576,2000000000,2,::1 ::2=::3,1,1073741824,1,1,1,0.25,2,2026-01-02T03:04:05Z,rack 7,node1,node2,192.0.2.1,192.0.2.2,0,3,31,0,17
 `
 	goldenJSON = `{"format":1,"test":"send-lat","size":64,"engine":"io_uring","endpoint":"msg","level":"local","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":true,"partial":false,"ops":1000,"seconds":0.5,"round_trip":"half","p50_us":4.5,"p99_us":6.25,"p999_us":20,"allocs_per_op":0,"server_engine":"io_uring","tls":false}
 {"format":1,"test":"send-bw","size":0,"engine":"net","wait":"sleep","window":128,"conns":2,"idle":0,"both":false,"pin":false,"verify":false,"partial":true,"ops":12000000,"seconds":1,"msgs_per_s":12000000,"bytes_per_s":0,"tls":false}
-{"format":1,"test":"read-lat","size":8,"engine":"epoll","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":false,"partial":false,"ops":9,"seconds":1,"beside":1048576,"beside_bytes_per_s":2000000000,"rails":2,"rail_addresses":"::1 ::2=::3","tls":true,"file_size":1073741824,"direct":true,"cold":true,"blocking":true,"server_cpu_s_per_gb":0.25}
+{"format":1,"test":"read-lat","size":8,"engine":"epoll","wait":"spin","window":1,"conns":1,"idle":0,"both":false,"pin":false,"verify":false,"partial":false,"ops":9,"seconds":1,"beside":1048576,"beside_bytes_per_s":2000000000,"rails":2,"rail_addresses":"::1 ::2=::3","tls":true,"file_size":1073741824,"direct":true,"cold":true,"blocking":true,"server_cpu_s_per_gb":0.25,"domains":2,"time":"2026-01-02T03:04:05Z","label":"rack 7","client_host":"node1","server_host":"node2","client_address":"192.0.2.1","server_address":"192.0.2.2","client_rank":0,"server_rank":3,"rtt_us":31,"retransmits":0,"server_retransmits":17}
 `
 )
 
@@ -70,7 +73,7 @@ func TestReadAfterOtherProgramsSavedIt(t *testing.T) {
 		"CSV with BOM and CRLF":   "\ufeff" + replace(goldenCSV, "\n", "\r\n"),
 		"JSON with BOM and CRLF":  "\ufeff" + replace(goldenJSON, "\n", "\r\n"),
 		"CR alone":                replace(goldenCSV, "\n", "\r"),
-		"decimal commas":          "sep=;\n" + replace(goldenCSV, ",", ";", ".", ","),
+		"decimal commas":          "sep=;\n" + replace(goldenCSV, "192.0.2.", "192.0.2.", ",", ";", ".", ","),
 		"quoted decimal commas":   replace(goldenCSV, "4.5", `"4,5"`),
 		"UTF-16 with tabs":        utf16(unicode.LittleEndian, unicode.UseBOM, replace(goldenCSV, ",", "\t")),
 		"big-endian UTF-16":       utf16(unicode.BigEndian, unicode.UseBOM, goldenJSON),
@@ -88,9 +91,10 @@ func TestReadAfterOtherProgramsSavedIt(t *testing.T) {
 }
 
 func TestReadAFileFromBeforeTheLaterKeys(t *testing.T) {
-	text := strings.NewReplacer(",beside,beside_bytes_per_s,rails,rail_addresses,tls,file_size,direct,cold,blocking,server_cpu_s_per_gb", "",
-		",0,,0,,0,0,0,0,0,\n", "\n").Replace(goldenCSV)
-	text, _, _ = strings.Cut(text, "1,read-lat")
+	const text = `format,test,size,engine,endpoint,level,wait,window,conns,idle,both,pin,verify,partial,ops,seconds,round_trip,min_us,mean_us,p50_us,p99_us,p999_us,max_us,msgs_per_s,bytes_per_s,allocs_per_op,cpu_us_per_op,syscalls_per_op,server_allocs_per_op,server_cpu_us_per_op,server_syscalls_per_op,bytes_per_idle_conn,server_engine
+1,send-lat,64,io_uring,msg,local,spin,1,1,0,0,0,1,0,1000,0.5,half,,,4.5,6.25,20,,,,0,,,,,,,io_uring
+1,send-bw,0,net,,,sleep,128,2,0,0,0,0,1,12000000,1,,,,,,,,12000000,0,,,,,,,,
+`
 	if got, err := Read(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, samples()[:2]) {
 		t.Errorf("%+v, %v", got, err)
 	}
@@ -114,6 +118,9 @@ func TestUnreadableFilesNameTheCause(t *testing.T) {
 		`{"name":"x"}`:                   "not a ringbench result",
 		goldenJSON + `{"format":1,"test`: "JSON object 4",
 		goldenJSON + "}":                 "unbalanced",
+
+		"format,test,size,client_rank\n1,rpc,1,0":                "only one of",
+		"format,test,size,client_rank,server_rank\n1,rpc,1,0,-1": "negative rank",
 	} {
 		if _, err := Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)

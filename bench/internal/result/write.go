@@ -46,6 +46,10 @@ func formatCell(field any) string {
 			return "1"
 		}
 		return "0"
+	case **int64:
+		if *field != nil {
+			return formatCell(*field)
+		}
 	case **float64:
 		if *field != nil {
 			return formatCell(*field)

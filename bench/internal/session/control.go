@@ -55,6 +55,7 @@ type message struct {
 
 	Token  uint64    `json:"token,omitempty"`
 	Engine string    `json:"engine,omitempty"`
+	Host   string    `json:"host,omitempty"`
 	Memory mr.Remote `json:"memory,omitzero"`
 	Bulk   mr.Remote `json:"bulk,omitzero"` // the target of --beside
 	File   mr.Remote `json:"file,omitzero"`

@@ -20,8 +20,10 @@ type Run struct {
 	Address   string
 	Plan      plan.Plan
 	ServerCPU *int
+	ClientCPU *int
 	Rails     []fabric.Rail // as many as the plan says
 	TLS       *tls.Config   // with a ServerName, if the plan has TLS
+	Label     string        // for the result
 
 	// One of these says how long to measure.
 	Iters    int64
@@ -38,6 +40,7 @@ type Run struct {
 // outcome is what one phase measured.
 type outcome struct {
 	phase          *meter.Phase
+	began          time.Time
 	elapsed        time.Duration
 	client, server meter.Usage
 }
@@ -77,7 +80,7 @@ func (r Run) Measure(ctx context.Context) (*result.Result, error) {
 	if why := c.laneErr(); why != nil && r.OnNoLane != nil {
 		r.OnNoLane(why)
 	}
-	return c.summarize(last, ctx.Err() != nil), nil
+	return c.summarize(r, last, ctx.Err() != nil), nil
 }
 
 // explain prefers the server's reason for a failure to its symptom here.
@@ -125,6 +128,7 @@ func (c *client) runPhase(interrupt context.Context, r Run) (o outcome, err erro
 		defer time.AfterFunc(r.Duration, o.phase.Stop).Stop()
 	}
 	before := meter.CurrentUsage(c.domain.Stats().Syscalls)
+	o.began = time.Now()
 	start := o.phase.Now()
 	if err := c.drive(ctx, o.phase); err != nil {
 		return o, err

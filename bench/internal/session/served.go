@@ -128,7 +128,7 @@ func (r *served) connect(ctx context.Context, s *Server) error {
 	if err != nil {
 		return err
 	}
-	welcome := message{Kind: kindWelcome, Token: token, Engine: engineOf(r.domain, r.plan), File: file}
+	welcome := message{Kind: kindWelcome, Token: token, Engine: engineOf(r.domain, r.plan), Host: host.Name(), File: file}
 	if r.plan.Engine == plan.Net {
 		return r.connectNet(ctx, welcome)
 	}

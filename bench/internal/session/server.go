@@ -93,6 +93,17 @@ func (s *Server) Serve(ctx context.Context) error {
 	return errors.Join(err, s.domain.Close())
 }
 
+// Start serves in the background, until ctx ends or stop is called. That returns what Serve does.
+func (s *Server) Start(ctx context.Context) (stop func() error) {
+	ctx, cancel := context.WithCancel(ctx)
+	served := make(chan error, 1)
+	go func() { served <- s.Serve(ctx) }()
+	return sync.OnceValue(func() error {
+		cancel()
+		return <-served
+	})
+}
+
 func (s *Server) route(ctx context.Context, request *fabric.Request, runs *sync.WaitGroup) {
 	var greeting hello
 	switch err := json.Unmarshal(request.Data(), &greeting); {

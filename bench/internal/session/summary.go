@@ -1,15 +1,18 @@
 package session
 
 import (
+	"cmp"
 	"math"
+	"net"
 	"time"
 
+	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/parse"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/bench/internal/result"
 )
 
-func (c *client) summarize(o outcome, partial bool) *result.Result {
+func (c *client) summarize(run Run, o outcome, partial bool) *result.Result {
 	p := c.plan
 	r := &result.Result{
 		Format: result.Format, Test: p.Test.Name, Size: p.Size,
@@ -19,6 +22,9 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 		Beside: p.Beside, Rails: int64(p.Rails), RailAddresses: parse.FormatRails(c.rails),
 		FileSize: c.fileSize(), Direct: p.Direct, Cold: p.Cold, Blocking: p.Blocking,
 		Ops: o.phase.Done(), Seconds: *rounded(o.elapsed.Seconds(), 9),
+		Domains: 1, Time: o.began.UTC().Format(time.RFC3339), Label: run.Label,
+		ClientHost: host.Name(), ServerHost: c.serverHost(run.Address),
+		ClientAddress: c.control.LocalAddr().Addr().Unmap().String(), ServerAddress: c.control.PeerAddr().Addr().Unmap().String(),
 	}
 	perOp := func(total float64) *float64 { return rounded(total/float64(max(1, r.Ops)), 6) }
 	r.AllocsPerOp, r.ServerAllocsPerOp = perOp(float64(o.client.Allocs)), perOp(float64(o.server.Allocs))
@@ -55,6 +61,12 @@ func (c *client) summarize(o outcome, partial bool) *result.Result {
 		r.P50US, r.P99US, r.P999US = microseconds(l.P50), microseconds(l.P99), microseconds(l.P999)
 	}
 	return r
+}
+
+// serverHost is the name that the server gives. An older one gives none, and goes by the one that was dialled.
+func (c *client) serverHost(address string) string {
+	dialled, _, _ := net.SplitHostPort(address) // the dial has checked it
+	return cmp.Or(c.welcome.Host, dialled)
 }
 
 func microseconds(d time.Duration) *float64 { return new(float64(d) / float64(time.Microsecond)) }

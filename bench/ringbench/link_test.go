@@ -1,0 +1,45 @@
+//go:build linux
+
+package main
+
+import (
+	"log/slog"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/ringfab/ringfab/bench/internal/session"
+)
+
+// serveInProcess returns the address of a server that lasts as long as the test.
+func serveInProcess(t *testing.T) string {
+	t.Helper()
+	server, err := session.Listen(session.ServerConfig{Address: "127.0.0.1:0", Limits: session.HostLimits(), Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	stop := server.Start(t.Context())
+	t.Cleanup(func() {
+		if err := stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server.Addr().String()
+}
+
+func TestResultsSayWhereAndWhen(t *testing.T) {
+	t.Parallel()
+	name, err := os.Hostname()
+	if err != nil {
+		t.Fatal(err)
+	}
+	before := time.Now().Truncate(time.Second)
+	r := start(t, "run send-lat -s 1K -n 7 --label rack7 --wait sleep --csv "+serveInProcess(t)).results(1)[0]
+	if began, err := time.Parse(time.RFC3339, r.Time); err != nil || began.Before(before) || began.After(time.Now()) {
+		t.Errorf("time %q of a run after %v: %v", r.Time, before, err)
+	}
+	if r.Size != 1024 || r.Ops != 7 || r.Label != "rack7" || r.Domains != 1 || r.ClientRank != nil ||
+		r.ClientHost != name || r.ServerHost != name || r.ClientAddress != localHost || r.ServerAddress != localHost {
+		t.Errorf("the result does not match the run: %+v", r)
+	}
+}
