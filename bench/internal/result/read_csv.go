@@ -80,7 +80,7 @@ func (r *Result) setRow(header, row []string) error {
 func parseCell(field any, text string) (err error) {
 	switch field := field.(type) {
 	case *string:
-		*field = text
+		*field = unguard(text)
 	case *bool:
 		if *field, err = strconv.ParseBool(text); err != nil {
 			return errors.New("is not 0 or 1")

@@ -1,10 +1,10 @@
 package result
 
 import (
-	"encoding/csv"
 	"encoding/json"
 	"io"
 	"strconv"
+	"strings"
 )
 
 // A Writer prints each result as soon as it is given one.
@@ -18,24 +18,33 @@ func NewJSON(w io.Writer) Writer {
 
 // NewCSV returns a writer of a header and one row per result.
 func NewCSV(w io.Writer) Writer {
-	encoder, started := csv.NewWriter(w), false
+	started := false
 	return func(r *Result) error {
 		var header, row []string
 		for _, column := range r.columns() {
 			header, row = append(header, column.name), append(row, formatCell(column.field))
 		}
-		if started {
-			return encoder.WriteAll([][]string{row})
+		text := strings.Join(row, ",") + "\n"
+		if !started {
+			started, text = true, strings.Join(header, ",")+"\n"+text
 		}
-		started = true
-		return encoder.WriteAll([][]string{header, row})
+		_, err := io.WriteString(w, text)
+		return err
 	}
+}
+
+// quote also takes a semicolon for a separator, as spreadsheets do and encoding/csv does not.
+func quote(cell string) string {
+	if !strings.ContainsAny(cell, `,;"`) {
+		return cell
+	}
+	return `"` + strings.ReplaceAll(cell, `"`, `""`) + `"`
 }
 
 func formatCell(field any) string {
 	switch field := field.(type) {
 	case *string:
-		return *field
+		return quote(guard(*field))
 	case *int64:
 		return strconv.FormatInt(*field, 10)
 	case *float64:
