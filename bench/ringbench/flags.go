@@ -13,6 +13,7 @@ import (
 
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/bench/internal/result"
+	"github.com/ringfab/ringfab/bench/internal/session"
 )
 
 // choiceFlag adds a flag with a fixed set of values, which the shell completes.
@@ -72,9 +73,13 @@ func parseDuration(text string) (time.Duration, error) {
 // fallbackNotice returns a function that says, once, why io_uring is not in use.
 func fallbackNotice(w io.Writer) func(error) { return notice(w, "using the epoll engine:") }
 
-// noLaneNotice returns a function that says, once, why bulk has no lane.
-func noLaneNotice(w io.Writer) func(error) {
-	return notice(w, "the bulk shares the test's connection:")
+// newRun returns a run that gives each of its warnings once, however often it is copied and measured.
+func newRun(stderr io.Writer) session.Run {
+	return session.Run{
+		OnFallback:   fallbackNotice(stderr),
+		OnNoLane:     notice(stderr, "the bulk shares the test's connection:"),
+		OnShortOfCPU: notice(stderr, "short of CPU, which spoils the figures:"),
+	}
 }
 
 func notice(w io.Writer, what string) func(error) {

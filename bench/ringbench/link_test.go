@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/bench/internal/session"
+	"github.com/ringfab/ringfab/internal/testenv"
 )
 
 // serveInProcess returns the address of a server that lasts as long as the test.
@@ -25,6 +26,30 @@ func serveInProcess(t *testing.T) string {
 		}
 	})
 	return server.Addr().String()
+}
+
+func TestRetransmitsAreTheSendersOwn(t *testing.T) {
+	t.Parallel()
+	nft := testenv.Tool(t, "nft")
+	if !testenv.InNamespace(t) {
+		return
+	}
+	testenv.IP(t, "link set lo mtu 1500 gso_max_size 1500")
+	const dropSomeData = `add table ip t; add chain ip t in { type filter hook input priority 0; };
+		add rule ip t in meta length > 1400 numgen inc mod 100 50 drop`
+	startProgram(t, nil, nft, dropSomeData).succeeds()
+	const dropped = 10 * 64 << 10 / 1500 / 100 // at least
+	address := serveInProcess(t)
+	for _, line := range []string{"write-bw --domains 2", "write-bw --engine net", "read-bw --endpoint rdm", "read-bw --engine net", "call"} {
+		r := start(t, "run "+line+" -s 64k -n 10 --wait sleep --json "+address).results(1)[0]
+		senders := r.ServerRetransmits
+		if r.Test == "write-bw" {
+			senders = r.Retransmits
+		}
+		if *senders < dropped {
+			t.Errorf("%s: the client has %v retransmits and the server %v, want %d or more from the sender", line, *r.Retransmits, *r.ServerRetransmits, dropped)
+		}
+	}
 }
 
 func TestResultsSayWhereAndWhen(t *testing.T) {

@@ -56,7 +56,7 @@ func startLocalServer(ctx context.Context, run session.Run, profilePath, filePat
 	}
 	args := []string{"serve", "--" + childFlag, "--listen", localHost + ":0", "--engine", engine, "--cpuprofile", profilePath}
 	if run.ServerCPU != nil {
-		args = append(args, "--cpu", strconv.Itoa(*run.ServerCPU))
+		args = append(args, "--cpu", strconv.Itoa(*run.ServerCPU), "--"+cpuCountFlag, strconv.Itoa(run.Plan.Domains))
 	}
 	if run.Plan.TLS {
 		args = append(args, "--tls")

@@ -14,6 +14,8 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ringfab/ringfab/bench/internal/result"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -45,7 +47,7 @@ func execute() (status int) {
 
 // oneLine also disarms whatever a peer has put into a message.
 func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), "; ")
+	return result.Printable(strings.Join(strings.FieldsFunc(text, unicode.IsControl), "; "))
 }
 
 func newRootCommand() *cobra.Command {

@@ -9,10 +9,10 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/host"
 )
 
-// prepareProcess pins the process and starts its profile, where asked to.
-func prepareProcess(cpu *int, profilePath string) (finish func() error, err error) {
-	if cpu != nil {
-		if err := host.PinProcess(*cpu); err != nil {
+// prepareProcess pins the process to count CPUs from first on and starts its profile, where asked to.
+func prepareProcess(first *int, count int, profilePath string) (finish func() error, err error) {
+	if first != nil {
+		if err := host.PinProcess(*first, count); err != nil {
 			return nil, err
 		}
 	}

@@ -32,6 +32,7 @@ func newRunCommand() *cobra.Command {
 			"second process on loopback. Ctrl-C stops early and prints a partial result.\n\nTests:" + help.String(),
 		Example: `  ringbench run send-lat --cpus 0,1
   ringbench run write-bw node2 --size all --csv > write.csv
+  ringbench run send-bw node2 -s 64 -n 1000000 --domains 4 --label "rack 7"
   ringbench run send-lat --beside 1M
   ringbench run write-bw 192.0.2.1 --size 1M --rails 192.0.2.1,198.51.100.1
   ringbench run write-bw --size 1M --tls
@@ -81,7 +82,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) (err error) {
 		defer func() { err = server.stop(err) }()
 		address, config = server.address, server.tls
 	}
-	finish, err := prepareProcess(runs[0].ClientCPU, f.clientProfile)
+	finish, err := prepareProcess(runs[0].ClientCPU, runs[0].Plan.Domains, f.clientProfile)
 	if err != nil {
 		return err
 	}

@@ -35,10 +35,11 @@ func (f *runFlags) add(cmd *cobra.Command) {
 	flags, choices := cmd.Flags(), plan.Choices()
 	flags.SortFlags = false
 	flags.StringVarP(&f.sizes, "size", "s", "", "`SIZES`: 4k, a list 64,4k, a doubling range 64..1M, or all (default by test)")
-	flags.Int64VarP(&f.iters, "iters", "n", 0, "operations to measure at each size, over all connections")
+	flags.Int64VarP(&f.iters, "iters", "n", 0, "operations to measure at each size, over all domains and connections")
 	flags.StringVar(&f.duration, "duration", "1s", "`TIME` to measure at each size, unless --iters is given")
 	flags.IntVar(&f.plan.Window, "window", 0, "operations in flight, or callers, per connection (default by size)")
-	flags.IntVar(&f.plan.Conns, "conns", 1, "connections that carry traffic")
+	flags.IntVar(&f.plan.Domains, "domains", 1, "drive the test from `N` cores on each side, each with a domain of its own")
+	flags.IntVar(&f.plan.Conns, "conns", 1, "connections that carry traffic, per domain")
 	flags.IntVar(&f.plan.Idle, "idle", 0, "idle connections to hold open beside them")
 	flags.BoolVar(&f.plan.Both, "both", false, "stream in both directions at once, and report the sum")
 	flags.StringVar(&f.beside, "beside", "", "keep 8 writes of `SIZE` in flight during a latency test, and report their rate too; with a file, reads of it, or with --level durable writes that DESTROY it")
@@ -50,7 +51,7 @@ func (f *runFlags) add(cmd *cobra.Command) {
 	choiceFlag(cmd, &f.plan.Engine, "engine", "the library's engine, or Go's net as a baseline", choices["engine"])
 	f.tls.add(cmd, "use mutual TLS 1.3: locally with a throwaway certificate, else with --cert, --key and --ca")
 	flags.StringVar(&f.tls.serverName, "server-name", "", "the `NAME` in the server's certificate (default HOST)")
-	flags.StringVar(&f.cpus, "cpus", "", "pin the two sides to the CPUs `SERVER,CLIENT`")
+	flags.StringVar(&f.cpus, "cpus", "", "pin the two sides to the CPUs `SERVER,CLIENT`; further domains take the next CPUs")
 	flags.BoolVar(&f.plan.Pin, "pin", false, "register the buffers with the kernel")
 	flags.BoolVar(&f.plan.Verify, "verify", false, "check every byte, which slows the run")
 	flags.StringVar(&f.label, "label", "", "a `TEXT` to put into each result, such as the name of the network")
@@ -60,9 +61,10 @@ func (f *runFlags) add(cmd *cobra.Command) {
 }
 
 // runs checks the flags, and returns a run of the test for each size. The caller gives
-// each its Address and TLS, and pins its own process to the ClientCPU.
+// each its Address and TLS.
 func (f *runFlags) runs(cmd *cobra.Command, testName string) (runs []session.Run, err error) {
-	run := session.Run{Label: f.label, OnFallback: fallbackNotice(cmd.ErrOrStderr()), OnNoLane: noLaneNotice(cmd.ErrOrStderr())}
+	run := newRun(cmd.ErrOrStderr())
+	run.Label = f.label
 	if !utf8.ValidString(f.label) || utf8.RuneCountInString(f.label) > maxLabelLength {
 		return nil, fmt.Errorf("--label %.40q is not UTF-8 text of at most %d characters", f.label, maxLabelLength)
 	}
@@ -105,7 +107,7 @@ func (f *runFlags) plans(cmd *cobra.Command, testName string) (plans []plan.Plan
 		return nil, err
 	}
 	// Zero would otherwise stand for the default.
-	for name, value := range map[string]int64{"window": int64(f.plan.Window), "conns": int64(f.plan.Conns), "iters": f.iters} {
+	for name, value := range map[string]int64{"window": int64(f.plan.Window), "conns": int64(f.plan.Conns), "domains": int64(f.plan.Domains), "iters": f.iters} {
 		if cmd.Flags().Changed(name) && value < 1 {
 			return nil, fmt.Errorf(`--%s "%d" is less than 1`, name, value)
 		}
@@ -137,6 +139,8 @@ func (f *runFlags) parseLength(cmd *cobra.Command, run *session.Run) (err error)
 	switch {
 	case f.iters > 0 && cmd.Flags().Changed("duration"):
 		return errors.New("give --iters or --duration, not both")
+	case f.iters > 0 && f.iters < int64(f.plan.Domains):
+		return fmt.Errorf(`--iters "%d" is less than one for each of %d --domains`, f.iters, f.plan.Domains)
 	case f.iters > 0:
 		run.Iters = f.iters
 	default:

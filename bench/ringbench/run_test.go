@@ -70,6 +70,9 @@ func checkFigures(t *testing.T, test plan.Test, r result.Result) {
 	if !test.Streams && (*r.MinUS > *r.P50US || *r.P50US > *r.P99US || *r.P99US > *r.P999US || *r.P999US > *r.MaxUS) {
 		t.Errorf("the percentiles are out of order: %+v", r)
 	}
+	if r.RTTUS == nil || *r.RTTUS <= 0 || r.Retransmits == nil || r.ServerRetransmits == nil {
+		t.Errorf("nothing from TCP: %+v", r)
+	}
 	if (r.RoundTrip == result.Half) != (test.PingPongs() && (r.FileSize == 0 || r.Beside > 0)) {
 		t.Errorf("round trip %q", r.RoundTrip)
 	}
@@ -102,11 +105,17 @@ func TestShapesOfARun(t *testing.T) {
 	}
 }
 
-func TestPinnedAndProfiled(t *testing.T) {
+func needTwoCPUs(t *testing.T) {
+	t.Helper()
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil || !allowed.IsSet(0) || !allowed.IsSet(1) {
 		t.Skip("needs CPUs 0 and 1")
 	}
+}
+
+func TestPinnedAndProfiled(t *testing.T) {
+	t.Parallel()
+	needTwoCPUs(t)
 	client, server := filepath.Join(t.TempDir(), "client.prof"), filepath.Join(t.TempDir(), "server.prof")
 	table := startProgram(t, nil, self(t), "run", "send-lat", "--size", "4 KiB", "--iters", "20", "--window", "1", "--level", "local",
 		"--wait", "spin", "--cpus", "0,1", "--cpuprofile", client, "--server-cpuprofile", server).succeeds()

@@ -14,12 +14,12 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/session"
 )
 
-// childFlag marks the server that a client starts for itself.
-const childFlag = "child"
+// These flags are for the server that a client starts for itself.
+const childFlag, cpuCountFlag = "child", "cpu-count"
 
 type serveFlags struct {
 	listen, engine, maxMemory, profile, file string
-	cpu                                      int
+	cpu, cpuCount                            int
 	isChild                                  bool
 	tls                                      tlsFlags
 }
@@ -46,7 +46,8 @@ server's limits. Without TLS, anyone who can reach the address can use the serve
 	flags.IntVar(&f.cpu, "cpu", 0, "pin the whole server to CPU `N`")
 	flags.StringVar(&f.profile, "cpuprofile", "", "write a CPU profile to `FILE`")
 	flags.BoolVar(&f.isChild, childFlag, false, "print the address, and exit when standard input closes")
-	flags.Lookup(childFlag).Hidden = true
+	flags.IntVar(&f.cpuCount, cpuCountFlag, 1, "the number of CPUs from --cpu on")
+	flags.Lookup(childFlag).Hidden, flags.Lookup(cpuCountFlag).Hidden = true, true
 	f.tls.add(cmd, "serve only over mutual TLS 1.3; needs --cert, --key and --ca")
 	fabricEngineFlag(cmd, &f.engine)
 	return cmd
@@ -64,7 +65,7 @@ func (f *serveFlags) serve(cmd *cobra.Command, _ []string) (err error) {
 	if cmd.Flags().Changed("cpu") {
 		cpu = &f.cpu
 	}
-	finish, err := prepareProcess(cpu, f.profile)
+	finish, err := prepareProcess(cpu, f.cpuCount, f.profile)
 	if err != nil {
 		return err
 	}

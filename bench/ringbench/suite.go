@@ -10,7 +10,6 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/parse"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/bench/internal/result"
-	"github.com/ringfab/ringfab/bench/internal/session"
 )
 
 type suiteFlags struct {
@@ -67,7 +66,8 @@ func suitePlans() ([]plan.Plan, error) {
 }
 
 func (f *suiteFlags) run(cmd *cobra.Command, _ []string) (err error) {
-	run := session.Run{Plan: plan.Plan{Engine: f.engine, TLS: f.tls}, OnFallback: fallbackNotice(cmd.ErrOrStderr())}
+	run := newRun(cmd.ErrOrStderr())
+	run.Plan = plan.Plan{Engine: f.engine, TLS: f.tls}
 	if run.Duration, err = parseDuration(f.duration); err != nil {
 		return err
 	}

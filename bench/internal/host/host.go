@@ -1,10 +1,19 @@
 // Package host reads and sets what the operating system knows about this process.
 package host
 
-import "os"
+import (
+	"os"
+	"time"
+)
 
 // Unlimited stands for a limit that is not set.
 const Unlimited = 1 << 62
+
+// TCP is the kernel's account of one connection.
+type TCP struct {
+	RTT         time.Duration // smoothed
+	Retransmits int64         // segments, ever
+}
 
 // Name returns the host's name, or "" if it cannot be read.
 func Name() string {

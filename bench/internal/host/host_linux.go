@@ -1,10 +1,8 @@
 package host
 
 import (
-	"errors"
-	"fmt"
+	"net"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -12,13 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// CPUTime returns the user and system time that the process has used.
-func CPUTime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now) // fails only for an unknown clock
-	return time.Duration(now.Nano())
-}
 
 // CurrentLimits returns the limits in force.
 func CurrentLimits() Limits {
@@ -52,49 +43,20 @@ func Sysctl(name string) string {
 	return strings.TrimSpace(string(text))
 }
 
-// PinProcess confines every thread to one CPU, as if taskset had started the process.
-func PinProcess(cpu int) error {
-	// A thread that starts during the first pass may inherit the old mask.
-	for range 2 {
-		threads, err := os.ReadDir("/proc/self/task")
-		if err != nil {
-			return fmt.Errorf("list the threads to pin: %w", err)
-		}
-		for _, thread := range threads {
-			id, err := strconv.Atoi(thread.Name())
-			if err != nil {
-				continue
+// TCPOf returns nothing for a connection that is closed or not TCP.
+func TCPOf(conn net.Conn) (tcp TCP) {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return tcp
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				tcp = TCP{RTT: time.Duration(info.Rtt) * time.Microsecond, Retransmits: int64(info.Total_retrans)}
 			}
-			if err := pin(id, cpu); err != nil && !errors.Is(err, unix.ESRCH) {
-				return err
-			}
-		}
+		})
 	}
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
-	return nil
-}
-
-// PinGoroutine confines the calling goroutine to one CPU for the rest of its life.
-func PinGoroutine(cpu int) error {
-	var current unix.CPUSet
-	if unix.SchedGetaffinity(0, &current) == nil && current.Count() == 1 && current.IsSet(cpu) {
-		return nil
-	}
-	runtime.LockOSThread() // never unlocked, so the pinned thread ends with the goroutine
-	return pin(0, cpu)
-}
-
-func pin(thread, cpu int) error {
-	var set unix.CPUSet
-	if cpu >= 0 {
-		set.Set(cpu)
-	}
-	if err := unix.SchedSetaffinity(thread, &set); err != nil {
-		return fmt.Errorf(`CPU "%d" is absent or not allowed to this process: %w`, cpu, err)
-	}
-	return nil
+	return tcp
 }
 
 // OwnProcessGroup keeps the terminal's Ctrl-C from a child process.

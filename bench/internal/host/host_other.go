@@ -4,12 +4,19 @@ package host
 
 import (
 	"errors"
+	"net"
 	"syscall"
 	"time"
 )
 
 // CPUTime is not measured on this system.
 func CPUTime() time.Duration { return 0 }
+
+// RunQueueWait is not measured on this system.
+func RunQueueWait() time.Duration { return 0 }
+
+// TCPOf reads nothing on this system.
+func TCPOf(net.Conn) TCP { return TCP{} }
 
 // CurrentLimits knows of none on this system.
 func CurrentLimits() Limits {
@@ -20,10 +27,10 @@ func CurrentLimits() Limits {
 func Sysctl(string) string { return "" }
 
 // PinProcess is not supported on this system.
-func PinProcess(int) error { return errors.ErrUnsupported }
+func PinProcess(int, int) error { return errors.ErrUnsupported }
 
 // PinGoroutine is not supported on this system.
-func PinGoroutine(int) error { return errors.ErrUnsupported }
+func PinGoroutine(int) (func(), error) { return nil, errors.ErrUnsupported }
 
 // OwnProcessGroup asks for nothing on this system.
 func OwnProcessGroup() *syscall.SysProcAttr { return nil }

@@ -69,8 +69,7 @@ func New(domain *fabric.Domain, p plan.Plan, role Role) (*Side, error) {
 	verb := p.Test.Verb
 	s := &Side{
 		plan: p, role: role, level: op.Local,
-		// Both sides of rpc, --blocking and a file run block, as a program of goroutines would.
-		spins:        p.Wait == plan.Spin && verb != plan.Call && !p.Blocking && !p.OnFile(),
+		spins:        p.Spins(),
 		onFile:       p.OnFile(),
 		seesArrivals: verb == plan.Send || verb == plan.Tag || p.PingPongs(),
 	}

@@ -84,6 +84,16 @@ func (p *Phase) Record(latency time.Duration) {
 	p.mu.Unlock()
 }
 
+// Merge adds what another phase has counted. That one must be over.
+func (p *Phase) Merge(other *Phase) {
+	p.done.Add(other.Done())
+	p.beside.Add(other.Beside())
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.histogram.Merge(other.histogram)
+	p.least, p.most, p.sum = min(p.least, other.least), max(p.most, other.most), p.sum+other.sum
+}
+
 // Latencies sum up what a phase recorded.
 type Latencies struct{ Min, Mean, P50, P99, P999, Max time.Duration }
 

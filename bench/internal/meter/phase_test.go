@@ -22,6 +22,20 @@ func TestLatencies(t *testing.T) {
 	}
 }
 
+func TestMergedPhasesGiveOneDistribution(t *testing.T) {
+	slow, fast := NewPhase(Unbounded), NewPhase(Unbounded)
+	for n := range time.Duration(500) {
+		fast.Record(n + 1)
+		slow.Record(n + 501)
+	}
+	fast.CountBeside(7)
+	slow.Merge(fast)
+	want := Latencies{Min: 1, Mean: 500, P50: 500, P99: 990, P999: 999, Max: 1000}
+	if got, _ := slow.Latencies(); got != want || slow.Done() != 1000 || slow.Beside() != 7 {
+		t.Errorf("%d samples and %d bytes beside give %+v, want %+v", slow.Done(), slow.Beside(), got, want)
+	}
+}
+
 func TestClaims(t *testing.T) {
 	bounded, stopped := NewPhase(2), NewPhase(Unbounded)
 	stopped.Stop()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/bench/internal/disk"
+	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 )
@@ -79,6 +80,9 @@ func (cl *Client) Close() {
 	cl.toMemory.Close()
 	cl.toFile.Close()
 }
+
+// TCP returns the kernel's account of each connection.
+func (cl *Client) TCP() []host.TCP { return append(cl.toMemory.TCP(), cl.toFile.TCP()...) }
 
 func dial(ctx context.Context, address string, config *tls.Config, p plan.Plan) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/pattern"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 )
@@ -158,6 +159,18 @@ func (cs conns) Close() {
 			_ = c.Close() // nothing is left to lose
 		}
 	}
+}
+
+// TCP returns the kernel's account of each connection.
+func (cs conns) TCP() (accounts []host.TCP) {
+	for _, c := range cs {
+		socket := c.Conn
+		if secured, ok := socket.(*secureConn); ok {
+			socket = secured.wire.Conn
+		}
+		accounts = append(accounts, host.TCPOf(socket))
+	}
+	return accounts
 }
 
 // each runs work on all connections at once. The first failure, or the end of

@@ -58,6 +58,8 @@ func (p Plan) checkFile() error {
 		return nil
 	case p.OnFile() && verb != Read && verb != Write:
 		return fmt.Errorf("a file needs a read test, a write test or --beside, not %q alone", p.Test.Name)
+	case p.Domains > 1:
+		return errors.New("a file has no --domains, since the server lends it to one domain at a time")
 	case p.Both:
 		return errors.New("a file has no --both, since only the server has one")
 	case p.Level == Durable && verb == Read:

@@ -36,9 +36,10 @@ const (
 	maxConns    = 1 << 16
 	maxRDMConns = 1 << 10 // each has a listening port of its own
 	maxInFlight = 1 << 19
+	maxDomains  = 64
 )
 
-// Plan is one measurement.
+// Plan is one measurement. Each of its domains has all the connections and buffers that it names.
 type Plan struct {
 	Test     Test   `json:"test"`
 	Size     int64  `json:"size"`
@@ -52,9 +53,10 @@ type Plan struct {
 	Both     bool   `json:"both"`
 	Verify   bool   `json:"verify"`
 	Pin      bool   `json:"pin"`
-	Beside   int64  `json:"beside,omitempty"` // the size of the writes beside a latency test
-	Rails    int    `json:"rails,omitempty"`  // of each connection
-	TLS      bool   `json:"-"`                // a server knows, and does not take a client's word
+	Beside   int64  `json:"beside,omitempty"`  // the size of the writes beside a latency test
+	Rails    int    `json:"rails,omitempty"`   // of each connection
+	Domains  int    `json:"domains,omitempty"` // of each side
+	TLS      bool   `json:"-"`                 // a server knows, and does not take a client's word
 
 	// The path of the file is the server's own business.
 	File     bool `json:"file,omitempty"`
@@ -73,7 +75,7 @@ func (p Plan) WithDefaults() Plan {
 	}
 	p.Level = cmp.Or(p.Level, choices["level"][0])
 	p.Wait = cmp.Or(p.Wait, choices["wait"][0])
-	p.Conns = cmp.Or(p.Conns, 1)
+	p.Conns, p.Domains = cmp.Or(p.Conns, 1), cmp.Or(p.Domains, 1)
 	switch {
 	case p.Test.Streams:
 		p.Window = cmp.Or(p.Window, p.streamWindow())
@@ -106,7 +108,7 @@ func (p Plan) Check() error {
 		CheckChoice("level", p.Level), CheckChoice("wait", p.Wait),
 		CheckRange("size", p.Size, 0, parse.MaxSize), CheckRange("window", int64(p.Window), 1, maxWindow),
 		CheckRange("conns", int64(p.Conns), 1, maxConns), CheckRange("idle", int64(p.Idle), 0, maxConns),
-		p.checkFile(), p.checkCombination(), p.checkBeside(), p.checkRails())
+		CheckRange("domains", int64(p.Domains), 1, maxDomains), p.checkFile(), p.checkCombination(), p.checkBeside(), p.checkRails())
 }
 
 func (p Plan) checkCombination() error {
@@ -115,6 +117,8 @@ func (p Plan) checkCombination() error {
 		return errors.New("no test is named")
 	case p.InFlight() > maxInFlight:
 		return fmt.Errorf(`--conns "%d" times --window "%d" is over %d operations in flight`, p.Conns, p.Window, maxInFlight)
+	case p.InFlight()*p.Domains > maxInFlight:
+		return fmt.Errorf(`--domains "%d" times --conns and --window is over %d operations in flight`, p.Domains, maxInFlight)
 	case p.Test.Verb == Atomic && p.Size != 4 && p.Size != 8:
 		return &SizeError{parse.FormatSize(p.Size), "an atomic word has 4 or 8 bytes"}
 	case p.Both && !p.Test.Streams:
@@ -151,7 +155,13 @@ func CheckRange(flag string, value, least, most int64) error {
 	return nil
 }
 
-// InFlight is the number of operations in flight in one direction.
+// Spins reports whether each domain polls without a pause. In rpc, with --blocking and on a
+// file both sides block instead, as a program of goroutines would.
+func (p Plan) Spins() bool {
+	return p.Wait == Spin && p.Engine != Net && p.Test.Verb != Call && !p.Blocking && !p.OnFile()
+}
+
+// InFlight is the number of a domain's operations in flight in one direction.
 func (p Plan) InFlight() int { return p.Conns * p.Window }
 
 // Buffers is the number of buffers for each direction. Operations share one
@@ -169,7 +179,7 @@ func (p Plan) NetBuffer() int {
 	return min(max(total/p.Conns, least), most)
 }
 
-// Memory estimates the bytes that each side needs, for a plan that passes Check.
+// Memory estimates the bytes that each domain needs, for a plan that passes Check.
 func (p Plan) Memory() int64 {
 	const perDomain, perConn, perOperation, perGoroutine = 16 << 20, 4 << 10, 1 << 10, 16 << 10
 	bytes := perDomain + 2*p.Size*int64(p.Buffers()) + int64(p.Conns+p.Idle)*perConn + int64(p.InFlight())*perOperation
@@ -199,7 +209,7 @@ func (p Plan) tlsMemory() int64 {
 	return bytes
 }
 
-// Descriptors estimates the open files that each side needs.
+// Descriptors estimates the open files that each domain needs.
 func (p Plan) Descriptors() int64 {
 	const perDomain = 8
 	perConn := 1 + p.lanes()

@@ -40,6 +40,9 @@ func TestCheckNamesTheSetting(t *testing.T) {
 		`{"test":"send-bw","engine":"net","idle":1}`:       `--engine "net"`,
 		`{"test":"send-lat","beside":-1}`:                  `--beside "-1"`,
 		`{"test":"send-bw","size":65536,"rails":9}`:        `--rails "9"`,
+		`{"test":"send-bw","domains":65}`:                  `--domains "65" is not from 1 to 64`,
+		`{"test":"rpc","window":10000,"domains":60}`:       `--domains "60" times`,
+		`{"test":"read-bw","file":true,"domains":2}`:       "no --domains",
 
 		`{"test":"read-bw","size":512,"direct":true}`:                              "--direct needs --file",
 		`{"test":"write-bw","size":512,"level":"durable"}`:                         "--level durable needs --file",

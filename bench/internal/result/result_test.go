@@ -128,11 +128,26 @@ func TestUnreadableFilesNameTheCause(t *testing.T) {
 	}
 }
 
+func TestATableShowsNoControlCharacters(t *testing.T) {
+	r := samples()[2]
+	r.Label, r.ServerHost, r.ServerEngine = "a\tb\u202e", "\x1b[2Jé\xff", "x\ny"
+	var table strings.Builder
+	if err := NewTable(&table)(&r); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{`label a\tb\u202e`, `to \x1b[2Jé\xff`, `engine x\ny`} {
+		if !strings.Contains(table.String(), want) {
+			t.Errorf("no %q in %q", want, &table)
+		}
+	}
+}
+
 func TestTable(t *testing.T) {
 	for i, wants := range [][]string{
 		{"half the round trip", "64 B", "4.50", "verified"},
 		{"12.0 M/s", "(partial)"},
-		{"beside reads of 1 MiB", "O_DIRECT file of 1 GiB", "server CPU s/GB", "rails ::1 ::2=::3", "TLS", "bulk", "2.00 GB/s"},
+		{"beside reads of 1 MiB", "O_DIRECT file of 1 GiB", "server CPU s/GB", "rails ::1 ::2=::3", "TLS", "bulk", "2.00 GB/s",
+			"2 domains", "From node1 to node2 (192.0.2.2) at 2026-01-02T03:04:05Z, label rack 7", "TCP RTT", " 31.0 ", " 17 "},
 	} {
 		var table strings.Builder
 		if err := NewTable(&table)(&samples()[i]); err != nil {

@@ -47,8 +47,13 @@ func (r *Result) caption() string {
 	add(r.Endpoint != "", "endpoint "+r.Endpoint)
 	add(r.Level != "", "level "+r.Level)
 	add(true, "wait "+r.Wait)
-	add(r.Conns > 1, humanize.Comma(r.Conns)+" connections")
-	add(r.Idle > 0, humanize.Comma(r.Idle)+" idle connections")
+	each := ""
+	if r.Domains > 1 {
+		each = " each"
+	}
+	add(r.Domains > 1, humanize.Comma(r.Domains)+" domains")
+	add(r.Conns > 1, humanize.Comma(r.Conns)+" connections"+each)
+	add(r.Idle > 0, humanize.Comma(r.Idle)+" idle connections"+each)
 	add(r.Both, "both directions summed")
 	add(r.Beside > 0, "beside "+r.bulkVerb()+" of "+parse.FormatSize(r.Beside))
 	add(r.FileSize > 0, r.DescribeFile())
@@ -56,7 +61,7 @@ func (r *Result) caption() string {
 	add(r.Rails > 0, r.DescribeRails())
 	add(r.Pin, "pinned memory")
 	add(r.Verify, "verified")
-	caption := r.Test + ": " + strings.Join(parts, ", ") + "\n"
+	caption := Printable(r.Test+": "+strings.Join(parts, ", ")) + "\n" + r.origin()
 	switch r.RoundTrip {
 	case Half:
 		caption += "Latencies are half the round trip, in µs. "
@@ -64,6 +69,18 @@ func (r *Result) caption() string {
 		caption += "Latencies are the whole round trip, in µs. "
 	}
 	return caption + "Costs are the client's, per operation.\n"
+}
+
+// origin is the caption's line on where and when, if the result says.
+func (r *Result) origin() string {
+	if r.Time == "" {
+		return ""
+	}
+	line := fmt.Sprintf("From %s to %s (%s) at %s", r.ClientHost, r.ServerHost, r.ServerAddress, r.Time)
+	if r.Label != "" {
+		line += ", label " + r.Label
+	}
+	return Printable(line) + "\n"
 }
 
 func (r *Result) bulkVerb() string {
@@ -118,6 +135,8 @@ func (r *Result) cells() []cell {
 	add("p99.9", 8, r.P999US, Round)
 	add("max", 8, r.MaxUS, Round)
 	add("bulk", 12, r.BesideBytesPerS, Bandwidth)
+	add("TCP RTT µs", 12, r.RTTUS, Round)
+	add("retrans", 9, r.bothRetransmits(), humanize.Commaf)
 	add("CPU µs", 9, r.CPUUSPerOp, cost)
 	add("syscalls", 10, r.SyscallsPerOp, cost)
 	add("allocs", 8, r.AllocsPerOp, cost)
@@ -126,6 +145,13 @@ func (r *Result) cells() []cell {
 		add("server CPU s/GB", 17, r.ServerCPUSPerGB, cost)
 	}
 	return cells
+}
+
+func (r *Result) bothRetransmits() *float64 {
+	if r.Retransmits == nil || r.ServerRetransmits == nil {
+		return r.Retransmits
+	}
+	return new(*r.Retransmits + *r.ServerRetransmits)
 }
 
 // Round writes a figure with three significant digits, or its whole part.

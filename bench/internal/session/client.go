@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -23,17 +24,20 @@ import (
 // parallelDials keeps a crowd of connections within the server's listen queue.
 const parallelDials = 64
 
-// client is the client's end of one run.
+// client is one domain of the client, with its connections.
 type client struct {
 	plan    plan.Plan
 	rails   []fabric.Rail
 	tls     *tls.Config
+	index   int  // among the domains
+	cpu     *int // to drive from
 	domain  *fabric.Domain
 	control *control
 	welcome message
 	paths   []load.Path // the measured ones; none for the net baseline
 
 	drive   func(context.Context, *meter.Phase) error
+	tcp     tcpReader
 	release func() // runs after the domain has closed
 
 	bytesPerIdleConn float64
@@ -52,7 +56,7 @@ func (c *client) close() {
 }
 
 func (c *client) connect(ctx context.Context, address string, serverCPU *int) (err error) {
-	greeting := hello{Version: protocolVersion, Plan: &c.plan, ServerCPU: serverCPU}
+	greeting := hello{Version: protocolVersion, Plan: &c.plan, ServerCPU: serverCPU, Domain: c.index}
 	if c.plan.File {
 		greeting.Version = fileProtocol
 	}
@@ -95,7 +99,22 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	if err != nil {
 		return err
 	}
+	c.tcp = tcpOfPaths(c.paths)
 	return side.Attach(c.paths, c.welcome.Memory)
+}
+
+// explain prefers the server's reason for a failure to its symptom here.
+func (c *client) explain(err error) error {
+	if c.control == nil || errors.Is(err, errServer) {
+		return err
+	}
+	const briefly = 200 * time.Millisecond // a reason is sent before the connections close
+	ctx, cancel := context.WithTimeout(context.Background(), briefly)
+	defer cancel()
+	if _, reason := c.control.expect(ctx, kindFailure); errors.Is(reason, errServer) {
+		return reason
+	}
+	return err
 }
 
 func (c *client) greet(ctx context.Context, address string, greeting hello) (err error) {
@@ -173,7 +192,7 @@ func (c *client) connectNet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.drive, c.release = baseline.Drive, baseline.Close
+	c.drive, c.release, c.tcp = baseline.Drive, baseline.Close, baseline.TCP
 	return nil
 }
 

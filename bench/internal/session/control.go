@@ -1,6 +1,7 @@
 // Package session sets a run up between a client and a server, and measures it.
 //
-// Each run has a control connection over the fabric. Its private data carries
+// A run with several domains is as many runs to the server, which the client keeps in step.
+// Each has a control connection over the fabric. Its private data carries
 // the plan, and its messages start each phase and bring the server's costs back.
 package session
 
@@ -43,6 +44,7 @@ type hello struct {
 	Plan      *plan.Plan `json:"plan,omitempty"`
 	Memory    mr.Remote  `json:"memory,omitzero"`
 	ServerCPU *int       `json:"server_cpu,omitempty"`
+	Domain    int        `json:"domain,omitempty"` // which of the plan's
 
 	Token uint64 `json:"token,omitempty"`
 	Index int    `json:"index,omitempty"` // the idle connections follow the measured ones
@@ -61,8 +63,9 @@ type message struct {
 	File   mr.Remote `json:"file,omitzero"`
 	Ports  []uint16  `json:"ports,omitempty"` // for connections that do not use the listener
 
-	Usage meter.Usage `json:"usage,omitzero"`
-	Error string      `json:"error,omitempty"`
+	Usage       meter.Usage `json:"usage,omitzero"`
+	Retransmits *int64      `json:"retransmits,omitempty"` // an older server does not say
+	Error       string      `json:"error,omitempty"`
 }
 
 const (

@@ -27,16 +27,23 @@ func (c *client) railsToServer() []fabric.Rail {
 
 // awaitRails goes on warming up until the rails are open. A short warm-up may be over before
 // that, or leave out a connection. It stops waiting, without an error, if ctx ends.
-func (c *client) awaitRails(ctx context.Context) error {
+func (cs clients) awaitRails(ctx context.Context) error {
 	for deadline := time.Now().Add(railPatience); ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		if opening, err := c.checkRails(); !opening || time.Now().After(deadline) {
+		if opening, err := cs.checkRails(); !opening || time.Now().After(deadline) {
 			return err
 		}
-		if _, err := c.runPhase(ctx, Run{Iters: int64(c.plan.Conns)}); err != nil {
+		if _, err := cs.runPhase(ctx, Run{Iters: int64(len(cs) * cs[0].plan.Conns)}); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (cs clients) checkRails() (opening bool, err error) {
+	for i := 0; i < len(cs) && err == nil; i++ {
+		opening, err = cs[i].checkRails()
+	}
+	return opening, err
 }
 
 // checkRails reports a connection that lacks a rail, and whether that may yet open.

@@ -44,9 +44,16 @@ func (l Limits) Admit(p plan.Plan) error {
 			p.Conns, p.Window, humanize.IBytes(uint64(p.Memory())), humanize.IBytes(uint64(l.Memory)))
 		return &plan.SizeError{Size: parse.FormatSize(p.Size), Why: why}
 	}
+	if need := p.Memory() * int64(p.Domains); need > l.Memory {
+		return fmt.Errorf(`--domains "%d" needs %s of memory, over the limit of %s`,
+			p.Domains, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(l.Memory)))
+	}
 	if p.Descriptors() > l.Descriptors {
 		return fmt.Errorf(`--conns "%d" with --idle "%d" needs %d open files, over the limit of %d; raise ulimit -n`,
 			p.Conns, p.Idle, p.Descriptors(), l.Descriptors)
+	}
+	if need := p.Descriptors() * int64(p.Domains); need > l.Descriptors {
+		return fmt.Errorf(`--domains "%d" needs %d open files, over the limit of %d; raise ulimit -n`, p.Domains, need, l.Descriptors)
 	}
 	return nil
 }
@@ -64,6 +71,7 @@ func newBudget(l Limits) budget {
 // roomPatience is how long a run waits for room, since the last run of a sweep may still be closing.
 const roomPatience = 5 * time.Second
 
+// reserve takes one domain's share.
 func (b budget) reserve(ctx context.Context, p plan.Plan) (release func(), err error) {
 	if err := b.Admit(p); err != nil {
 		return nil, err

@@ -16,6 +16,7 @@ func (c *client) connectRPC(ctx context.Context) error {
 		return err
 	}
 	caller, err := rpcload.NewClient(c.domain, server.String(), c.tls, c.plan, c.welcome.Token)
+	c.tcp = tcpOfDomain(c.domain, c.control)
 	if c.drive, c.release = caller.Drive, caller.Close; err != nil {
 		return err
 	}
@@ -31,7 +32,7 @@ func (r *served) connectRPC(ctx context.Context, welcome message) error {
 	if err != nil {
 		return err
 	}
-	r.respond, r.release = server.Respond, server.Close
+	r.respond, r.release, r.tcp = server.Respond, server.Close, tcpOfDomain(r.domain, r.control)
 	welcome.Ports = []uint16{listener.Addr().Port()}
 	return r.control.send(ctx, welcome)
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/disk"
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/load"
-	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/netload"
 	"github.com/ringfab/ringfab/bench/internal/plan"
 	"github.com/ringfab/ringfab/fabric"
@@ -30,6 +29,7 @@ type served struct {
 	file     *disk.File // if the plan has one
 
 	respond func(context.Context) error
+	tcp     tcpReader
 	release func() // runs after the domain has closed
 }
 
@@ -53,12 +53,14 @@ func (s *Server) serveRun(ctx context.Context, request *fabric.Request, greeting
 		engine = s.config.Engine
 	}
 	if greeting.ServerCPU != nil {
-		err = host.PinGoroutine(*greeting.ServerCPU)
+		unpin, err := host.PinGoroutine(*greeting.ServerCPU)
+		if err != nil {
+			s.reject(request, err)
+			return
+		}
+		defer unpin()
 	}
-	if err == nil {
-		run.domain, err = OpenDomain(engine, run.plan.Wait)
-	}
-	if err != nil {
+	if run.domain, err = OpenDomain(engine, run.plan.Wait); err != nil {
 		s.reject(request, err)
 		return
 	}
@@ -110,15 +112,17 @@ func (r *served) runPhase(ctx context.Context) error {
 			return err
 		}
 	}
-	before := meter.CurrentUsage(r.domain.Stats().Syscalls)
+	tcp := r.tcp.start()
+	spent := startMeter(r.domain, r.plan, r.greeting.Domain)
 	if err := r.control.send(ctx, message{Kind: kindReady}); err != nil {
 		return err
 	}
 	if err := r.respond(ctx); err != nil {
 		return err
 	}
-	spent := meter.CurrentUsage(r.domain.Stats().Syscalls).Since(before)
-	return r.control.send(ctx, message{Kind: kindReport, Usage: spent})
+	usage := spent()
+	_, retransmits := tcp()
+	return r.control.send(ctx, message{Kind: kindReport, Usage: usage, Retransmits: &retransmits})
 }
 
 func (r *served) connect(ctx context.Context, s *Server) error {
@@ -165,6 +169,7 @@ func (r *served) connect(ctx context.Context, s *Server) error {
 			return err
 		}
 	}
+	r.tcp = tcpOfPaths(paths[:r.plan.Conns])
 	return side.Attach(paths[:r.plan.Conns], r.greeting.Memory)
 }
 
@@ -211,6 +216,6 @@ func (r *served) connectNet(ctx context.Context, welcome message) error {
 	if err != nil {
 		return causeOf(ctx, err)
 	}
-	r.respond, r.release = baseline.Respond, baseline.Close
+	r.respond, r.release, r.tcp = baseline.Respond, baseline.Close, baseline.TCP
 	return nil
 }
