@@ -22,7 +22,8 @@ func newPlotCommand() *cobra.Command {
 		Use:   "plot FILE...",
 		Short: "Draw result files as SVG or PNG",
 		Long: `Draw the results of --csv or --json, with a panel for each test. Sweeps become
-lines, and results of a single size become bars. The FILE "-" is standard input.`,
+lines, and results of a single size become bars. Results between the ranks of a job
+become a heat map for each size. The FILE "-" is standard input.`,
 		Example: `  ringbench run send-bw --size all --csv > fabric.csv
   ringbench run send-bw --size all --csv --engine net > net.csv
   ringbench plot fabric.csv net.csv -o send.svg`,
@@ -31,7 +32,7 @@ lines, and results of a single size become bars. The FILE "-" is standard input.
 	cmd.Flags().StringVarP(&output, "output", "o", "ringbench.svg", "the `FILE` to write, ending in .svg or .png")
 	cmd.Flags().StringVar(&options.Metric, "metric", "", "the result `KEY` to draw, such as p99_us (default by test)")
 	cmd.Flags().StringVar(&options.Title, "title", "", "a `TEXT` to put above the panels")
-	cmd.Flags().BoolVar(&options.Bars, "bars", false, "draw each size as its own panel of bars")
+	cmd.Flags().BoolVar(&options.Bars, "bars", false, "draw each size as its own panel of bars, also in place of a heat map")
 	completeWith(cmd, "metric", result.Metrics())
 	return cmd
 }

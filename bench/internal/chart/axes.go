@@ -74,20 +74,22 @@ func short(value float64) string {
 	return strings.TrimSpace(strconv.FormatFloat(value, 'g', 3, 64) + " " + prefix)
 }
 
-// unit says what a panel's values are.
-func (p *panel) unit() string {
-	statistic, isLatency := strings.CutSuffix(p.metric, "_us")
+// unit says what the values are.
+func (s subject) unit() string {
+	statistic, isLatency := strings.CutSuffix(s.metric, "_us")
 	switch {
-	case isLatency && p.roundTrip == result.Half:
+	case s.metric == "rtt_us":
+		return "TCP's RTT, µs"
+	case isLatency && s.roundTrip == result.Half:
 		return statistic + " of half the round trip, µs"
-	case isLatency && p.roundTrip == result.Whole:
+	case isLatency && s.roundTrip == result.Whole:
 		return statistic + " of the whole round trip, µs"
-	case p.metric == "bytes_per_s":
+	case s.metric == "bytes_per_s":
 		return "bytes per second"
-	case p.metric == "beside_bytes_per_s":
+	case s.metric == "beside_bytes_per_s":
 		return "bytes per second of the bulk"
-	case p.metric == "msgs_per_s":
+	case s.metric == "msgs_per_s":
 		return "operations per second"
 	}
-	return p.metric
+	return s.metric
 }

@@ -30,7 +30,7 @@ type Options struct {
 	Format string // "svg" or "png"
 	Metric string // a key of [result.Metrics]; by default the one that suits each test
 	Title  string
-	Bars   bool // a panel for each size of each test
+	Bars   bool // a panel of bars for each size of each test, also for results with ranks
 }
 
 const (
@@ -40,7 +40,13 @@ const (
 	dotsPerInch             = 128
 )
 
-// Draw writes one image, with a panel for each test.
+// drawing is a panel or a heat map.
+type drawing interface {
+	size() (width, height vg.Length)
+	draw(draw.Canvas, palette) error
+}
+
+// Draw writes one image, with a panel for each test, or a heat map if its results have ranks.
 func Draw(w io.Writer, files []File, options Options) error {
 	if metrics := result.Metrics(); options.Metric != "" && !slices.Contains(metrics, options.Metric) {
 		return fmt.Errorf("--metric %q is not one of %s", options.Metric, strings.Join(metrics, ", "))
@@ -53,23 +59,26 @@ func Draw(w io.Writer, files []File, options Options) error {
 		Cols: min(len(panels), 2), Rows: (len(panels) + 1) / 2,
 		PadTop: margin, PadBottom: margin, PadLeft: margin, PadRight: margin, PadX: 2 * margin, PadY: 2 * margin,
 	}
-	height := panelHeight * vg.Length(tiles.Rows)
+	var width, height vg.Length
+	for _, p := range panels {
+		w, h := p.size()
+		width, height = max(width, w*vg.Length(tiles.Cols)), max(height, h*vg.Length(tiles.Rows))
+	}
 	if options.Title != "" {
 		tiles.PadTop += titleHeight
 		height += titleHeight
 	}
-	image := newImage(options.Format, panelWidth*vg.Length(tiles.Cols), height)
+	image := newImage(options.Format, width, height)
 	canvas := draw.New(image)
 	canvas.SetColor(color.White) // an SVG is otherwise transparent, and unreadable on a dark page
 	canvas.Fill(canvas.Path())
 	if options.Title != "" {
-		style := text.Style{Color: color.Black, Font: sans(15), XAlign: text.XCenter, YAlign: text.YTop, Handler: plot.DefaultTextHandler}
-		canvas.FillText(style, vg.Point{X: canvas.Center().X, Y: canvas.Max.Y - margin}, options.Title)
+		canvas.FillText(textStyle(15, text.XCenter, text.YTop), vg.Point{X: canvas.Center().X, Y: canvas.Max.Y - margin}, result.Printable(options.Title))
 	}
 	colors := palette{}
 	for i, p := range panels {
 		if err := p.draw(tiles.At(canvas, i%tiles.Cols, i/tiles.Cols), colors); err != nil {
-			return fmt.Errorf("draw %q: %w", p.test, err)
+			return err
 		}
 	}
 	_, err = image.WriteTo(w)
@@ -85,6 +94,10 @@ func newImage(format string, width, height vg.Length) vg.CanvasWriterTo {
 
 func sans(size font.Length) font.Font {
 	return font.Font{Typeface: "Liberation", Variant: "Sans", Size: size}
+}
+
+func textStyle(size font.Length, x text.XAlignment, y text.YAlignment) text.Style {
+	return text.Style{Color: color.Black, Font: sans(size), XAlign: x, YAlign: y, Handler: plot.DefaultTextHandler}
 }
 
 // palette gives a label the same look in every panel.

@@ -2,6 +2,7 @@ package chart
 
 import (
 	"bytes"
+	"encoding/xml"
 	"image/png"
 	"slices"
 	"strings"
@@ -20,6 +21,14 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 	beside.Beside, flows.Rails, paths.Rails, paths.RailAddresses = 1<<20, 2, 2, "::1 ::2"
 	secured := sweep[0]
 	secured.TLS = true
+	// pair is a result, and another that the function has changed.
+	pair := func(change func(*result.Result)) []File {
+		first := sweep[0]
+		first.Domains, first.ClientHost, first.ServerHost, first.ClientAddress, first.ServerAddress = 1, "a", "b", "::1", "::2"
+		second := first
+		change(&second)
+		return []File{{"a", []result.Result{first, second}}}
+	}
 	for _, tc := range []struct {
 		name  string
 		files []File
@@ -31,6 +40,14 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 		{"bulk", []File{{"a", []result.Result{sweep[0], beside}}}, []string{"io_uring, no bulk", "io_uring, beside 1 MiB"}},
 		{"rails", []File{{"a", []result.Result{sweep[0], flows, paths}}}, []string{"io_uring, no rails", "io_uring, 2 rails", "io_uring, rails ::1 ::2"}},
 		{"TLS", []File{{"a", []result.Result{sweep[0], secured}}}, []string{"io_uring, no TLS", "io_uring, TLS"}},
+		{"times are repeats", pair(func(r *result.Result) { r.Time = "later" }), []string{"io_uring"}},
+		{"no domains is one", pair(func(r *result.Result) { r.Domains = 0 }), []string{"io_uring"}},
+		{"domains", pair(func(r *result.Result) { r.Domains = 4 }), []string{"io_uring, domains 1", "io_uring, domains 4"}},
+		{"labels", pair(func(r *result.Result) { r.Label = "x" }), []string{"io_uring", `io_uring, "x"`}},
+		{"servers", pair(func(r *result.Result) { r.ServerHost = "c" }), []string{"io_uring, to b", "io_uring, to c"}},
+		{"clients", pair(func(r *result.Result) { r.ClientHost = "" }), []string{"io_uring, from a", "io_uring, from unknown"}},
+		{"networks", pair(func(r *result.Result) { r.ServerAddress = "::3" }), []string{"io_uring, to b (::2)", "io_uring, to b (::3)"}},
+		{"servers' engines", pair(func(r *result.Result) { r.ServerEngine = "epoll" }), []string{"io_uring, on both sides", "io_uring, server on epoll"}},
 		{"windows", []File{{"a", []result.Result{rate("net", 8, 1, 1), rate("net", 8, 2, 1)}}}, []string{"net, window 1", "net, window 2"}},
 	} {
 		panels, err := group(tc.files, Options{})
@@ -38,7 +55,7 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 			t.Fatal(err)
 		}
 		var got []string
-		for _, s := range panels[0].series {
+		for _, s := range panels[0].(*panel).series {
 			got = append(got, s.label)
 		}
 		if !slices.Equal(got, tc.want) {
@@ -49,7 +66,7 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 
 func TestRepeatsGiveTheirMedian(t *testing.T) {
 	panels, err := group([]File{{"a", []result.Result{rate("net", 8, 1, 90), rate("net", 8, 1, 1), rate("net", 8, 1, 4)}}}, Options{})
-	if err != nil || !slices.Equal(panels[0].series[0].main, []point{{8, 4}}) {
+	if err != nil || !slices.Equal(panels[0].(*panel).series[0].main, []point{{8, 4}}) {
 		t.Errorf("%+v, %v", panels, err)
 	}
 }
@@ -58,7 +75,7 @@ func TestBarsSplitASweep(t *testing.T) {
 	small, large := rate("net", 64, 1, 640), rate("net", 1<<20, 1, 1e9)
 	small.MsgsPerS, large.MsgsPerS = new(10.0), new(1e3)
 	panels, err := group([]File{{"a", []result.Result{small, large}}}, Options{Bars: true})
-	if err != nil || len(panels) != 2 || panels[0].metric != "msgs_per_s" || panels[1].metric != "bytes_per_s" {
+	if err != nil || len(panels) != 2 || panels[0].(*panel).metric != "msgs_per_s" || panels[1].(*panel).metric != "bytes_per_s" {
 		t.Errorf("%+v, %v", panels, err)
 	}
 }
@@ -84,6 +101,38 @@ func TestDraw(t *testing.T) {
 	if config, err := png.DecodeConfig(&image); err != nil || config.Width != 7*dotsPerInch {
 		t.Errorf("the PNG of one panel: %+v, %v", config, err)
 	}
+}
+
+func TestTextStaysTextInAnSVG(t *testing.T) {
+	const text = "\x1b<b>&"
+	plain, ranked := rate(text, 8, 1, 1), job(3, nil)
+	plain.Test, plain.Label = text, text
+	for i := range ranked {
+		ranked[i].Test, ranked[i].Label, ranked[i].ClientHost, ranked[i].ServerHost = text, text, text, text
+	}
+	for _, results := range [][]result.Result{{plain}, ranked} {
+		words := wordsOfSVG(t, results, Options{Title: text})
+		if !strings.Contains(words, `\x1b<b>&`) {
+			t.Errorf("the text is lost:\n%s", words)
+		}
+	}
+}
+
+// wordsOfSVG draws the results, and returns the texts in the image. That must be sound XML.
+func wordsOfSVG(t *testing.T, results []result.Result, options Options) string {
+	t.Helper()
+	var image bytes.Buffer
+	options.Format = "svg"
+	if err := Draw(&image, []File{{"a", results}}, options); err != nil {
+		t.Fatal(err)
+	}
+	var svg struct {
+		Texts []string `xml:"g>text"`
+	}
+	if err := xml.Unmarshal(image.Bytes(), &svg); err != nil {
+		t.Fatal(err)
+	}
+	return strings.Join(svg.Texts, "\n")
 }
 
 func TestWhatCannotBeDrawn(t *testing.T) {

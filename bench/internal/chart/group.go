@@ -5,19 +5,21 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/ringfab/ringfab/bench/internal/parse"
 	"github.com/ringfab/ringfab/bench/internal/result"
 )
 
 const maxPanels, maxSeries = 24, 16
 
-// panel is one test's results.
+var errTooManyPanels = fmt.Errorf("the results need over %d panels, which are too many for one image", maxPanels)
+
+// subject is what a panel or a heat map shows.
+type subject struct{ test, metric, roundTrip string }
+
+// panel is one test's results, as lines or bars.
 type panel struct {
-	test, metric, roundTrip string
-	series                  []series
+	subject
+	series []series
 }
 
 // series is the results that differ in size alone.
@@ -37,62 +39,56 @@ type entry struct {
 	file string
 }
 
-// settings describes what, besides the size, can set two results apart. An
-// empty word means that the setting does not apply.
-func (e entry) settings() []string {
-	flag := func(set bool, yes, no string) string {
-		if set {
-			return yes
-		}
-		return no
+// group sorts the results into panels, and those with ranks into heat maps.
+func group(files []File, options Options) (drawings []drawing, err error) {
+	type kind struct {
+		test      string
+		size      int64
+		isHeatMap bool
 	}
-	wait := e.Wait
-	if e.Engine == "net" {
-		wait = "" // it has no choice
-	}
-	return []string{
-		e.Engine, flag(e.TLS, "TLS", "no TLS"), e.Endpoint, e.Level, wait,
-		"conns " + strconv.FormatInt(e.Conns, 10), "idle " + strconv.FormatInt(e.Idle, 10),
-		flag(e.Both, "both ways", "one way"), flag(e.Pin, "pinned", "not pinned"), flag(e.Verify, "verified", "not verified"),
-		flag(e.Beside > 0, "beside "+parse.FormatSize(e.Beside), "no bulk"), flag(e.Rails > 0, e.DescribeRails(), "no rails"),
-		flag(e.FileSize > 0, e.DescribeFile(), "memory"), flag(e.Blocking, "blocking calls", "posts"),
-	}
-}
-
-func group(files []File, options Options) ([]panel, error) {
-	metric := options.Metric
-	var tests []string
-	byTest := map[string][]entry{}
+	var entries []entry
 	for _, file := range files {
 		for i := range file.Results {
-			r := &file.Results[i]
-			if r.Metric(cmp.Or(metric, defaultMetric(r))) == nil {
-				continue
+			if r := &file.Results[i]; r.Metric(cmp.Or(options.Metric, defaultMetric(r))) != nil {
+				entries = append(entries, entry{r, file.Name})
 			}
-			test := r.Test
-			if options.Bars {
-				test += " " + strconv.FormatInt(r.Size, 10)
-			}
-			if byTest[test] == nil {
-				tests = append(tests, test)
-			}
-			byTest[test] = append(byTest[test], entry{r, file.Name})
 		}
 	}
-	if len(tests) == 0 {
-		return nil, fmt.Errorf("no result has a figure for %q", cmp.Or(metric, "p50_us, msgs_per_s or bytes_per_s"))
+	if len(entries) == 0 {
+		return nil, fmt.Errorf("no result has a figure for %q", cmp.Or(options.Metric, "p50_us, msgs_per_s or bytes_per_s"))
 	}
-	if len(tests) > maxPanels {
-		return nil, fmt.Errorf("%d panels are too many for one image, which takes %d", len(tests), maxPanels)
-	}
-	panels := make([]panel, len(tests))
-	for i, test := range tests {
-		panels[i] = newPanel(byTest[test], metric)
-		if n := len(panels[i].series); n > maxSeries {
-			return nil, fmt.Errorf("%q has %d different settings, and one panel takes %d", test, n, maxSeries)
+	kinds, byKind := partition(entries, func(i int) kind {
+		if e := entries[i]; options.Bars || e.hasRanks() {
+			return kind{e.Test, e.Size, !options.Bars}
+		}
+		return kind{test: entries[i].Test}
+	})
+	for _, k := range kinds {
+		if k.isHeatMap {
+			drawings, err = appendHeatMaps(drawings, byKind[k], options.Metric)
+		} else {
+			drawings, err = appendPanel(drawings, byKind[k], options.Metric)
+		}
+		if err != nil {
+			return nil, err
+		} else if len(drawings) > maxPanels {
+			return nil, errTooManyPanels
 		}
 	}
-	return panels, nil
+	return drawings, nil
+}
+
+// partition parts entries by a key. The keys are in the order in which they first appear.
+func partition[K comparable](entries []entry, keyOf func(index int) K) (keys []K, parts map[K][]entry) {
+	parts = map[K][]entry{}
+	for i, e := range entries {
+		key := keyOf(i)
+		if parts[key] == nil {
+			keys = append(keys, key)
+		}
+		parts[key] = append(parts[key], e)
+	}
+	return keys, parts
 }
 
 func defaultMetric(r *result.Result) string {
@@ -105,21 +101,32 @@ func defaultMetric(r *result.Result) string {
 	return "bytes_per_s"
 }
 
-func newPanel(entries []entry, metric string) panel {
+func subjectOf(entries []entry, metric string) subject {
 	first := entries[0]
-	p := panel{test: first.Test, metric: cmp.Or(metric, defaultMetric(first.Result)), roundTrip: first.RoundTrip}
+	s := subject{test: first.Test, metric: cmp.Or(metric, defaultMetric(first.Result)), roundTrip: first.RoundTrip}
 	// Small messages are counted, unless they begin a sweep.
 	wantsBytes := func(e entry) bool { return e.Size > 4<<10 || e.Size != first.Size }
 	if metric == "" && first.MsgsPerS != nil && !slices.ContainsFunc(entries, wantsBytes) {
-		p.metric = "msgs_per_s"
+		s.metric = "msgs_per_s"
 	}
-	var order []string
-	byLabel := map[string][]entry{}
-	for i, label := range labels(entries) {
-		if byLabel[label] == nil {
-			order = append(order, label)
-		}
-		byLabel[label] = append(byLabel[label], entries[i])
+	return s
+}
+
+// check reports a value that no axis or scale can take.
+func (s subject) check(value float64) error {
+	const smallest, largest = 1e-12, 1e18
+	if value != 0 && (value < smallest || value > largest) {
+		return fmt.Errorf("%q: %g is no measured value of %s", s.test, value, s.metric)
+	}
+	return nil
+}
+
+func appendPanel(drawings []drawing, entries []entry, metric string) ([]drawing, error) {
+	p := &panel{subject: subjectOf(entries, metric)}
+	names := labels(entries, settingsAndLink(entries))
+	order, byLabel := partition(entries, func(i int) string { return names[i] })
+	if len(order) > maxSeries {
+		return nil, fmt.Errorf("%q has %d different settings or links, and one panel takes %d", p.test, len(order), maxSeries)
 	}
 	for _, label := range order {
 		s := series{label: label, main: medians(byLabel[label], p.metric)}
@@ -130,54 +137,7 @@ func newPanel(entries []entry, metric string) panel {
 			p.series = append(p.series, s)
 		}
 	}
-	return p
-}
-
-// labels names each entry by its engine and by the settings that vary. The
-// window and the file count only where they part results of one size, since
-// the default window changes along a sweep, and a sweep may span files.
-func labels(entries []entry) []string {
-	settings := make([][]string, len(entries))
-	for i, e := range entries {
-		settings[i] = e.settings()
-	}
-	names := make([]string, len(entries))
-	for column := range settings[0] {
-		values := map[string]bool{}
-		for _, words := range settings {
-			values[words[column]] = true
-		}
-		delete(values, "")
-		for i, words := range settings {
-			if (column == 0 || len(values) > 1) && words[column] != "" {
-				names[i] += ", " + words[column]
-			}
-		}
-	}
-	extendIfAmbiguous(names, entries, func(e entry) string { return "window " + strconv.FormatInt(e.Window, 10) })
-	extendIfAmbiguous(names, entries, func(e entry) string { return e.file })
-	for i := range names {
-		names[i] = strings.TrimPrefix(names[i], ", ")
-	}
-	return names
-}
-
-func extendIfAmbiguous(names []string, entries []entry, word func(entry) string) {
-	type place struct {
-		name string
-		size int64
-	}
-	seen, ambiguous := map[place]string{}, false
-	for i, e := range entries {
-		at := place{names[i], e.Size}
-		if earlier, ok := seen[at]; ok && earlier != word(e) {
-			ambiguous = true
-		}
-		seen[at] = word(e)
-	}
-	for i := 0; ambiguous && i < len(names); i++ {
-		names[i] += ", " + word(entries[i])
-	}
+	return append(drawings, p), nil
 }
 
 // medians returns one point for each size, in order.
@@ -190,8 +150,13 @@ func medians(entries []entry, metric string) []point {
 	}
 	var points []point
 	for _, size := range slices.Sorted(maps.Keys(bySize)) {
-		values := slices.Sorted(slices.Values(bySize[size]))
-		points = append(points, point{size, values[len(values)/2]/2 + values[(len(values)-1)/2]/2})
+		points = append(points, point{size, median(bySize[size])})
 	}
 	return points
+}
+
+// median sorts the values, of which there must be some.
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]/2 + values[(len(values)-1)/2]/2
 }

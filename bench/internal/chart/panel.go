@@ -1,7 +1,6 @@
 package chart
 
 import (
-	"fmt"
 	"image/color"
 	"math"
 	"slices"
@@ -23,12 +22,11 @@ type extent struct {
 }
 
 func (p *panel) extent() (extent, error) {
-	const smallest, largest = 1e-12, 1e18
 	e := extent{least: math.Inf(1)}
 	for _, s := range p.series {
 		for _, point := range slices.Concat(s.main, s.tail) {
-			if point.value != 0 && (point.value < smallest || point.value > largest) {
-				return e, fmt.Errorf("%g is no measured value of %s", point.value, p.metric)
+			if err := p.check(point.value); err != nil {
+				return e, err
 			}
 			e.sizes = append(e.sizes, point.size)
 			e.least, e.most = min(e.least, point.value), max(e.most, point.value)
@@ -42,13 +40,15 @@ func (p *panel) extent() (extent, error) {
 	return e, nil
 }
 
+func (p *panel) size() (width, height vg.Length) { return panelWidth, panelHeight }
+
 func (p *panel) draw(canvas draw.Canvas, colors palette) error {
 	e, err := p.extent()
 	if err != nil {
 		return err
 	}
 	figure := plot.New()
-	figure.Title.Text, figure.Title.TextStyle.Font, figure.Title.Padding = p.test, sans(13), 8
+	figure.Title.Text, figure.Title.TextStyle.Font, figure.Title.Padding = shorten(p.test), sans(13), 8
 	for _, axis := range []*plot.Axis{&figure.X, &figure.Y} {
 		axis.Label.TextStyle.Font, axis.Tick.Label.Font, axis.Label.Padding = sans(10), sans(9), 6
 	}
@@ -145,14 +145,4 @@ func coordinates(points []point, isLog bool) plotter.XYs {
 		}
 	}
 	return xys
-}
-
-// shorten drops the middle of a label that would crowd its panel out.
-func shorten(label string) string {
-	const head, tail = 18, 26
-	runes := []rune(label)
-	if len(runes) <= head+tail+1 {
-		return label
-	}
-	return string(runes[:head]) + "…" + string(runes[len(runes)-tail:])
 }

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	maxFileBytes = 16 << 20
-	maxResults   = 100_000
+	// A job of 512 ranks has 130,816 pairs, and a result in JSON has about 900 bytes.
+	maxFileBytes = 128 << 20
+	maxResults   = 150_000
 )
 
 var errTooMany = fmt.Errorf("more than %d results", maxResults)

@@ -1,0 +1,152 @@
+package chart
+
+import (
+	"bytes"
+	"fmt"
+	"image"
+	"image/color"
+	"image/png"
+	"slices"
+	"strings"
+	"testing"
+
+	"gonum.org/v1/plot/vg"
+
+	"github.com/ringfab/ringfab/bench/internal/result"
+)
+
+const absent = -1
+
+// job has a result for each pair of ranks, from the lower one. Their latency is 10 µs, but for the odd ones.
+func job(ranks int64, odd map[pair]float64) (results []result.Result) {
+	for client := range ranks {
+		for server := client + 1; server < ranks; server++ {
+			us, isOdd := odd[pair{client, server}]
+			if us != absent {
+				results = append(results, between(client, server, either(isOdd, us, 10)))
+			}
+		}
+	}
+	return results
+}
+
+func between(client, server int64, us float64) result.Result {
+	return result.Result{
+		Test: "send-lat", Size: 64, Engine: "io_uring", RoundTrip: result.Half, P50US: &us, ClientRank: &client, ServerRank: &server,
+		ClientHost: fmt.Sprint("node", client), ServerHost: fmt.Sprint("node", server),
+	}
+}
+
+func colorOfCell(picture image.Image, ranks int64, p pair) color.Color {
+	pixel := func(offset vg.Length, rank int64) int {
+		return int((margin + offset + gridSide*(vg.Length(rank)+0.4)/vg.Length(ranks)).Dots(dotsPerInch))
+	}
+	return color.RGBAModel.Convert(picture.At(pixel(namesWidth, p.server), pixel(headHeight, p.client)))
+}
+
+func TestAHeatMapShowsSlowAndMissingPairs(t *testing.T) {
+	for _, ranks := range []int64{5, 128} {
+		var file bytes.Buffer
+		results := job(ranks, map[pair]float64{{0, 2}: 900, {1, 3}: 21, {2, 4}: absent})
+		if err := Draw(&file, []File{{"a", results}}, Options{Format: "png"}); err != nil {
+			t.Fatal(err)
+		}
+		picture, err := png.Decode(&file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for p, want := range map[pair]color.Color{
+			{0, 1}: shades[1].fill, {0, 2}: shades[5].fill, {2, 0}: shades[5].fill, {1, 3}: shades[4].fill,
+			{2, 4}: missingFill, {4, 2}: missingFill, {3, 3}: color.White,
+		} {
+			if got := colorOfCell(picture, ranks, p); got != color.RGBAModel.Convert(want) {
+				t.Errorf("of %d ranks, %v is %v, want %v", ranks, p, got, want)
+			}
+		}
+	}
+}
+
+func TestTheWordsOfAHeatMap(t *testing.T) {
+	oneWay := job(3, map[pair]float64{{0, 2}: 30, {1, 2}: absent})
+	for _, tc := range []struct {
+		results []result.Result
+		options Options
+		wants   []string
+	}{
+		{oneWay, Options{}, []string{"send-lat, 64 B", "node2  2", "Median: 20", "0 → 2: 30\n0 → 1: 10", "1 pair without", "none", "shown twice"}},
+		{append(job(3, nil), between(1, 0, 77)), Options{}, []string{"server's rank", "1 → 0: 77", "2 pairs without"}},
+		{oneWay, Options{Bars: true}, []string{"to 1 on node1", "to 2 on node2"}},
+	} {
+		words := wordsOfSVG(t, tc.results, tc.options)
+		for _, want := range tc.wants {
+			if !strings.Contains(words, want) {
+				t.Errorf("no %q in:\n%s", want, words)
+			}
+		}
+	}
+}
+
+func TestOnlyRepeatsShareACell(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change func(*result.Result)
+		maps   int
+	}{
+		"a repeat":        {func(*result.Result) {}, 1},
+		"another size":    {func(r *result.Result) { r.Size = 8 }, 2},
+		"another label":   {func(r *result.Result) { r.Label = "x" }, 2},
+		"another host":    {func(r *result.Result) { r.ServerHost = "x" }, 2},
+		"another network": {func(r *result.Result) { r.ServerAddress = "::1" }, 2},
+		"no ranks":        {func(r *result.Result) { r.ClientRank, r.ServerRank = nil, nil }, 2},
+	} {
+		again := between(0, 1, 30)
+		tc.change(&again)
+		drawings, err := group([]File{{"a", append(job(3, nil), again)}}, Options{})
+		if err != nil || len(drawings) != tc.maps {
+			t.Fatalf("%s: %d drawings, want %d: %v", name, len(drawings), tc.maps, err)
+		}
+		if got, want := drawings[0].(*heatMap).cells[pair{0, 1}].value(), either(tc.maps == 1, 20.0, 10.0); got != want {
+			t.Errorf("%s: the cell has %v, want %v", name, got, want)
+		}
+	}
+}
+
+func TestShades(t *testing.T) {
+	for _, tc := range []struct {
+		name   string
+		isRate bool
+		values []float64
+		want   []int
+	}{
+		{"noise", false, []float64{9, 10, 11}, []int{1, 1, 1}},
+		{"times", false, []float64{2, 10, 10, 15, 40}, []int{0, 1, 1, 3, 5}},
+		{"rates", true, []float64{0, 5, 10, 10, 20}, []int{5, 4, 1, 1, 0}},
+		{"retransmits", false, []float64{0, 0, 3}, []int{0, 0, 5}},
+	} {
+		var cells []*cell
+		for _, value := range tc.values {
+			cells = append(cells, &cell{repeats: []float64{value}})
+		}
+		var got []int
+		for _, value := range tc.values {
+			got = append(got, slices.Index(shades, newScale(cells, tc.isRate).shadeOf(value)))
+		}
+		if !slices.Equal(got, tc.want) {
+			t.Errorf("%s: shades %v, want %v", tc.name, got, tc.want)
+		}
+	}
+}
+
+func TestHeatMapsThatCannotBeDrawn(t *testing.T) {
+	var manyJobs []result.Result
+	for i := range maxPanels + 1 {
+		manyJobs = append(manyJobs, between(0, 1, 1))
+		manyJobs[i].ClientHost = fmt.Sprint(i)
+	}
+	for want, results := range map[string][]result.Result{
+		"takes 512 ranks": {between(0, 1<<40, 1)}, "no measured value": {between(0, 1, -5)}, "too many": manyJobs,
+	} {
+		if _, err := group([]File{{"a", results}}, Options{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v, want %q", err, want)
+		}
+	}
+}
