@@ -2,122 +2,107 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
-	"runtime"
-	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/bench/internal/result"
 	"github.com/ringfab/ringfab/bench/internal/session"
-	"github.com/ringfab/ringfab/fabric"
 )
 
 func newDoctorCommand() *cobra.Command {
 	var engine string
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Show the kernel's features, the engine and the limits",
-		Long: `Show the kernel's features, the engine and the limits, with the remedy for each
-shortfall. The exit status is non-zero only if the engine cannot be opened.`,
+		Short: "Show the kernel's features, the engine, the limits and the network",
+		Long: `Show the kernel's features, the engine, the limits, TCP's settings and the network
+interfaces, with the remedy for each shortfall. The exit status is non-zero only if
+the engine cannot be opened.`,
 		Example: `  ringbench doctor
-  ringbench doctor --engine io_uring    fail unless io_uring works`,
+  ringbench doctor --engine io_uring    fail unless io_uring works
+  ringbench doctor --json`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return doctor(cmd.OutOrStdout(), engine) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := examine(engine)
+			if asJSON {
+				return cmp.Or(err, report.writeJSON(cmd.OutOrStdout()))
+			}
+			return cmp.Or(err, report.writeText(cmd.OutOrStdout()))
+		},
 	}
 	fabricEngineFlag(cmd, &engine)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }
 
-// finding is one line of the report. A remedy marks a shortfall.
-type finding struct{ name, value, remedy string }
+type diagnosis []section
 
-func doctor(w io.Writer, engine string) error {
+type section struct {
+	title, key string
+	findings   []finding
+}
+
+// examine returns all that it can, also with an error.
+func examine(engine string) (diagnosis, error) {
+	var inUse, features []finding
+	domain, err := session.OpenDomain(engine, plan.Sleep)
+	if err == nil {
+		inUse, features = []finding{engineFinding(domain.Info())}, featureFindings(domain.Info().Features)
+		err = domain.Close()
+	} else {
+		inUse = []finding{{name: "in use", text: "none", key: "in_use", remedy: err.Error()}}
+	}
+	interfaces, listErr := interfaceFindings()
+	if listErr != nil { // a sandbox may forbid netlink
+		interfaces = append(interfaces, finding{name: "list", text: "cannot be read", key: "list", remedy: listErr.Error()})
+	}
+	return diagnosis{
+		{"System", "system", systemFindings()},
+		{"Engine", "engine", inUse},
+		{"Kernel features", "features", features},
+		{"Limits", "limits", limitFindings(host.CurrentLimits())},
+		{"TCP", "tcp", tcpFindings(host.Sysctl)},
+		{"Interfaces", "interfaces", interfaces},
+	}, err
+}
+
+func (d diagnosis) writeText(w io.Writer) error {
 	var report strings.Builder
-	section := func(title string, findings []finding) {
-		if len(findings) > 0 {
-			report.WriteString(title + "\n")
+	for _, section := range d {
+		if len(section.findings) > 0 {
+			report.WriteString(section.title + "\n")
 		}
-		for _, f := range findings {
-			fmt.Fprintf(&report, "  %-34s %s\n", f.name, f.value)
+		for _, f := range section.findings {
+			fmt.Fprintf(&report, "  %-34s %s\n", result.Printable(f.name), result.Printable(f.text))
 			if f.remedy != "" {
 				fmt.Fprintf(&report, "    remedy: %s\n", oneLine(f.remedy))
 			}
 		}
 	}
-	section("System", systemFindings())
-	domain, err := session.OpenDomain(engine, plan.Sleep)
-	if err == nil {
-		info := domain.Info()
-		section("Engine", []finding{engineFinding(info)})
-		section("Kernel features", featureFindings(info.Features))
-		err = domain.Close()
-	}
-	section("Limits", limitFindings(host.CurrentLimits()))
-	_, writeErr := io.WriteString(w, report.String())
-	return cmp.Or(err, writeErr)
+	_, err := io.WriteString(w, report.String())
+	return err
 }
 
-func systemFindings() []finding {
-	cpus := finding{name: "CPUs", value: strconv.Itoa(runtime.GOMAXPROCS(0))}
-	if runtime.GOMAXPROCS(0) < 2 {
-		cpus.remedy = "two spinning processes need a CPU each; use --wait sleep"
-	}
-	return []finding{
-		{name: "ringbench", value: buildVersion() + ", " + runtime.Version()},
-		{name: "kernel", value: runtime.GOOS + " " + host.Sysctl("kernel.osrelease") + " " + runtime.GOARCH},
-		cpus,
-	}
-}
-
-func engineFinding(info fabric.DomainInfo) finding {
-	f := finding{name: "in use", value: info.Engine.String()}
-	if info.Fallback != nil {
-		f.remedy = info.Fallback.Error()
-	}
-	return f
-}
-
-func featureFindings(features []fabric.Feature) (findings []finding) {
-	for _, feature := range features {
-		if feature.Present {
-			findings = append(findings, finding{name: feature.Name, value: "yes"})
-		} else {
-			findings = append(findings, finding{feature.Name, "no", feature.Remedy})
+// writeJSON writes one line, so that the reports of many hosts can share a file.
+func (d diagnosis) writeJSON(w io.Writer) error {
+	const format = 1
+	remedies := map[string]string{}
+	report := map[string]any{"format": format, "remedies": remedies}
+	for _, section := range d {
+		values := map[string]any{}
+		for _, f := range section.findings {
+			if values[f.key] = f.value; f.remedy != "" {
+				remedies[section.key+"."+f.key] = f.remedy
+			}
 		}
+		report[section.key] = values
 	}
-	return findings
-}
-
-func limitFindings(limits host.Limits) (findings []finding) {
-	const manyConns = 10_000
-	check := func(name string, have, want int64, format func(int64) string, remedy string) {
-		f := finding{name: name, value: format(have)}
-		if have == host.Unlimited {
-			f.value = "unlimited"
-		} else if have < want {
-			f.remedy = remedy
-		}
-		findings = append(findings, f)
-	}
-	bytes := func(n int64) string { return humanize.IBytes(uint64(n)) }
-	check("memory", limits.Memory, 256<<20, bytes, "large sizes and --verify need more")
-	check("locked memory", limits.LockedMemory, 8<<20, bytes,
-		"without CAP_IPC_LOCK, rings are smaller and buffers are not pinned; raise it with ulimit -l 8192")
-	check("open files", limits.Descriptors, manyConns+64, humanize.Comma,
-		"each connection takes one; for 10,000 raise it with ulimit -n 20000")
-	if queue, err := strconv.ParseInt(host.Sysctl("net.core.somaxconn"), 10, 64); err == nil {
-		check("listen queue", queue, 1024, humanize.Comma, "bursts of connects are delayed; sysctl -w net.core.somaxconn=4096")
-	}
-	var first, last int64
-	if _, err := fmt.Sscan(host.Sysctl("net.ipv4.ip_local_port_range"), &first, &last); err == nil {
-		check("local ports", last-first+1, manyConns, humanize.Comma,
-			"each connection to one server takes one; widen net.ipv4.ip_local_port_range with sysctl")
-	}
-	return findings
+	return json.NewEncoder(w).Encode(report)
 }

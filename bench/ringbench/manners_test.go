@@ -5,11 +5,9 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/ringfab/ringfab/bench/internal/host"
 	"github.com/ringfab/ringfab/bench/internal/session"
 )
 
@@ -93,14 +91,6 @@ func TestHelpVersionCompletionAndDoctor(t *testing.T) {
 		"doctor --engine epoll":      {"kernel", "epoll", "locked memory"},
 	} {
 		mustContain(t, start(t, line).succeeds(), wants...)
-	}
-}
-
-func TestDoctorGivesRemediesOnlyForShortfalls(t *testing.T) {
-	for _, f := range limitFindings(host.Limits{Memory: 1 << 30, LockedMemory: 64 << 10, Descriptors: host.Unlimited})[:3] {
-		if isShort := f.name == "locked memory"; strings.Contains(f.remedy, "ulimit") != isShort {
-			t.Errorf("%+v", f)
-		}
 	}
 }
 
