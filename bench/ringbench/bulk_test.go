@@ -12,6 +12,8 @@ import (
 )
 
 func TestBesideReportsBothFigures(t *testing.T) {
+	t.Parallel()
+	address := serveInProcess(t)
 	for name, flags := range map[string]string{
 		"send-lat": "--wait spin", "tag-lat": "--endpoint rdm", "write-lat": "--conns 2",
 		"read-lat": "--engine epoll", "atomic-lat": "", "rpc": "--window 3",
@@ -22,7 +24,7 @@ func TestBesideReportsBothFigures(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			r := start(t, "run "+name+" --beside 128k --iters 12 --wait sleep --verify --csv "+flags).results(1)[0]
+			r := start(t, "run "+name+" --beside 128k --iters 12 --wait sleep --verify --csv "+flags+" "+address).results(1)[0]
 			checkFigures(t, test, r)
 			if r.Ops != 12 || r.Beside != 128<<10 || r.BesideBytesPerS == nil {
 				t.Fatalf("the result does not match the run: %+v", r)
@@ -35,6 +37,7 @@ func TestBesideReportsBothFigures(t *testing.T) {
 }
 
 func TestRailsAsFlows(t *testing.T) {
+	t.Parallel()
 	for _, line := range []string{"write-bw --size 1M", "read-bw --size 1M --conns 2", "send-bw --size 1M --engine epoll", "send-lat --beside 1M"} {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel()

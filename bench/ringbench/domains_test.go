@@ -17,8 +17,9 @@ import (
 
 func TestDomainsGiveOneResult(t *testing.T) {
 	t.Parallel()
+	address := serveInProcess(t)
 	for _, line := range []string{
-		"send-lat --idle 2", "write-bw --conns 2 --pin", "tag-bw --endpoint rdm --engine epoll", "read-bw --engine net --tls",
+		"send-lat --idle 2", "write-bw --conns 2 --pin", "tag-bw --endpoint rdm --engine epoll", "read-bw --engine net",
 		"rpc", "call", "write-bw --rails 2", "read-lat --beside 64k",
 	} {
 		t.Run(line, func(t *testing.T) {
@@ -27,7 +28,7 @@ func TestDomainsGiveOneResult(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			r := start(t, "run "+line+" --domains 3 --iters 7 --window 2 --wait sleep --verify --json").results(1)[0]
+			r := start(t, "run "+line+" --domains 3 --iters 7 --window 2 --wait sleep --verify --json "+address).results(1)[0]
 			if checkFigures(t, test, r); r.Domains != 3 || r.Ops != 7 {
 				t.Errorf("the result does not match the run: %+v", r)
 			}

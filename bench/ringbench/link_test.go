@@ -3,30 +3,12 @@
 package main
 
 import (
-	"log/slog"
 	"os"
 	"testing"
 	"time"
 
-	"github.com/ringfab/ringfab/bench/internal/session"
 	"github.com/ringfab/ringfab/internal/testenv"
 )
-
-// serveInProcess returns the address of a server that lasts as long as the test.
-func serveInProcess(t *testing.T) string {
-	t.Helper()
-	server, err := session.Listen(session.ServerConfig{Address: "127.0.0.1:0", Limits: session.HostLimits(), Log: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	stop := server.Start(t.Context())
-	t.Cleanup(func() {
-		if err := stop(); err != nil {
-			t.Error(err)
-		}
-	})
-	return server.Addr().String()
-}
 
 func TestRetransmitsAreTheSendersOwn(t *testing.T) {
 	t.Parallel()

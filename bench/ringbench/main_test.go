@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/bench/internal/result"
+	"github.com/ringfab/ringfab/bench/internal/session"
 )
 
 // asMain turns the test binary into ringbench, so that the race detector
@@ -69,6 +71,22 @@ func startProgram(t *testing.T, env []string, path string, args ...string) *proc
 func start(t *testing.T, line string) *process {
 	t.Helper()
 	return startProgram(t, nil, self(t), strings.Fields(line)...)
+}
+
+// serveInProcess returns the address of a server that lasts as long as the test. It saves starting a process for each run.
+func serveInProcess(t *testing.T) string {
+	t.Helper()
+	server, err := session.Listen(session.ServerConfig{Address: "127.0.0.1:0", Limits: session.HostLimits(), Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	stop := server.Start(t.Context())
+	t.Cleanup(func() {
+		if err := stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server.Addr().String()
 }
 
 func (p *process) wait() (status int, stderr string) {

@@ -12,6 +12,7 @@ import (
 )
 
 func TestPingpongWithLibfabric(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{"1.17", "2.6"} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()

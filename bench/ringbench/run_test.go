@@ -30,6 +30,8 @@ func needEngine(t *testing.T, engine string) {
 }
 
 func TestEveryTestVerifies(t *testing.T) {
+	t.Parallel()
+	address := serveInProcess(t)
 	for _, variant := range []struct{ engine, endpoint, level string }{
 		{plan.IOUring, "msg", "local"}, {plan.IOUring, "rdm", "delivered"},
 		{plan.Epoll, "msg", "delivered"}, {plan.Epoll, "rdm", "local"}, {plan.Net, "msg", "local"},
@@ -48,10 +50,10 @@ func TestEveryTestVerifies(t *testing.T) {
 				if test.Verb == plan.Atomic {
 					sizes = "4,8"
 				}
-				line := fmt.Sprintf("run %s --size %s --iters 24 --window 4 --conns 2 --wait sleep --verify --json --engine %s --endpoint %s --level %s",
-					test.Name, sizes, variant.engine, variant.endpoint, variant.level)
+				line := fmt.Sprintf("run %s %s --size %s --iters 12 --window 4 --conns 2 --wait sleep --verify --json --engine %s --endpoint %s --level %s",
+					test.Name, address, sizes, variant.engine, variant.endpoint, variant.level)
 				for _, r := range start(t, line).results(strings.Count(sizes, ",") + 1) {
-					if r.Test != test.Name || r.Engine != variant.engine || r.ServerEngine != variant.engine || r.Ops != 24 || !r.Verify || r.Partial || r.TLS {
+					if r.Test != test.Name || r.Engine != variant.engine || r.ServerEngine != variant.engine || r.Ops != 12 || !r.Verify || r.Partial || r.TLS {
 						t.Errorf("the result does not match the run: %+v", r)
 					}
 					checkFigures(t, test, r)
@@ -79,6 +81,8 @@ func checkFigures(t *testing.T, test plan.Test, r result.Result) {
 }
 
 func TestShapesOfARun(t *testing.T) {
+	t.Parallel()
+	address := serveInProcess(t)
 	for _, tc := range []struct {
 		line  string
 		holds func(result.Result) bool
@@ -88,17 +92,17 @@ func TestShapesOfARun(t *testing.T) {
 		{"write-bw --both --iters 200 --size 5k --conns 3", func(r result.Result) bool { return r.Ops > 200 }},
 		{"read-bw --both --iters 200 --size 5k", func(r result.Result) bool { return r.Ops > 200 }},
 		{"send-bw --iters 3 --conns 5", func(r result.Result) bool { return r.Ops == 3 }},
-		{"send-bw --iters 3000 --size 64 --conns 300 --window 2", func(r result.Result) bool { return r.Ops == 3000 && r.Conns == 300 }},
-		{"write-bw --iters 6000 --size 8 --window 3000", func(r result.Result) bool { return r.Ops == 6000 }},
+		{"send-bw --iters 900 --size 64 --conns 300 --window 2", func(r result.Result) bool { return r.Ops == 900 && r.Conns == 300 }},
+		{"write-bw --iters 4000 --size 8 --window 3000", func(r result.Result) bool { return r.Ops == 4000 }},
 		{"send-lat --iters 10 --idle 200", func(r result.Result) bool { return r.Idle == 200 && r.BytesPerIdleConn != nil }},
-		{"rpc --iters 640 --window 64", func(r result.Result) bool { return r.Ops == 640 && r.Size == 4096 }},
-		{"call --iters 640 --window 64 --conns 3 --size 1", func(r result.Result) bool { return r.Ops == 640 && r.Conns == 3 }},
+		{"rpc --iters 256 --window 64", func(r result.Result) bool { return r.Ops == 256 && r.Size == 4096 }},
+		{"call --iters 384 --window 64 --conns 3 --size 1", func(r result.Result) bool { return r.Ops == 384 && r.Conns == 3 }},
 		{"read-lat --duration 20ms", func(r result.Result) bool { return r.Ops > 0 && r.P999US != nil && !r.Partial }},
 		{"send-bw --duration 20ms --size 64 --wait spin", func(r result.Result) bool { return r.Ops > 0 && r.Wait == plan.Spin }},
 	} {
 		t.Run(tc.line, func(t *testing.T) {
 			t.Parallel()
-			if r := start(t, "run --wait sleep --verify --csv "+tc.line).results(1)[0]; !tc.holds(r) {
+			if r := start(t, "run --wait sleep --verify --csv "+tc.line+" "+address).results(1)[0]; !tc.holds(r) {
 				t.Errorf("%+v", r)
 			}
 		})

@@ -81,7 +81,7 @@ func TestRunsThatAreCutShort(t *testing.T) {
 		return
 	}
 	const long = " --size 64k --duration 50s --wait sleep --json"
-	for _, test := range []string{"send-bw", "read-lat", "rpc --window 4"} {
+	for _, test := range []string{"send-bw", "read-lat --domains 2", "rpc --window 4"} {
 		client := start(t, "run "+test+long)
 		awaitTraffic(t)
 		client.signal(os.Interrupt)

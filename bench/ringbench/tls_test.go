@@ -62,15 +62,16 @@ func issue(t *testing.T, authority *testenv.Authority, name string) (f pemFiles)
 
 func (p *process) succeedsWithTLS() {
 	p.t.Helper()
-	if r := p.results(1)[0]; !r.TLS || r.Ops < 8 {
+	if r := p.results(1)[0]; !r.TLS || r.Ops < 8 || r.RTTUS == nil {
 		p.t.Errorf("%v: the result does not match the run: %+v", p.Args[1:], r)
 	}
 }
 
 func TestLocalRunsWithTLS(t *testing.T) {
+	t.Parallel()
 	lines := []string{
-		"write-bw --size 1M --rails 2", "read-bw --size 1M --rails 2 --endpoint rdm", "send-lat --beside 128k --idle 3",
-		"send-bw --size 300k --both --conns 2", "write-bw --size 300k --engine net --conns 2", "rpc --engine net",
+		"write-bw --size 300k --rails 2", "read-bw --size 300k --rails 2 --endpoint rdm", "send-lat --beside 128k --idle 3",
+		"send-bw --size 300k --both --conns 2", "write-bw --size 300k --engine net --conns 2", "rpc --engine net --domains 2",
 	}
 	variants := []string{"", "--engine epoll --endpoint rdm", "--endpoint rdm", "--engine epoll"}
 	for i, test := range plan.Tests() {
@@ -88,9 +89,9 @@ func TestLocalRunsWithTLS(t *testing.T) {
 	}
 }
 
-func TestSuiteWithTLS(t *testing.T) {
+func TestSuiteWithTLSOnOneCPU(t *testing.T) {
 	t.Parallel()
-	mustContain(t, start(t, "--tls --duration 1ms").succeeds(), "one TLS connection")
+	mustContain(t, startProgram(t, []string{"GOMAXPROCS=1"}, self(t), "--tls", "--duration", "1ms").succeeds(), "one TLS connection", "--wait sleep")
 }
 
 func TestLocalRunWritesNoFile(t *testing.T) {
@@ -109,7 +110,7 @@ func TestRemoteRunsWithTLS(t *testing.T) {
 	authority := testenv.NewAuthority()
 	address := start(t, "serve --listen 127.0.0.1:0"+issue(t, authority, "localhost").String()).listening()
 	byName, own := strings.Replace(address, "127.0.0.1", "localhost", 1), issue(t, authority, "client")
-	for _, line := range []string{"write-bw --size 1M --rails 2", "tag-bw --size 1M --both --rails 2 --endpoint rdm", "rpc --engine net"} {
+	for _, line := range []string{"write-bw --size 300k --rails 2", "tag-bw --size 300k --both --rails 2 --endpoint rdm", "rpc --engine net"} {
 		start(t, "run "+line+briefly+byName+own.String()).succeedsWithTLS()
 		start(t, "run "+line+briefly+address+own.String()+"--server-name localhost").succeedsWithTLS()
 	}

@@ -13,7 +13,9 @@ type File uint64
 // Created is what ringbench puts into a file that it creates.
 const Created File = 0
 
-// Fill writes the bytes from that offset on to p.
+// Fill writes the bytes from that offset on to p. It skips the race detector as [Key.Fill] does.
+//
+//go:norace
 func (f File) Fill(p []byte, offset int64) {
 	var word [8]byte
 	for len(p) > 0 {

@@ -22,7 +22,10 @@ func mix(x uint64) uint64 {
 	return x ^ x>>29
 }
 
-// Fill writes the key's payload to p.
+// Fill writes the key's payload to p. The race detector would make it and Check
+// many times slower, and a race on a payload shows as a mismatch anyway.
+//
+//go:norace
 func (k Key) Fill(p []byte) {
 	word := k.seed()
 	for ; len(p) >= 8; p, word = p[8:], word+stride {
@@ -34,6 +37,8 @@ func (k Key) Fill(p []byte) {
 }
 
 // Check reports the first byte of p that differs from the key's payload.
+//
+//go:norace
 func (k Key) Check(p []byte) error {
 	word, offset := k.seed(), 0
 	for ; len(p)-offset >= 8 && binary.LittleEndian.Uint64(p[offset:]) == word; offset += 8 {

@@ -16,9 +16,9 @@ var (
 	formula      = regexp.MustCompile(`(^|;)[ "]*[=+\-@＝＋－＠]`)
 	innerFormula = regexp.MustCompile(`;([ "]*[=+\-@＝＋－＠])`)
 	// The only letters in a number, a time or a date are these.
-	numberOrDate = regexp.MustCompile(`(?i)^(\PL|[et]|[ap]m|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|` +
+	numberOrDate = regexp.MustCompile(`^(\PL|[et]|[ap]m|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|` +
 		`sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)+$`)
-	constant  = regexp.MustCompile(`(?i)^(true|false|#.*)$`)
+	constant  = regexp.MustCompile(`^(true|false|#.*)$`)
 	ipAddress = regexp.MustCompile(`\d(\.\d+){3}|::`)
 	// But where a point groups thousands, 192.168.100.200 is a number.
 	thousands = regexp.MustCompile(`^\d+(\.\d{3})+$`)
@@ -26,7 +26,7 @@ var (
 
 func needsGuard(text string) bool {
 	return text != Printable(text) || text != strings.TrimSpace(text) || strings.HasPrefix(text, textMark) ||
-		formula.MatchString(text) || looksLikeValue(text)
+		formula.MatchString(text) || looksLikeValue(strings.ToLower(text))
 }
 
 func looksLikeValue(text string) bool {
