@@ -13,7 +13,8 @@ type Usage struct {
 	Allocs   uint64        `json:"allocs"`
 	Syscalls uint64        `json:"syscalls"`
 
-	// An older server reports neither of these.
+	// An older server reports none of these.
+	Elapsed      time.Duration `json:"elapsed_ns,omitempty"`
 	RunQueueWait time.Duration `json:"run_queue_wait_ns,omitempty"`
 	Procs        int           `json:"procs,omitempty"` // GOMAXPROCS
 }
@@ -27,6 +28,7 @@ func Start(syscalls func() uint64, withRunQueue bool) (spent func() Usage) {
 		return Usage{CPU: host.CPUTime(), Allocs: memory.Mallocs, Syscalls: syscalls()}
 	}
 	var before Usage
+	began := time.Now()
 	runQueueWait := func() time.Duration { return 0 }
 	if withRunQueue {
 		runQueueWait = host.RunQueueWait
@@ -36,7 +38,7 @@ func Start(syscalls func() uint64, withRunQueue bool) (spent func() Usage) {
 		now := read()
 		return Usage{
 			CPU: now.CPU - before.CPU, Allocs: now.Allocs - before.Allocs, Syscalls: now.Syscalls - before.Syscalls,
-			RunQueueWait: max(0, runQueueWait()-waited), Procs: runtime.GOMAXPROCS(0),
+			Elapsed: time.Since(began), RunQueueWait: max(0, runQueueWait()-waited), Procs: runtime.GOMAXPROCS(0),
 		}
 	}
 	before = read()
@@ -47,7 +49,7 @@ func Start(syscalls func() uint64, withRunQueue bool) (spent func() Usage) {
 func (u Usage) With(other Usage) Usage {
 	return Usage{
 		CPU: max(u.CPU, other.CPU), Allocs: max(u.Allocs, other.Allocs), Syscalls: u.Syscalls + other.Syscalls,
-		RunQueueWait: max(u.RunQueueWait, other.RunQueueWait), Procs: max(u.Procs, other.Procs),
+		Elapsed: max(u.Elapsed, other.Elapsed), RunQueueWait: max(u.RunQueueWait, other.RunQueueWait), Procs: max(u.Procs, other.Procs),
 	}
 }
 
@@ -56,11 +58,11 @@ func (u Usage) With(other Usage) Usage {
 //
 // It takes two signs together, since either misleads alone. CPU time may leave out the kernel's
 // work on packets, and threads that do not spin also wait in the run queue.
-func (u Usage) Shortage(spinners int, elapsed time.Duration) float64 {
+func (u Usage) Shortage(spinners int) float64 {
 	const leastShare, leastTime = 0.1, 20 * time.Millisecond
-	wanted, waited := time.Duration(spinners)*elapsed, u.RunQueueWait
-	if u.Procs > 0 && spinners > u.Procs {
-		waited += time.Duration(spinners-u.Procs) * elapsed // in Go's own run queue
+	wanted, waited := time.Duration(spinners)*u.Elapsed, u.RunQueueWait
+	if spinners > u.Procs {
+		waited += time.Duration(spinners-u.Procs) * u.Elapsed // in Go's own run queue
 	}
 	lost := min(wanted-u.CPU, waited)
 	if share := float64(lost) / float64(wanted); lost >= leastTime && share >= leastShare {

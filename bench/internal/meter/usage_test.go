@@ -20,10 +20,10 @@ func TestShortage(t *testing.T) {
 		{"only other threads wait", Usage{CPU: time.Second, RunQueueWait: 900 * ms, Procs: 1}, 1, time.Second, 0},
 		{"more domains than GOMAXPROCS", Usage{CPU: time.Second, Procs: 1}, 4, time.Second, 0.75},
 		{"one preemption in a short run", Usage{CPU: ms, RunQueueWait: 4 * ms, Procs: 1}, 1, 5 * ms, 0},
-		{"an older server", Usage{CPU: 600 * ms}, 2, time.Second, 0},
-		{"no time", Usage{}, 1, 0, 0},
+		{"an older server", Usage{CPU: 600 * ms}, 2, 0, 0},
 	} {
-		if got := tc.usage.Shortage(tc.spinners, tc.elapsed); got != tc.want {
+		tc.usage.Elapsed = tc.elapsed
+		if got := tc.usage.Shortage(tc.spinners); got != tc.want {
 			t.Errorf("%s: %v, want %v", tc.name, got, tc.want)
 		}
 	}

@@ -82,7 +82,7 @@ func (o *outcome) addTCP(r *result.Result) {
 func shortOfCPU(r *result.Result, o outcome) error {
 	var sides []string
 	add := func(side, name string, usage meter.Usage) {
-		if share := usage.Shortage(int(r.Domains), o.elapsed()); share > 0 {
+		if share := usage.Shortage(int(r.Domains)); share > 0 {
 			sides = append(sides, fmt.Sprintf("the %s on %q had none for %.0f%% of the time", side, name, 100*share))
 		}
 	}
