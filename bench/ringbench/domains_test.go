@@ -24,6 +24,11 @@ func TestDomainsGiveOneResult(t *testing.T) {
 	} {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel()
+			if strings.Contains(line, "--pin") {
+				if needEngine(t, plan.IOUring); os.Geteuid() != 0 {
+					t.Skip("needs root, since the other tests may use up a user's locked memory")
+				}
+			}
 			test, err := plan.Find(strings.Fields(line)[0])
 			if err != nil {
 				t.Fatal(err)

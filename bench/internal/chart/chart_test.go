@@ -64,6 +64,16 @@ func TestSeriesAreNamedByWhatDiffers(t *testing.T) {
 	}
 }
 
+func TestLongLabelsKeepWhatSetsThemApart(t *testing.T) {
+	const label = "io_uring, domains 4, from node17.cluster.example.org, to node23.cluster.example.org"
+	if got, want := wrap(label, 2), "io_uring, domains 4,\nfrom node17.cluster.example.org,\nto node23.cluster.example.org"; got != want {
+		t.Errorf("%q, want %q", got, want)
+	}
+	if got := wrap(label, maxSeries); strings.Contains(got, "\n") || len(got) >= len(label) {
+		t.Errorf("a full panel has no room for %q", got)
+	}
+}
+
 func TestRepeatsGiveTheirMedian(t *testing.T) {
 	panels, err := group([]File{{"a", []result.Result{rate("net", 8, 1, 90), rate("net", 8, 1, 1), rate("net", 8, 1, 4)}}}, Options{})
 	if err != nil || !slices.Equal(panels[0].(*panel).series[0].main, []point{{8, 4}}) {

@@ -61,7 +61,7 @@ func (h *heatMap) draw(canvas draw.Canvas, _ palette) error {
 	g.Max = g.Min.Add(vg.Point{X: gridSide, Y: gridSide})
 	title := vg.Point{X: g.Center().X, Y: canvas.Max.Y}
 	canvas.FillText(textStyle(13, text.XCenter, text.YTop), title, shorten(h.test)+", "+parse.FormatSize(h.messageSize))
-	canvas.FillText(textStyle(10, text.XCenter, text.YTop), title.Sub(vg.Point{Y: 20}), shorten(h.label)+": "+h.unit())
+	canvas.FillText(textStyle(10, text.XCenter, text.YTop), title.Sub(vg.Point{Y: 20}), elide(h.label, 2*lineHead, 2*lineTail)+": "+h.unit())
 
 	cells := h.worstFirst()
 	scale := newScale(cells, h.isRate())

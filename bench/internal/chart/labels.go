@@ -13,6 +13,9 @@ import (
 // The first words of a label, the engine and the user's own, are shown even if they do not vary.
 const alwaysShown = 2
 
+// A long line keeps this many characters at its two ends.
+const lineHead, lineTail = 18, 26
+
 func either[T any](set bool, yes, no T) T {
 	if set {
 		return yes
@@ -134,8 +137,25 @@ func extendIfAmbiguous(names []string, entries []entry, word func(entry) string)
 	}
 }
 
-// shorten is for a label that could crowd its panel out.
-func shorten(label string) string { return elide(label, 18, 26) }
+// shorten is for a line that could crowd its panel out.
+func shorten(line string) string { return elide(line, lineHead, lineTail) }
+
+// wrap breaks a label after its commas, into as many lines as each of that many series has room for.
+func wrap(label string, series int) string {
+	const mostLines = 3
+	room := min(maxSeries/series, mostLines)
+	lines := []string{""}
+	for word := range strings.SplitAfterSeq(label, ", ") {
+		if last := lines[len(lines)-1]; last != "" && len(last)+len(word) > lineHead+lineTail && len(lines) < room {
+			lines = append(lines, "")
+		}
+		lines[len(lines)-1] += word
+	}
+	for i, line := range lines {
+		lines[i] = shorten(strings.TrimSpace(line))
+	}
+	return strings.Join(lines, "\n")
+}
 
 // elide readies text from a file for an image, and keeps only the ends of a long one.
 func elide(label string, head, tail int) string {

@@ -28,7 +28,7 @@ func viaCSV(t rapid.TB, label string) (cell, readBack string) {
 
 func TestTextStaysTextInASpreadsheet(t *testing.T) {
 	cells := map[string]string{
-		"\t=1": `'\t=1`, "\r=1": `'\r=1`, "a\nb": `'a\nb`, "a;=1": `'a\x3b=1`, " a ": `' a\x20`, `=a\b`: `'=a\\b`, "\ufeffa": `'\ufeffa`,
+		"\t=1": `'\t=1`, "\r=1": `'\r=1`, "a\nb": `'a\nb`, "a;=1": `'a\x3b=1`, "  a  ": `'  a\x20\x20`, `=a\b`: `'=a\\b`, "\ufeffa": `'\ufeffa`,
 	}
 	for _, label := range []string{
 		"=1+1", "+a", "-a", "@a", `=T("a","b")`, "'a", "007", "1e5", "1,5", "50%", "$5", "(5)", "3/4", "1-2", "12:30", "9 PM",
