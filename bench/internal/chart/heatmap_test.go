@@ -1,16 +1,15 @@
 package chart
 
 import (
-	"bytes"
 	"fmt"
-	"image"
 	"image/color"
-	"image/png"
 	"slices"
 	"strings"
 	"testing"
 
 	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/recorder"
 
 	"github.com/ringfab/ringfab/bench/internal/result"
 )
@@ -37,29 +36,40 @@ func between(client, server int64, us float64) result.Result {
 	}
 }
 
-func colorOfCell(picture image.Image, ranks int64, p pair) color.Color {
-	pixel := func(offset vg.Length, rank int64) int {
-		return int((margin + offset + gridSide*(vg.Length(rank)+0.4)/vg.Length(ranks)).Dots(dotsPerInch))
+// colorOfCell replays a drawing whose top left is the origin. Pixels would take seconds under the race detector.
+func colorOfCell(drawn *recorder.Canvas, ranks int64, p pair) (top color.Color) {
+	step := gridSide / vg.Length(ranks)
+	x, y := namesWidth+step*(vg.Length(p.server)+0.5), -headHeight-step*(vg.Length(p.client)+0.5)
+	var current color.Color
+	for _, action := range drawn.Actions {
+		switch action := action.(type) {
+		case *recorder.SetColor:
+			current = action.Color
+		case *recorder.Fill:
+			if from, to := action.Path[0].Pos, action.Path[2].Pos; from.X < x && x < to.X && from.Y < y && y < to.Y {
+				top = current
+			}
+		}
 	}
-	return color.RGBAModel.Convert(picture.At(pixel(namesWidth, p.server), pixel(headHeight, p.client)))
+	return top
 }
 
 func TestAHeatMapShowsSlowAndMissingPairs(t *testing.T) {
 	for _, ranks := range []int64{5, 128} {
-		var file bytes.Buffer
 		results := job(ranks, map[pair]float64{{0, 2}: 900, {1, 3}: 21, {2, 4}: absent})
-		if err := Draw(&file, []File{{"a", results}}, Options{Format: "png"}); err != nil {
+		drawings, err := group([]File{{"a", results}}, Options{})
+		if err != nil {
 			t.Fatal(err)
 		}
-		picture, err := png.Decode(&file)
-		if err != nil {
+		var drawn recorder.Canvas
+		if err := drawings[0].draw(draw.Canvas{Canvas: &drawn}, nil); err != nil {
 			t.Fatal(err)
 		}
 		for p, want := range map[pair]color.Color{
 			{0, 1}: shades[1].fill, {0, 2}: shades[5].fill, {2, 0}: shades[5].fill, {1, 3}: shades[4].fill,
 			{2, 4}: missingFill, {4, 2}: missingFill, {3, 3}: color.White,
 		} {
-			if got := colorOfCell(picture, ranks, p); got != color.RGBAModel.Convert(want) {
+			if got := colorOfCell(&drawn, ranks, p); got != want {
 				t.Errorf("of %d ranks, %v is %v, want %v", ranks, p, got, want)
 			}
 		}

@@ -3,6 +3,7 @@ package result
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -93,11 +94,23 @@ type column struct {
 	field any
 }
 
+// keys has the key of each field.
+var keys = func() (keys []string) {
+	for field := range reflect.TypeFor[Result]().Fields() {
+		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		keys = append(keys, key)
+	}
+	return keys
+}()
+
+func (r *Result) field(index int) any {
+	return reflect.ValueOf(r).Elem().Field(index).Addr().Interface()
+}
+
 func (r *Result) columns() []column {
-	var columns []column
-	for field, value := range reflect.ValueOf(r).Elem().Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		columns = append(columns, column{name, value.Addr().Interface()})
+	columns := make([]column, len(keys))
+	for i, key := range keys {
+		columns[i] = column{key, r.field(i)}
 	}
 	return columns
 }
@@ -115,8 +128,8 @@ func Metrics() []string {
 
 // Metric returns the figure with that key, or nil if the result has none.
 func (r *Result) Metric(name string) *float64 {
-	for _, column := range r.columns() {
-		if figure, isMetric := column.field.(**float64); isMetric && column.name == name {
+	if i := slices.Index(keys, name); i >= 0 {
+		if figure, isMetric := r.field(i).(**float64); isMetric {
 			return *figure
 		}
 	}
