@@ -59,7 +59,7 @@ func (u Usage) With(other Usage) Usage {
 // It takes two signs together, since either misleads alone. CPU time may leave out the kernel's
 // work on packets, and threads that do not spin also wait in the run queue.
 func (u Usage) Shortage(spinners int) float64 {
-	const leastShare, leastTime = 0.1, 20 * time.Millisecond
+	const leastShare, leastTime = 0.2, 20 * time.Millisecond
 	wanted, waited := time.Duration(spinners)*u.Elapsed, u.RunQueueWait
 	if spinners > u.Procs {
 		waited += time.Duration(spinners-u.Procs) * u.Elapsed // in Go's own run queue

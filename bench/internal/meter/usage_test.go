@@ -15,6 +15,7 @@ func TestShortage(t *testing.T) {
 		want     float64
 	}{
 		{"a CPU to itself", Usage{CPU: 980 * ms, RunQueueWait: 20 * ms, Procs: 1}, 1, time.Second, 0},
+		{"a busy moment", Usage{CPU: 880 * ms, RunQueueWait: 120 * ms, Procs: 1}, 1, time.Second, 0},
 		{"half a CPU", Usage{CPU: 500 * ms, RunQueueWait: 700 * ms, Procs: 1}, 1, time.Second, 0.5},
 		{"interrupts are accounted apart", Usage{CPU: 600 * ms, Procs: 1}, 1, time.Second, 0},
 		{"only other threads wait", Usage{CPU: time.Second, RunQueueWait: 900 * ms, Procs: 1}, 1, time.Second, 0},
