@@ -166,6 +166,19 @@ linters:
             - github.com/ringfab/ringfab/fabric$
             - github.com/ringfab/ringfab/internal/bytestream$
             - github.com/ringfab/ringfab/internal/mem$
+        job:
+          list-mode: strict
+          files:
+            - "${config-path}/job/**"
+            - "!$test"
+          allow:
+            - $gostd
+            - golang.org/x/sys
+            - github.com/ringfab/ringfab/op$
+            - github.com/ringfab/ringfab/cm$
+            - github.com/ringfab/ringfab/msg$
+            - github.com/ringfab/ringfab/fabric$
+            - github.com/ringfab/ringfab/job/internal/pmi$
         no-io:
           list-mode: lax
           files:

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 module=github.com/ringfab/ringfab
-public_packages=(cm fabric mr msg netconn op promstats ring rma rpc)
+public_packages=(cm fabric job mr msg netconn op promstats ring rma rpc)
 unoptimised='-gcflags=all=-N -l -dwarf=false' # quicker, for what only has to compile
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringfab
 

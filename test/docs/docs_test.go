@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,9 +63,14 @@ func goTool(t *testing.T, verb, source string) string {
 	if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	out, err := exec.CommandContext(t.Context(), "go", verb, file).CombinedOutput()
+	return run(t, "go", verb, file)
+}
+
+func run(t *testing.T, line ...string) string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), line[0], line[1:]...).CombinedOutput()
 	if err != nil {
-		t.Fatalf("go %s: %v\n%s", verb, err, out)
+		t.Fatalf("%v: %v\n%s", line, err, out)
 	}
 	return string(out)
 }
@@ -98,6 +104,25 @@ func main() {}
 `
 
 func TestCallsPageCompiles(t *testing.T) { goTool(t, "vet", rpcPrelude+goCode(t, "docs/rpc.md")) }
+
+func TestJobsPageRunsWith128Ranks(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	const ranks = 128
+	mpiexec, dir := testenv.Mpiexec(t, ranks), t.TempDir()
+	source, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "ring")
+	if err := os.WriteFile(source, []byte(goCode(t, "docs/jobs.md")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	run(t, "go", "build", "-o", program, source)
+	out := run(t, append(mpiexec, program)...)
+	for rank := range ranks {
+		if want := fmt.Sprintf("rank %d of %d got %06d\n", rank, ranks, (rank+ranks-1)%ranks); !strings.Contains(out, want) {
+			t.Fatalf("no %q in:\n%s", want, out)
+		}
+	}
+}
 
 const securityPrelude = `package main
 import (

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package pmi
+
+import "github.com/ringfab/ringfab/op"
+
+func claim(int) (Conn, error) { return nil, op.ErrUnsupported }
