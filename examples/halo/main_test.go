@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ringfab/ringfab/examples/internal/child"
+	"github.com/ringfab/ringfab/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -32,55 +33,59 @@ func serial(size int, tolerance float64) result {
 	return r
 }
 
-func TestRanksAgreeWithASerialRun(t *testing.T) {
-	const size, tolerance = 61, 0.05 // the strips are uneven
+const size, tolerance = 61, 0.05 // the strips are uneven
+
+var plate = strings.Fields(fmt.Sprint("-size ", size, " -tolerance ", tolerance))
+
+// agreeWithASerialRun expects a line from each rank, in any order.
+func agreeWithASerialRun(t *testing.T, ranks int, p *child.Process) {
+	t.Helper()
 	want := serial(size, tolerance)
 	if want.steps < size {
 		t.Fatalf("in %d steps, heat does not cross every strip", want.steps)
 	}
-	for _, ranks := range []int{1, 3, 8} {
-		t.Run(fmt.Sprint(ranks, " ranks"), func(t *testing.T) {
-			start := func(rank int, more string) *child.Process {
-				args := fmt.Sprintf("-rank %d -ranks %d -size %d -tolerance %g %s", rank, ranks, size, tolerance, more)
-				return child.Start(t, strings.Fields(args)...)
-			}
-			processes := []*child.Process{start(0, "")}
-			var root string
-			processes[0].Scan(t, "listening on %s", &root)
-			for rank := 1; rank < ranks; rank++ {
-				processes = append(processes, start(rank, "-root "+root))
-			}
-			for rank, p := range processes {
-				var got result
-				p.Scan(t, fmt.Sprint("rank ", rank, ": %d steps, last change %g, checksum %x"), &got.steps, &got.change, &got.checksum)
-				if got != want {
-					t.Errorf("rank %d got %+v, want %+v", rank, got, want)
-				}
-				if err := p.Finish(); err != nil {
-					t.Error(err)
-				}
-			}
-		})
+	results := map[int]result{}
+	for range ranks {
+		var rank int
+		var got result
+		p.Scan(t, "rank %d: %d steps, last change %g, checksum %x", &rank, &got.steps, &got.change, &got.checksum)
+		results[rank] = got
+	}
+	for rank := range ranks {
+		if results[rank] != want {
+			t.Errorf("rank %d of %d got %+v, want %+v", rank, ranks, results[rank], want)
+		}
+	}
+	if err := p.Finish(); err != nil {
+		t.Error(err)
 	}
 }
 
-func TestRanksThatDisagreeOnTheSizeBothFail(t *testing.T) {
-	first := child.Start(t, "-ranks", "2", "-size", "8")
-	var root string
-	first.Scan(t, "listening on %s", &root)
-	second := child.Start(t, "-ranks", "2", "-size", "9", "-rank", "1", "-root", root)
-	for rank, p := range []*child.Process{first, second} {
-		if err := p.Finish(); err == nil || !strings.Contains(err.Error(), "at step 0") {
-			t.Errorf("rank %d: got %v, want a failure at the first step", rank, err)
-		}
+func TestWithoutALauncher(t *testing.T) { agreeWithASerialRun(t, 1, child.Start(t, plate...)) }
+
+func TestUnderMpiexec(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	for _, ranks := range []int{3, 8} {
+		agreeWithASerialRun(t, ranks, child.StartUnder(t, testenv.Mpiexec(t, ranks), plate...))
+	}
+}
+
+func TestRanksThatDisagreeOnTheSizeFail(t *testing.T) {
+	if !testenv.InNamespace(t) {
+		return
+	}
+	launcher := append(testenv.Mpiexec(t, 2), "sh", "-c", `exec "$0" -size $((8 + PMI_RANK))`)
+	if err := child.StartUnder(t, launcher).Finish(); err == nil || !strings.Contains(err.Error(), "at step 0") {
+		t.Errorf("got %v, want a failure at the first step", err)
 	}
 }
 
 func TestBadUsageIsExplained(t *testing.T) {
 	for args, want := range map[string]string{
-		"-rank 1":          "-rank must",
-		"-size 0":          "-size must",
-		"-rank 1 -ranks 2": "-root must",
+		"-size 0":            "-size must",
+		"-interface nowhere": `"nowhere"`,
 	} {
 		if err := child.Start(t, strings.Fields(args)...).Finish(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want a failure that says %q", args, err, want)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 	"time"
 
@@ -47,13 +48,20 @@ type Process struct {
 // Start runs the example with args, at most until the test ends.
 func Start(t *testing.T, args ...string) *Process {
 	t.Helper()
+	return StartUnder(t, nil, args...)
+}
+
+// StartUnder is Start with a launcher's command line in front.
+func StartUnder(t *testing.T, launcher []string, args ...string) *Process {
+	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	p := &Process{command: exec.CommandContext(ctx, self, args...)}
+	line := slices.Concat(launcher, []string{self}, args)
+	p := &Process{command: exec.CommandContext(ctx, line[0], line[1:]...)}
 	p.command.Env, p.command.Stderr = append(os.Environ(), marker+"=1"), &p.stderr
 	stdout, err := p.command.StdoutPipe()
 	if err == nil {
