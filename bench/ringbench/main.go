@@ -54,7 +54,7 @@ func newRootCommand() *cobra.Command {
 	root := newSuiteCommand()
 	root.Version = buildVersion()
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.AddCommand(newRunCommand(), newServeCommand(), newPingpongCommand(), newDoctorCommand(), newPlotCommand())
+	root.AddCommand(newRunCommand(), newMatrixCommand(), newServeCommand(), newPingpongCommand(), newDoctorCommand(), newPlotCommand())
 	return root
 }
 

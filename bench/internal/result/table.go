@@ -14,11 +14,13 @@ import (
 )
 
 // NewTable returns a writer of a table for people, for the sizes of one test.
-func NewTable(w io.Writer) Writer {
+func NewTable(w io.Writer) Writer { return newTable(w, (*Result).origin, (*Result).cells) }
+
+func newTable(w io.Writer, origin func(*Result) string, cells func(*Result) []cell) Writer {
 	started := false
 	return func(r *Result) error {
 		var header, row strings.Builder
-		for _, cell := range r.cells() {
+		for _, cell := range cells(r) {
 			fmt.Fprintf(&header, "%*s", cell.width, cell.title)
 			fmt.Fprintf(&row, " %*s", cell.width-1, cell.text)
 		}
@@ -27,14 +29,14 @@ func NewTable(w io.Writer) Writer {
 		}
 		text := row.String()
 		if !started {
-			started, text = true, r.caption()+"\n"+header.String()+"\n"+text
+			started, text = true, r.caption(origin(r))+"\n"+header.String()+"\n"+text
 		}
 		_, err := fmt.Fprintln(w, text)
 		return err
 	}
 }
 
-func (r *Result) caption() string {
+func (r *Result) caption(origin string) string {
 	var parts []string
 	add := func(applies bool, text string) {
 		if applies {
@@ -61,7 +63,7 @@ func (r *Result) caption() string {
 	add(r.Rails > 0, r.DescribeRails())
 	add(r.Pin, "pinned memory")
 	add(r.Verify, "verified")
-	caption := Printable(r.Test+": "+strings.Join(parts, ", ")) + "\n" + r.origin()
+	caption := Printable(r.Test+": "+strings.Join(parts, ", ")) + "\n" + origin
 	switch r.RoundTrip {
 	case Half:
 		caption += "Latencies are half the round trip, in µs. "
