@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -83,6 +84,9 @@ func (t *tree) findParent(ctx context.Context, launcher *pmi.Client, config fabr
 				return t.parent.explain(ctx, err)
 			}
 			return nil
+		}
+		if errors.Is(err, op.ErrTLS) { // the path works, and another would only hide the mistake
+			return fmt.Errorf("connect to rank %d: %w", candidate, err)
 		}
 		firstErr = cmp.Or(firstErr, fmt.Errorf("cannot reach rank %d: %w", candidate, err))
 		if ctx.Err() != nil {

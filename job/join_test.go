@@ -99,10 +99,8 @@ func TestJoinGoesAroundABrokenPath(t *testing.T) {
 	finish(t, jobs)
 }
 
-func TestRankThatReachesNobodySaysSo(t *testing.T) {
-	l := newLauncher(t, 2)
-	config := Config{Interface: "lo"}
-	block(l, &config, 0)
+// failToConnect returns the error of rank 1. Rank 0 waits for it until the launcher goes.
+func failToConnect(t *testing.T, l *launcher, config Config) error {
 	root, rootErr := l.connect(0), make(chan error)
 	dom := openDomain(t, fabric.Config{})
 	go func() {
@@ -110,9 +108,22 @@ func TestRankThatReachesNobodySaysSo(t *testing.T) {
 		rootErr <- err
 	}()
 	_, err := join(t.Context(), dom, config, l.connect(1))
-	fail(t, op.ErrInvalid, "cannot reach rank 0", err)
 	root.Close()
 	fail(t, op.ErrReset, "the launcher has gone", <-rootErr)
+	return err
+}
+
+func TestRankThatReachesNobodySaysSo(t *testing.T) {
+	l, config := newLauncher(t, 2), Config{Interface: "lo"}
+	block(l, &config, 0)
+	fail(t, op.ErrInvalid, "cannot reach rank 0", failToConnect(t, l, config))
+}
+
+func TestBadCertificateIsNotBlamedOnTheNetwork(t *testing.T) {
+	config := Config{Interface: "lo"}
+	config.RDM.Conn.TLS = testenv.NewAuthority().Config("rank")
+	config.RDM.Conn.TLS.ServerName = "elsewhere"
+	fail(t, op.ErrTLS, "connect to rank 0", failToConnect(t, newLauncher(t, 2), config))
 }
 
 func TestStrangersAndAbandonedDialsBecomeNoChildren(t *testing.T) {

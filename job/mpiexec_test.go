@@ -4,6 +4,7 @@ package job
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -50,7 +51,7 @@ func playRank(role string) error {
 	}
 	defer j.Close()
 	if role == "leaves" && isFaulty {
-		return nil
+		return errors.New("rank 1 leaves")
 	}
 	if err := useAndShutDown(context.Background(), j); err != nil {
 		return err
@@ -94,7 +95,7 @@ func TestMpiexecJobsFailClearly(t *testing.T) {
 	for _, tc := range []struct{ role, flags, want string }{
 		{"absent", "", "timed out after 100ms"},
 		{"misconfigured", "", `rank 1 of 3: invalid argument: no interface that is up has the name or subnet "ib0"`},
-		{"leaves", "", ""}, // mpiexec kills the others, perhaps before they say anything
+		{"leaves", "", "rank 1 "}, // from itself or from another, whichever exits first
 		{"sound", "-pmi-port", "without -pmi-port"},
 	} {
 		output, err := mpiexec(t, 3, tc.role, strings.Fields(tc.flags)...)

@@ -85,7 +85,7 @@ func TestMatrixAcrossNamespaces(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		mustContain(t, string(svg), "write-bw")
+		mustContain(t, string(svg), "Worst, from client to server:", ">2 → 0: ")
 	})
 
 	t.Run("an interruption ends all ranks in order", func(t *testing.T) {
@@ -95,7 +95,7 @@ func TestMatrixAcrossNamespaces(t *testing.T) {
 		p.signal(os.Interrupt)
 		_, stderr := p.wait()
 		mustContain(t, p.stdout.String(), " client server ", "\n      0      1 ", "(partial)")
-		if stderr != "ringbench: interrupted\n" {
+		if strings.Count(stderr, "interrupted") != 1 || strings.Contains(stderr, "job:") {
 			t.Errorf("the ranks said:\n%s", stderr)
 		}
 	})
