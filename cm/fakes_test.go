@@ -41,7 +41,7 @@ type node struct {
 
 func newNode(t *testing.T, host byte, config life.RosterConfig) *node {
 	n := &node{t: t, addr: address(host), seenAs: address(host).Addr(), lost: map[life.Entry]error{}, failed: map[life.Entry]error{}}
-	config.Host, config.Clock, config.Addr, config.MaxPeers = (*nodeHost)(n), &n.clock, n.addr, cmp.Or(config.MaxPeers, 10)
+	config.Host, config.Clock, config.Addr.AddrPort, config.MaxPeers = (*nodeHost)(n), &n.clock, n.addr, cmp.Or(config.MaxPeers, 10)
 	n.Roster = cm.NewRoster(config)
 	return n
 }
@@ -50,7 +50,7 @@ func plainNode(t *testing.T, host byte) *node { return newNode(t, host, life.Ros
 
 func (n *node) insert(addr netip.AddrPort) life.Entry {
 	n.t.Helper()
-	e, err := n.Insert(addr)
+	e, err := n.Insert(life.Address{AddrPort: addr})
 	if err != nil {
 		n.t.Fatal(err)
 	}
@@ -75,9 +75,10 @@ func (n *node) connect(server *node) *call {
 
 type nodeHost node
 
-func (h *nodeHost) Dial(e life.Entry, _ netip.AddrPort, greeting []byte, _ time.Time) (life.Connection, error) {
+func (h *nodeHost) Dial(e life.Entry, _ netip.AddrPort, _ time.Time) (life.Connection, error) {
 	h.dials++
-	c := &call{client: (*node)(h), data: greeting, from: netip.AddrPortFrom(h.seenAs, nextPort())}
+	c := &call{client: (*node)(h), from: netip.AddrPortFrom(h.seenAs, nextPort())}
+	c.data = e.Greeting(c.from.Port())
 	c.near, h.last = end{entry: e, source: h.addr.Addr()}, c
 	return &c.near, nil
 }

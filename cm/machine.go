@@ -15,6 +15,8 @@ import (
 // otherProtocol is a likely reason for a handshake that gets no answer.
 const otherProtocol = "of another protocol, such as libfabric's sockets provider"
 
+var errNoContexts = fmt.Errorf("%w: the server hung up on a request for a context, as libfabric and release 9e01acb do", op.ErrNotOffered)
+
 type state uint8
 
 const (
@@ -49,8 +51,7 @@ type machine struct {
 	host                  life.Host
 	window, announcements uint32
 	state                 state
-	data                  []byte // ours, until it is sent
-	err                   error  // why Confirm is refused
+	err                   error // why Confirm is refused
 
 	extended     bool
 	owesConfirm  bool
@@ -58,7 +59,8 @@ type machine struct {
 	peerIsDone   bool // its Goodbye has come
 	heard        bool // its Farewell has come, and so has every reply that it owed us
 	longData     bool
-	introduce    bool // we ask for an Introduction, which has not come
+	context      uint16 // that our request has named, until an Introduction comes
+	introduce    bool   // we ask for an Introduction, which has not come
 
 	upkeep     bool
 	drain      drainState
@@ -85,21 +87,20 @@ func (m *machine) become(to state) {
 	m.state = to
 }
 
-func (m *machine) Dial(data []byte, introduce bool) {
+func (m *machine) Dial(introduce bool) {
 	m.become(dialing)
-	m.data, m.longData = bytes.Clone(data), len(data) > MaxStockData
 	m.introduce = introduce && m.offered != 0
 	m.host.SetTimer(m.options.ConnectTimeout)
 }
 
-func (m *machine) Connected() {
+func (m *machine) Connected(data []byte, context uint16) {
 	m.become(requesting)
-	m.request(m.data)
-	m.data = nil
+	m.longData, m.context = len(data) > MaxStockData, context
+	m.request(data)
 }
 
 func (m *machine) request(data []byte) {
-	request := wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Data: data}
+	request := wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Context: m.context, Data: data}
 	if m.introduce {
 		request.Features |= wire.FeatureIntroduce
 	}
@@ -108,7 +109,7 @@ func (m *machine) request(data []byte) {
 
 func (m *machine) Answered(answer *wire.Control) {
 	if answer.Type == wire.Introduction && m.introduce {
-		m.introduce = false
+		m.introduce, m.context = false, 0
 		if data := m.host.Introduced(answer.Data); data != nil {
 			m.request(data)
 		}
@@ -144,6 +145,8 @@ func (m *machine) judge(answer *wire.Control) error {
 		return fmt.Errorf("%w: the server is draining or shutting down", op.ErrRejected)
 	case answer.Type == wire.Nack && answer.Reason == wire.Mistrusted:
 		return fmt.Errorf("%w: the server refuses this end: %w", op.ErrTLS, errOneIdentity)
+	case answer.Type == wire.Nack && answer.Reason == wire.NoContext:
+		return fmt.Errorf("%w: the server has no such context", op.ErrNotOffered)
 	case answer.Type == wire.Nack:
 		return &RejectedError{Data: bytes.Clone(answer.Data)}
 	case missing != 0:
@@ -287,6 +290,8 @@ func (m *machine) Ended(cause error, cutShort bool) error {
 	case errors.Is(cause, life.ErrCut), errors.Is(cause, life.ErrNoHello):
 	case m.state == requesting && m.longData && gone:
 		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
+	case m.state == requesting && m.context != 0 && gone:
+		cause = errNoContexts
 	case m.state == requesting && gone:
 		if hungUp {
 			cause = op.ErrReset

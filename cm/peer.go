@@ -41,7 +41,7 @@ var peerTransitions = [life.States][]life.State{
 type peer struct {
 	roster *roster
 	name   op.Peer
-	addr   netip.AddrPort
+	addr   life.Address
 	state  life.State
 	conn   life.Connection // its attempt while Dialing or Requesting, and its connection while Connected
 
@@ -70,10 +70,10 @@ type attempts struct {
 	wantedUntil time.Time // by a contest, even if no operation waits
 }
 
-func (p *peer) Peer() op.Peer        { return p.name }
-func (p *peer) Addr() netip.AddrPort { return p.addr }
-func (p *peer) State() life.State    { return p.state }
-func (p *peer) Rendezvous() bool     { return p.rendezvous }
+func (p *peer) Peer() op.Peer      { return p.name }
+func (p *peer) Addr() life.Address { return p.addr }
+func (p *peer) State() life.State  { return p.state }
+func (p *peer) Rendezvous() bool   { return p.rendezvous }
 
 func (p *peer) become(to life.State) {
 	if !slices.Contains(peerTransitions[p.state], to) {
@@ -117,10 +117,20 @@ func (p *peer) dial() (err error) {
 		source = netip.AddrPortFrom(own, 0)
 	}
 	p.become(life.Dialing)
-	if p.conn, err = r.Host.Dial(p, source, r.greeting().Encode(), p.deadline); err != nil {
+	if p.conn, err = r.Host.Dial(p, source, p.deadline); err != nil {
 		return p.retry(err)
 	}
 	return nil
+}
+
+// Greeting is all that libfabric and release 9e01acb hear. They would take all contexts for one endpoint, and have
+// their connections replace each other. So each further one has its source port for a name, as if behind a NAT.
+func (p *peer) Greeting(sourcePort uint16) []byte {
+	g := p.roster.greeting()
+	if p.roster.Addr.Context != 0 {
+		g.Undialable, g.Port = true, sourcePort
+	}
+	return g.Encode()
 }
 
 // retry follows a failed attempt. An error is final.
@@ -132,11 +142,13 @@ func (p *peer) retry(cause error) error {
 	if nack, is := errors.AsType[*RejectedError](cause); is {
 		cause = cmp.Or(wire.CheckNack(nack.Data), cause)
 	}
+	// A listener that is closing hangs up too, but only once.
+	hopeless := isHopeless(cause) && (!errors.Is(cause, errNoContexts) || errors.Is(p.failure, errNoContexts))
 	if p.failure == nil || !errors.Is(cause, op.ErrTimedOut) { // the deadline may leave the last attempt no time
 		p.failure = cause
 	}
 	switch {
-	case isHopeless(cause):
+	case hopeless:
 	case pause > 0:
 		p.become(life.Pausing)
 		p.pause = min(2*p.pause, longestPause)
@@ -206,7 +218,7 @@ func (p *peer) Introduced(data []byte) []byte {
 	default:
 		p.become(life.Requesting)
 		card.ID = r.id
-		return wire.Claim{Greeting: r.greeting(), Card: card, Source: p.conn.Source()}.Encode()
+		return wire.Claim{Greeting: r.greeting(), Card: card, Source: p.conn.Source(), Context: r.Addr.Context}.Encode()
 	}
 	return nil
 }
@@ -222,7 +234,7 @@ func (p *peer) Answered(data []byte) (life.Entry, error) {
 		if p.conn.Credential() != nil {
 			return nil, errNoCard
 		}
-		p.bind(identity{addr: p.addr, pid: greeting.PID})
+		p.bind(identity{addr: p.addr.AddrPort, pid: greeting.PID})
 	}
 	primary := p.head()
 	p.conn, primary.rendezvous, primary.dialed = nil, greeting.Version == wire.RDMAgreed, true

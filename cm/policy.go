@@ -48,6 +48,9 @@ func NewPolicy(o Options) (life.Policy, error) {
 		if offered != 0 {
 			p.offered |= wire.FeatureUpkeep | wire.FeatureLanes | wire.FeatureFiles
 		}
+		if offered&Atomics != 0 {
+			p.offered |= wire.FeatureVectors
+		}
 		return p, nil
 	}
 	return nil, fmt.Errorf("%w: %s", op.ErrInvalid, problem)
@@ -56,6 +59,8 @@ func NewPolicy(o Options) (life.Policy, error) {
 func (p *policy) ConnectTimeout() time.Duration { return max(p.options.ConnectTimeout, 0) }
 func (p *policy) PeerTimeout() time.Duration    { return max(p.options.PeerTimeout, 0) }
 func (p *policy) Heartbeat() time.Duration      { return max(p.options.Heartbeat, 0) }
+
+func (p *policy) Extended() bool { return p.offered != 0 }
 
 func (p *policy) Agree(request *wire.Control) wire.Features { return request.Features & p.offered }
 

@@ -41,7 +41,7 @@ type roster struct {
 
 	peers      []*peer // by the index in their Peer
 	free       []int
-	byAddr     map[netip.AddrPort]*peer
+	byAddr     map[life.Address]*peer
 	byIdentity map[identity]*peer // has no aliases
 	busy       int                // peers that are not Idle
 	// evictable are the senders that were never inserted and have gone, longest gone first.
@@ -55,7 +55,7 @@ var rosters atomic.Uint32
 func NewRoster(config life.RosterConfig) life.Roster {
 	r := &roster{
 		RosterConfig: config,
-		byAddr:       map[netip.AddrPort]*peer{}, byIdentity: map[identity]*peer{}, adjourned: map[life.Request]*progress.Timer{},
+		byAddr:       map[life.Address]*peer{}, byIdentity: map[identity]*peer{}, adjourned: map[life.Request]*progress.Timer{},
 	}
 	// IDs settle crossed dials. The count in front makes that repeatable within a process.
 	binary.BigEndian.PutUint32(r.id[:], rosters.Add(1))
@@ -72,12 +72,13 @@ func (r *roster) Lookup(name op.Peer) life.Entry {
 	return nil
 }
 
-func canonical(addr netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+func canonical(addr life.Address) life.Address {
+	addr.AddrPort = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+	return addr
 }
 
 func (r *roster) Find(addr netip.AddrPort) life.Entry {
-	if p := r.byAddr[canonical(addr)]; p != nil {
+	if p := r.byAddr[canonical(life.Address{AddrPort: addr})]; p != nil {
 		return p
 	}
 	return nil
@@ -97,7 +98,7 @@ func (r *roster) all(yield func(*peer) bool) {
 
 func (r *roster) Idle() bool { return r.busy == 0 }
 
-func (r *roster) Insert(addr netip.AddrPort) (life.Entry, error) {
+func (r *roster) Insert(addr life.Address) (life.Entry, error) {
 	p := r.byAddr[canonical(addr)]
 	if p == nil || (!p.inserted && !p.ownsAddr()) {
 		var err error
@@ -115,7 +116,7 @@ func (r *roster) Insert(addr netip.AddrPort) (life.Entry, error) {
 func (p *peer) ownsAddr() bool { return !p.translated && (!p.undialable || p.state == life.Connected) }
 
 // add makes an entry. It can be found by its address unless another is.
-func (r *roster) add(addr netip.AddrPort) (*peer, error) {
+func (r *roster) add(addr life.Address) (*peer, error) {
 	if !addr.IsValid() || addr.Port() == 0 || addr.Addr().IsUnspecified() {
 		return nil, fmt.Errorf("%w: %q is not a peer's address", op.ErrInvalid, addr)
 	}

@@ -23,7 +23,7 @@ func TestRosterNames(t *testing.T) {
 		t.Error("a removed peer's name still leads to an entry")
 	}
 	for _, bad := range []netip.AddrPort{{}, netip.AddrPortFrom(address(4).Addr(), 0), netip.AddrPortFrom(netip.IPv4Unspecified(), 1)} {
-		if _, err := r.Insert(bad); !errors.Is(err, op.ErrInvalid) {
+		if _, err := r.Insert(life.Address{AddrPort: bad}); !errors.Is(err, op.ErrInvalid) {
 			t.Errorf("inserting %v gave %v", bad, err)
 		}
 	}
@@ -38,7 +38,7 @@ func TestFullRosterEvictsOnlyIdleSendersThatWereNeverInserted(t *testing.T) {
 	inserted := r.insert(address(2))
 	from(2).drop()
 	adopted, connected, dialed := from(3).drop().far.entry, from(4).far.entry, from(5).drop().far.entry
-	r.insert(adopted.Addr())
+	r.insert(adopted.Addr().AddrPort)
 	if err := dialed.Connect(); err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +50,7 @@ func TestFullRosterEvictsOnlyIdleSendersThatWereNeverInserted(t *testing.T) {
 
 	r.insert(address(9))
 	from(10)
-	_, err := r.Insert(address(11))
+	_, err := r.Insert(life.Address{AddrPort: address(11)})
 	wantErr(t, err, op.ErrInvalid)
 	wantErr(t, plainNode(t, 11).dial(r.addr, r).finish().want(refused).refusal, op.ErrInvalid)
 	if !slices.Equal(r.removed, []life.Entry{goneFirst.far.entry, goneLast.far.entry}) {

@@ -29,9 +29,9 @@ type client struct {
 	life.Hello
 	greeting   wire.Greeting
 	who        identity
-	addr       netip.AddrPort // where it seems to listen
-	translated bool           // it has dialled from another address than we see
-	serial     uint64         // ours, when we introduced ourselves
+	addr       life.Address // where it seems to listen
+	translated bool         // it has dialled from another address than we see
+	serial     uint64       // ours, when we introduced ourselves
 	contest
 }
 
@@ -58,9 +58,9 @@ func (c *client) parse() (err error) {
 	} else {
 		claim.Greeting, err = wire.DecodeGreeting(c.Data)
 	}
-	c.greeting, c.addr = claim.Greeting, netip.AddrPortFrom(c.From.Addr(), claim.Port)
+	c.greeting, c.addr = claim.Greeting, life.Address{AddrPort: netip.AddrPortFrom(c.From.Addr(), claim.Port), Context: claim.Context}
 	if claim.Undialable && claim.Port == 0 {
-		c.addr = c.From
+		c.addr = c.source()
 	}
 	switch {
 	case c.Introduced:
@@ -68,9 +68,14 @@ func (c *client) parse() (err error) {
 	case claim.Undialable && claim.PID < maxRealPID: // only its source port tells it from its neighbours
 		c.who = identity{addr: c.From, pid: claim.PID}
 	default:
-		c.who = identity{addr: c.addr, pid: claim.PID}
+		c.who = identity{addr: c.addr.AddrPort, pid: claim.PID}
 	}
 	return err
+}
+
+// source names a client by where it has dialled from.
+func (c *client) source() life.Address {
+	return life.Address{AddrPort: c.From, Context: c.addr.Context}
 }
 
 // turnDown refuses a client that is right to try again.
@@ -89,7 +94,7 @@ func (r *roster) rule(c *client) {
 		r.ruleOnClaim(c, listed)
 	case p == nil:
 		r.admitAs(c, c.addr)
-	case c.who.id == r.id || (c.who.pid == r.pid && c.addr == r.ownAddr(c)):
+	case c.who.id == r.id || (c.who.pid == r.pid && c.addr.AddrPort == r.ownAddr(c)):
 		r.Host.AcceptLoopback(p, c.Request, r.answer(c).Encode())
 	case known == nil:
 		r.ruleOnNewcomer(c, listed)
@@ -132,7 +137,7 @@ func (r *roster) ruleByPID(c *client, p *peer) {
 		c.turnDown(wire.Crossed)
 	default:
 		c.who.addr = c.From
-		r.admitAs(c, c.From)
+		r.admitAs(c, c.source())
 	}
 }
 
@@ -140,16 +145,16 @@ func (r *roster) ruleByPID(c *client, p *peer) {
 func (r *roster) ruleOnNewcomer(c *client, p *peer) {
 	switch primary := p.head(); {
 	case !p.inserted && (c.translated || c.greeting.Undialable): // many may be behind one address
-		r.admitAs(c, c.From)
+		r.admitAs(c, c.source())
 	case !p.inserted && (p.translated || p.undialable): // the address was never p's own
 		r.admitAs(c, c.addr)
 	case p.met && c.greeting.Undialable:
-		r.admitAs(c, c.From)
+		r.admitAs(c, c.source())
 	case primary.state == life.Connected:
 		r.ruleOnRival(c, primary)
 	case c.translated && !r.dialedBack(c, p):
 	case c.translated && p.met: // or we would know it by now
-		r.admitAs(c, c.From)
+		r.admitAs(c, c.source())
 	case primary.anyOfKin(isRequesting):
 		c.turnDown(wire.Crossed)
 	default:
@@ -162,14 +167,14 @@ func (r *roster) ruleOnRival(c *client, p *peer) {
 	switch {
 	case !r.probed(c, p):
 	case c.alive:
-		r.admitAs(c, c.From)
+		r.admitAs(c, c.source())
 	default: // it tries again, until the old connection has answered or ended
 		c.turnDown(wire.Crossed)
 	}
 }
 
 // admitAs gives the client a new entry. One that is named by its source port cannot be dialled.
-func (r *roster) admitAs(c *client, addr netip.AddrPort) {
+func (r *roster) admitAs(c *client, addr life.Address) {
 	if p := r.addFor(c, addr); p != nil {
 		if addr == c.addr {
 			r.byAddr[addr] = p
@@ -179,7 +184,7 @@ func (r *roster) admitAs(c *client, addr netip.AddrPort) {
 }
 
 // addFor returns nil if it has refused the client instead.
-func (r *roster) addFor(c *client, addr netip.AddrPort) *peer {
+func (r *roster) addFor(c *client, addr life.Address) *peer {
 	p, err := r.add(addr)
 	if err != nil {
 		c.Refuse(wire.Rejected, c.greeting.Encode(), err)

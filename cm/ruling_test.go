@@ -94,7 +94,7 @@ func TestRestartedPeerKeepsItsName(t *testing.T) {
 			t.Fatal("the old connection is not probed")
 		}
 		second.far.Abort(op.ErrReset)
-		if e := first.far.entry; second.far.entry != e || third.await().want(accepted).far.entry != e || e.Addr() != address(1) {
+		if e := first.far.entry; second.far.entry != e || third.await().want(accepted).far.entry != e || e.Addr().AddrPort != address(1) {
 			t.Error("the peer is not known by the address that it listens on")
 		}
 	})
@@ -104,7 +104,7 @@ func TestNewcomerNeverEvictsAConnection(t *testing.T) {
 	eachDialect(t, func(t *testing.T, server *node) {
 		old := plainNode(t, 1).connect(server)
 		twin := plainNode(t, 1).dial(server.addr, server).finish().await().want(accepted)
-		if twin.far.entry == old.far.entry || old.far.cause != nil || twin.far.entry.Addr() != twin.from {
+		if twin.far.entry == old.far.entry || old.far.cause != nil || twin.far.entry.Addr().AddrPort != twin.from {
 			t.Errorf("the twin is %v, and the first has ended with %v", twin.far.entry.Addr(), old.far.cause)
 		}
 		wantErr(t, twin.drop().far.entry.Connect(), op.ErrUnreachable)
@@ -195,7 +195,7 @@ func TestInsertedAddressThatNobodyAnswersAtIsItsFirstClient(t *testing.T) {
 func TestInsertDoesNotTakeASenderFromBehindANATForItsAddress(t *testing.T) {
 	server := plainNode(t, 9)
 	sender := behindNAT(t, 1).connect(server).far.entry
-	if inserted := server.insert(sender.Addr()); inserted == sender || server.Find(sender.Addr()) != inserted {
+	if inserted := server.insert(sender.Addr().AddrPort); inserted == sender || server.Find(sender.Addr().AddrPort) != inserted {
 		t.Error("the address stands for the sender")
 	}
 }

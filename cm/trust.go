@@ -85,7 +85,7 @@ func (r *roster) ruleOnUnmet(c *client, p *peer) {
 
 // admitApart gives the client a new entry, which no address leads to.
 func (r *roster) admitApart(c *client) {
-	if p := r.addFor(c, c.From); p != nil {
+	if p := r.addFor(c, c.source()); p != nil {
 		if r.byAddr[p.addr] == p {
 			delete(r.byAddr, p.addr)
 		}

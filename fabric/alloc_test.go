@@ -22,6 +22,7 @@ func TestNoAllocationPerOperation(t *testing.T) {
 		ctx := bounded(t)
 		remote := must(server.Register(bytesOf(make([]uint64, 1<<14)), anyAccess)).Remote()
 		word := must(remote.Range(0, 8))
+		counter, floats := client.domain.NewCounter(), make([]float64, 512)
 		var out [8]op.Completion
 		drain := func(cq *fabric.CQ, n int) {
 			for n > 0 {
@@ -40,6 +41,17 @@ func TestNoAllocationPerOperation(t *testing.T) {
 					check(t, client.PostAtomic(rma.Atomic{Op: rma.Add, Remote: word}))
 					drain(client.cq, 2)
 					drain(server.cq, 1)
+				},
+				"claims, fences, triggers and vectors": func() {
+					counter.Add(1)
+					now, _ := counter.Value()
+					check(t, client.After(counter, now+1).PostSendMsg(msg.Send{Bufs: [][]byte{p}, Level: op.Matched, Fence: true}))
+					counter.Add(1)
+					_, claim, err := server.Probe(ctx, msg.Recv{})
+					check(t, err)
+					must(server.RecvMsg(ctx, msg.Recv{Bufs: [][]byte{q}, Claim: claim}))
+					drain(client.cq, 1)
+					must(client.Atomic(ctx, rma.Atomic{Op: rma.Add, Remote: remote, Operands: floats[:size/64], Results: floats[:size/64]}))
 				},
 				"blocking calls": func() {
 					check(t, client.SendMsg(ctx, msg.Send{Bufs: [][]byte{p[:1], p[1:]}, Tagged: true, Tag: 1, Level: op.Delivered}))

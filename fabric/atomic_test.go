@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
-	"unsafe"
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
@@ -16,9 +15,7 @@ import (
 	"github.com/ringfab/ringfab/rma"
 )
 
-func bytesOf(words []uint64) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), 8*len(words))
-}
+var bytesOf = mr.Bytes[uint64]
 
 func TestAtomicOperations(t *testing.T) {
 	testenv.CheckLeaks(t)
@@ -37,6 +34,7 @@ func TestAtomicOperations(t *testing.T) {
 		{rma.SignedMin, 5, minusTwo, 0, minusTwo},
 		{rma.SignedMax, minusTwo, 5, 0, 5},
 		{rma.Swap, 1, 2, 0, 2},
+		{rma.Multiply, minusTwo, minusTwo, 0, 4},
 		{rma.CompareAndSwap, minusTwo, 2, minusTwo, 2},
 		{rma.CompareAndSwap, 1, 2, 3, 1},
 	} {

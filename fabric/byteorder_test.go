@@ -85,6 +85,12 @@ func TestMixedByteOrder(t *testing.T) {
 		if check(t, region.Close()); old != number || word[0] != number+0xf8 {
 			t.Errorf("the word went from %#x to %#x", old, word[0])
 		}
+		floats, before := []float32{1.5, 2.5}, make([]float32, 2)
+		vector := must(server.Register(mr.Bytes(floats), anyAccess))
+		must(client.Atomic(ctx, rma.Atomic{Op: rma.Multiply, Operands: []float32{2, 3}, Results: before, Remote: vector.Remote()}))
+		if check(t, vector.Close()); before[1] != 2.5 || floats[1] != 7.5 {
+			t.Errorf("the floats went from %v to %v", before, floats)
+		}
 		wantErr(t, client.Write(ctx, []byte{1}, region.Remote()), op.ErrBadKey)
 		check(t, errors.Join(client.Shutdown(ctx), forward(), backward()))
 	})

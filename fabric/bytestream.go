@@ -60,7 +60,7 @@ func (s *byteStream) submitSome(ops []*xfer.Op, p []byte) ([]*xfer.Op, error) {
 		last = n == len(p)
 		o := s.domain.pool.Get(xfer.Send)
 		o.Blocking, o.Lasting = true, last
-		if _, err := s.out.submit(s.core.Peer(), o, fillSend(o, &msg.Send{Bufs: [][]byte{p[:n]}})); err != nil {
+		if _, err := s.out().submit(s.core.Peer(), o, fillSend(o, &msg.Send{Bufs: [][]byte{p[:n]}})); err != nil {
 			return ops, err
 		}
 		ops, p = append(ops, o), p[n:]

@@ -47,3 +47,6 @@ func (c clock) aside(work, then func()) {
 		then()
 	})
 }
+
+// visit is a conn.Env's.
+func (c clock) visit(f func()) { c.aside(func() {}, f) }

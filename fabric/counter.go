@@ -37,6 +37,14 @@ func (c *Counter) Value() (succeeded, failed uint64) {
 	return c.counts.Succeeded, c.counts.Failed
 }
 
+// Add counts n successes of the program's own, which may fire a [Trigger].
+func (c *Counter) Add(n uint64) {
+	d := c.domain
+	d.driver.Lock()
+	c.counts.Add(n)
+	d.leave()
+}
+
 // Wait drives the domain until n operations in all have finished, well or not.
 // It fails if ctx ends or the domain ends first.
 func (c *Counter) Wait(ctx context.Context, n uint64) error {

@@ -108,13 +108,12 @@ func newDomain(config Config, e engine.Engine, info DomainInfo, source timeSourc
 		Failed:       func(cause error) { clock.After(0, func() { d.fail(cause) }) }, // not in the middle of a call
 	})
 	d.queues, d.log = msg.NewQueues(&d.pool), newLogger(config.Logger, clock)
-	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), Clock: clock, Log: d.log}
+	d.env = conn.Env{Engine: e, Mux: mux, Pool: &d.pool, Memory: rma.NewMemory(d.regions), Clock: clock, Log: d.log, Visit: clock.visit}
 	d.disk = d.env.Memory.Disk()
 	if info.Fallback != nil {
 		d.log.add(slog.LevelWarn, "io_uring is refused, so epoll serves", slog.Any("cause", info.Fallback))
 	}
 	d.driver = progress.Start(mux, config.Spin, config.ManualProgress)
-	d.env.Lock = d.driver
 	return d
 }
 

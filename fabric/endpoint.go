@@ -42,7 +42,6 @@ type EndpointConfig struct {
 // Endpoint is one end of a connection.
 type Endpoint struct {
 	receiver
-	out  sender
 	core endpoint.Connected
 	eq   *EQ
 
@@ -78,7 +77,7 @@ func (d *Domain) newEndpoint(config *EndpointConfig, posted bool) (*Endpoint, er
 	if e.core.Init(checked, (*endpointObserver)(e)); len(rails) > 0 {
 		e.core.Conn.SetRails(rails, netip.AddrPort{})
 	}
-	e.receiver, e.out = receiver{d, &e.core.Base}, sender{d, &e.core.Base}
+	e.receiver = receiver{d, &e.core.Base}
 	return e, nil
 }
 

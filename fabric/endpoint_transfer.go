@@ -10,31 +10,31 @@ import (
 
 // PostSend posts p as one message, at the Local level. The library owns p until
 // the completion with id is read. A full queue gives [op.ErrQueueFull].
-func (e *Endpoint) PostSend(p []byte, id uint64) error { return e.out.postSend(e.Peer(), p, id) }
+func (e *Endpoint) PostSend(p []byte, id uint64) error { return e.out().postSend(e.Peer(), p, id) }
 
 // PostSendMsg is the general form of PostSend.
-func (e *Endpoint) PostSendMsg(m msg.Send) error { return e.out.postSendMsg(e.Peer(), &m) }
+func (e *Endpoint) PostSendMsg(m msg.Send) error { return e.out().postSendMsg(e.Peer(), &m) }
 
 // PostWrite posts a write of p to the start of a remote range, at the Delivered
 // level. The library owns p until the completion with id is read.
 func (e *Endpoint) PostWrite(p []byte, remote mr.Remote, id uint64) error {
-	return e.out.postWrite(e.Peer(), &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+	return e.out().postWrite(e.Peer(), &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
 }
 
 // PostWriteMsg is the general form of PostWrite.
-func (e *Endpoint) PostWriteMsg(w rma.Write) error { return e.out.postWrite(e.Peer(), &w) }
+func (e *Endpoint) PostWriteMsg(w rma.Write) error { return e.out().postWrite(e.Peer(), &w) }
 
 // PostRead posts a read that fills p from the start of a remote range. The
 // library owns p until the completion with id is read.
 func (e *Endpoint) PostRead(p []byte, remote mr.Remote, id uint64) error {
-	return e.out.postRead(e.Peer(), &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+	return e.out().postRead(e.Peer(), &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
 }
 
 // PostReadMsg is the general form of PostRead.
-func (e *Endpoint) PostReadMsg(r rma.Read) error { return e.out.postRead(e.Peer(), &r) }
+func (e *Endpoint) PostReadMsg(r rma.Read) error { return e.out().postRead(e.Peer(), &r) }
 
 // PostAtomic posts an atomic operation. Its completion's Data is the old value.
-func (e *Endpoint) PostAtomic(a rma.Atomic) error { return e.out.postAtomic(e.Peer(), &a) }
+func (e *Endpoint) PostAtomic(a rma.Atomic) error { return e.out().postAtomic(e.Peer(), &a) }
 
 // Send sends p as one message, at the Local level. The library owns p until Send
 // returns, but the message may not have left yet: Flush or Shutdown before closing.
@@ -45,45 +45,45 @@ func (e *Endpoint) PostAtomic(a rma.Atomic) error { return e.out.postAtomic(e.Pe
 //
 // While a blocking call of 128 KiB or more is pending, other goroutines' operations may pass it.
 func (e *Endpoint) Send(ctx context.Context, p []byte) error {
-	return e.out.send(ctx, e.Peer(), &msg.Send{Bufs: [][]byte{p}})
+	return e.out().send(ctx, e.Peer(), &msg.Send{Bufs: [][]byte{p}})
 }
 
 // SendMsg is the general form of Send.
 func (e *Endpoint) SendMsg(ctx context.Context, m msg.Send) error {
-	return e.out.send(ctx, e.Peer(), &m)
+	return e.out().send(ctx, e.Peer(), &m)
 }
 
 // Write writes p to the start of a remote range, and waits until it is in place.
 // The library owns p until Write returns.
 func (e *Endpoint) Write(ctx context.Context, p []byte, remote mr.Remote) error {
-	return e.out.write(ctx, e.Peer(), &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+	return e.out().write(ctx, e.Peer(), &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
 }
 
 // WriteMsg is the general form of Write.
 func (e *Endpoint) WriteMsg(ctx context.Context, w rma.Write) error {
-	return e.out.write(ctx, e.Peer(), &w)
+	return e.out().write(ctx, e.Peer(), &w)
 }
 
 // Read fills p from the start of a remote range. The library owns p until Read
 // returns. After an error p may hold anything.
 func (e *Endpoint) Read(ctx context.Context, p []byte, remote mr.Remote) error {
-	return e.out.read(ctx, e.Peer(), &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+	return e.out().read(ctx, e.Peer(), &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
 }
 
 // ReadMsg is the general form of Read.
 func (e *Endpoint) ReadMsg(ctx context.Context, r rma.Read) error {
-	return e.out.read(ctx, e.Peer(), &r)
+	return e.out().read(ctx, e.Peer(), &r)
 }
 
 // Atomic carries out an atomic operation, and returns the word's old value.
 func (e *Endpoint) Atomic(ctx context.Context, a rma.Atomic) (old uint64, err error) {
-	return e.out.atomic(ctx, e.Peer(), &a)
+	return e.out().atomic(ctx, e.Peer(), &a)
 }
 
 // Flush waits until every earlier send and write, Unordered or not, has reached the peer's library.
 // A write to a file is then in the file, and synced if it is Durable.
 // On an endpoint with no CQ, it also reports a Local write that the peer refused.
-func (e *Endpoint) Flush(ctx context.Context) error { return e.out.flush(ctx, e.Peer()) }
+func (e *Endpoint) Flush(ctx context.Context) error { return e.out().flush(ctx, e.Peer()) }
 
 // Cancel takes back a pending post with id, a receive before any other, and
 // reports whether there was one. Its completion is ready when Cancel returns,
@@ -94,12 +94,12 @@ func (e *Endpoint) Flush(ctx context.Context) error { return e.out.flush(ctx, e.
 func (e *Endpoint) Cancel(id uint64) bool {
 	e.domain.driver.Lock()
 	defer e.domain.driver.Unlock()
-	return e.out.cancel(id)
+	return e.out().cancel(id)
 }
 
 // SendSpace returns how many more outgoing operations can be posted now.
-func (e *Endpoint) SendSpace() int { return e.out.space(e.Peer()) }
+func (e *Endpoint) SendSpace() int { return e.out().space(e.Peer()) }
 
 // WaitSendSpace waits until SendSpace is not zero. If the CQ is what is full,
 // another goroutine must read it.
-func (e *Endpoint) WaitSendSpace(ctx context.Context) error { return e.out.waitSpace(ctx, e.Peer()) }
+func (e *Endpoint) WaitSendSpace(ctx context.Context) error { return e.out().waitSpace(ctx, e.Peer()) }

@@ -46,3 +46,9 @@ func (r *RDM) CancelRecv(id uint64) bool {
 	defer r.domain.driver.Unlock()
 	return r.core.CancelRecv(id)
 }
+
+// Freeze holds the domain's lock.
+func (d *Domain) Freeze() (thaw func()) {
+	d.driver.Lock()
+	return d.driver.Unlock
+}

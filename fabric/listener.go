@@ -162,6 +162,7 @@ func (d *Domain) listen(config ListenConfig, open func(engine.Tuning) (*engine.S
 		if err == nil {
 			l.acceptor = conn.NewAcceptor(&setup, socket, limits, (*acceptHandler)(l))
 			d.members[l] = struct{}{}
+			l.acceptor.Start()
 		}
 		return err
 	})

@@ -28,12 +28,14 @@ func setBufs(o *xfer.Op, bufs [][]byte) error {
 
 // setPayload is for sends and writes, after their other fields are set.
 func setPayload(o *xfer.Op, bufs [][]byte, level op.Level) error {
-	o.WantsAck, o.Durable = level >= op.Delivered, level == op.Durable
+	o.WantsAck, o.Durable, o.AwaitsMatch = level >= op.Delivered, level == op.Durable, level == op.Matched
 	switch err := setBufs(o, bufs); {
 	case err != nil:
 		return err
-	case level > op.Durable:
+	case level > op.Matched:
 		return invalid("%v", level)
+	case o.AwaitsMatch && o.Role != xfer.Send:
+		return invalid("a matched write: only sends have that level")
 	case o.Durable && o.Role == xfer.Send:
 		return invalid("a durable send: only writes have that level")
 	case o.Inject && o.Len > msg.MaxInject:
@@ -65,7 +67,7 @@ func setRanges(o *xfer.Op, remotes []mr.Remote) error {
 }
 
 func fillSend(o *xfer.Op, m *msg.Send) error {
-	o.ID, o.Silent, o.Inject, o.Unordered = m.ID, m.Silent, m.Inject, m.Unordered
+	o.ID, o.Silent, o.Inject, o.Unordered, o.Fence = m.ID, m.Silent, m.Inject, m.Unordered, m.Fence
 	o.Tag, o.Tagged, o.Data, o.HasData = m.Tag, m.Tagged, m.Data, m.HasData
 	if m.Tag != 0 && !m.Tagged {
 		return invalid("Tag is set without Tagged")
@@ -75,17 +77,21 @@ func fillSend(o *xfer.Op, m *msg.Send) error {
 
 // maySendFast reports whether m is valid, and has nothing that only an Op can carry.
 func maySendFast(m *msg.Send) bool {
-	return len(m.Bufs) == 1 && m.Level <= op.Local && !m.Unordered && !m.HasData && m.Data == 0 &&
+	return len(m.Bufs) == 1 && m.Level <= op.Local && !m.Unordered && !m.Fence && !m.HasData && m.Data == 0 &&
 		(m.Tagged || m.Tag == 0) && (!m.Inject || len(m.Bufs[0]) <= msg.MaxInject)
 }
 
 // mayRecvFast is maySendFast for a receive.
 func mayRecvFast(m *msg.Recv) bool {
-	return len(m.Bufs) == 1 && m.From == op.AnyPeer && m.Ignore == 0 && !m.Multi && (m.Tagged || m.Tag == 0)
+	return len(m.Bufs) == 1 && m.From == op.AnyPeer && m.Ignore == 0 && m.Claim == 0 && !m.Multi && (m.Tagged || m.Tag == 0)
 }
 
 // fillPattern takes only what says which messages m accepts.
 func fillPattern(o *xfer.Op, m *msg.Recv) error {
+	if m.Claim != 0 {
+		o.Claim = uint64(m.Claim)
+		return nil
+	}
 	o.Peer, o.Tag, o.Ignore, o.Tagged = m.From, m.Tag, m.Ignore, m.Tagged
 	if m.Tag|m.Ignore != 0 && !m.Tagged {
 		return invalid("Tag or Ignore is set without Tagged")
@@ -100,8 +106,8 @@ func fillRecv(o *xfer.Op, m *msg.Recv) error {
 		return err
 	case !m.Multi:
 		return setBufs(o, m.Bufs)
-	case m.Tagged || o.Blocking || len(m.Bufs) != 1 || len(m.Bufs[0]) == 0:
-		return invalid("a multi-receive must be a post, untagged, with one buffer that is not empty")
+	case m.Tagged || m.Claim != 0 || o.Blocking || len(m.Bufs) != 1 || len(m.Bufs[0]) == 0:
+		return invalid("a multi-receive must be a post, untagged, with no Claim and one buffer that is not empty")
 	case m.MinFree < 0 || m.MinFree > math.MaxInt32:
 		return invalid("MinFree of %d", m.MinFree)
 	}
@@ -110,7 +116,7 @@ func fillRecv(o *xfer.Op, m *msg.Recv) error {
 }
 
 func fillWrite(o *xfer.Op, w *rma.Write) error {
-	o.ID, o.Silent, o.Inject, o.Unordered = w.ID, w.Silent, w.Inject, w.Unordered
+	o.ID, o.Silent, o.Inject, o.Unordered, o.Fence = w.ID, w.Silent, w.Inject, w.Unordered, w.Fence
 	o.Data, o.HasData = w.Data, w.HasData
 	if err := setPayload(o, w.Bufs, cmp.Or(w.Level, op.Delivered)); err != nil {
 		return err
@@ -119,12 +125,12 @@ func fillWrite(o *xfer.Op, w *rma.Write) error {
 }
 
 func fillRead(o *xfer.Op, r *rma.Read) error {
-	if o.ID, o.Silent, o.Unordered = r.ID, r.Silent, r.Unordered; r.Silent && r.Unordered {
+	if o.ID, o.Silent, o.Unordered, o.Fence = r.ID, r.Silent, r.Unordered, r.Fence; r.Silent && r.Unordered {
 		return invalid("a read that is both Silent and Unordered: nothing would say when its buffers are back")
 	}
 	switch {
 	case r.Level > op.Durable:
-		return invalid("%v", r.Level)
+		return invalid("a read at the level %v", r.Level)
 	case r.Level == op.Durable && o.Local == nil:
 		return invalid("a durable read needs a File")
 	case r.Level == op.Durable:
@@ -134,19 +140,6 @@ func fillRead(o *xfer.Op, r *rma.Read) error {
 		return err
 	}
 	return setRanges(o, r.Remotes)
-}
-
-func fillAtomic(o *xfer.Op, a *rma.Atomic) error {
-	switch {
-	case a.Op < rma.Add || a.Op > rma.CompareAndSwap:
-		return invalid("atomic operation %d", a.Op)
-	case a.Remote.Len != 4 && a.Remote.Len != 8:
-		return invalid("an atomic on %d bytes, want 4 or 8", a.Remote.Len)
-	}
-	o.ID, o.Silent, o.Unordered = a.ID, a.Silent, a.Unordered
-	o.AtomicOp, o.Operand, o.Compare = uint8(a.Op), a.Operand, a.Compare
-	o.AddRange(wire.IOV(a.Remote))
-	return nil
 }
 
 // beginWrite and beginRead are begin, and fill the operation too.

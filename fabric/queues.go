@@ -8,10 +8,11 @@ import (
 )
 
 const (
-	defaultSendDepth = 1024
-	defaultRecvDepth = 16384
-	defaultBacklog   = 4 << 20
-	defaultMaxHeld   = 256 << 20
+	defaultSendDepth   = 1024
+	defaultSharedDepth = 4 * defaultSendDepth
+	defaultRecvDepth   = 16384
+	defaultBacklog     = 4 << 20
+	defaultMaxHeld     = 256 << 20
 )
 
 // Queues says where an endpoint's operations wait and complete. The zero value
@@ -26,6 +27,8 @@ type Queues struct {
 	// RecvQueue, if set, is shared with other endpoints in place of a queue of the
 	// endpoint's own. Receives then complete on its CQ.
 	RecvQueue *RecvQueue
+	// SendQueue, if set, bounds the outgoing posts of all that share it, on top of SendDepth.
+	SendQueue *SendQueue
 	Counters  Counters
 
 	// SendDepth is how many outgoing posts may be pending, per peer: 1,024 by default.
@@ -45,7 +48,7 @@ func (q *Queues) check(d *Domain) error {
 		return invalid("queue depths of %d and %d", q.SendDepth, q.RecvDepth)
 	case q.Backlog != 0 && (q.Backlog < life.MinWindow || q.Backlog > math.MaxInt32):
 		return invalid("a Backlog of %d bytes, want %d to %d", q.Backlog, life.MinWindow, math.MaxInt32)
-	case q.CQ.foreignTo(d) || q.RecvCQ.foreignTo(d) || (q.RecvQueue != nil && q.RecvQueue.domain != d):
+	case q.CQ.foreignTo(d) || q.RecvCQ.foreignTo(d) || q.SendQueue.foreignTo(d) || (q.RecvQueue != nil && q.RecvQueue.domain != d):
 		return invalid("a queue of another domain")
 	case q.RecvQueue != nil:
 		return q.RecvQueue.base.Rx.Err()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/internal/engine"
 	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/progress"
 	"github.com/ringfab/ringfab/op"
@@ -48,7 +49,6 @@ type RDMConfig struct {
 // fail, and the next one connects anew.
 type RDM struct {
 	receiver
-	out  sender
 	core endpoint.RDM
 	eq   *EQ
 }
@@ -62,13 +62,21 @@ func (d *Domain) OpenRDM(addr string, config RDMConfig) (*RDM, error) {
 		return nil, fmt.Errorf("open a connectionless endpoint: %w", err)
 	}
 	r := new(RDM)
-	if err := d.locked(func() error { return r.open(d, addrs, config) }); err != nil {
+	err = d.locked(func() error {
+		err := r.open(d, config, addrs, life.Address{})
+		if err == nil {
+			r.core.Accept()
+		}
+		return err
+	})
+	if err != nil {
 		return nil, fmt.Errorf("open a connectionless endpoint on %s: %w", addr, err)
 	}
 	return r, nil
 }
 
-func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
+// open listens on one of addrs, unless it is a further context at an address that is bound already.
+func (r *RDM) open(d *Domain, config RDMConfig, addrs []netip.AddrPort, at life.Address) error {
 	if config.MaxPeers < 0 || config.MaxPeers > life.MaxPeers {
 		return invalid("a MaxPeers of %d, at most %d allowed", config.MaxPeers, life.MaxPeers)
 	}
@@ -90,19 +98,21 @@ func (r *RDM) open(d *Domain, addrs []netip.AddrPort, config RDMConfig) error {
 	if err != nil {
 		return err
 	}
-	socket, err := d.bind(addrs, 0, checked.Tuning)
-	if err != nil {
-		return err
-	}
-	if err := checked.Rx.Err(); err != nil { // a shared queue may have closed while bind ran a hook
-		d.env.Engine.CloseSocket(socket)
-		return err
+	var socket *engine.Socket
+	if at.Context == 0 {
+		if socket, err = d.bind(addrs, 0, checked.Tuning); err != nil {
+			return err
+		}
+		if err := checked.Rx.Err(); err != nil { // a shared queue may have closed while bind ran a hook
+			d.env.Engine.CloseSocket(socket)
+			return err
+		}
 	}
 	r.core.Init(checked, endpoint.RDMConfig{
-		Socket: socket, Limits: defaultListenLimits, MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers),
+		Socket: socket, Addr: at, Limits: defaultListenLimits, MaxPeers: cmp.Or(config.MaxPeers, defaultMaxPeers),
 		Undialable: config.Undialable, RendezvousFrom: config.RendezvousFrom, Regions: d.regions, Observer: (*peerObserver)(r),
 	})
-	r.receiver, r.out, r.eq = receiver{d, &r.core.Base}, sender{d, &r.core.Base}, config.EQ
+	r.receiver, r.eq = receiver{d, &r.core.Base}, config.EQ
 	r.enlist(r)
 	return nil
 }

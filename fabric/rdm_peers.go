@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/ringfab/ringfab/internal/endpoint"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/netif"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
@@ -16,9 +17,18 @@ import (
 //
 // Two addresses may turn out to be one endpoint. Their peers then share its connection,
 // its messages and its grants, and a receive from any peer names the one that was met first.
-func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) {
+func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) { return r.InsertContext(addr, 0) }
+
+// InsertContext is Insert for one context of a scalable endpoint, counted from 0. If the endpoint
+// has no such context, operations that name the peer fail with [op.ErrNotOffered].
+func (r *RDM) InsertContext(addr netip.AddrPort, index int) (op.Peer, error) {
 	addr, err := netif.Canonical(addr)
-	if err != nil {
+	switch {
+	case index < 0 || index >= maxContexts:
+		return op.AnyPeer, invalid("context %d, want 0 to %d", index, maxContexts-1)
+	case index > 0 && !r.core.Policy.Extended():
+		return op.AnyPeer, invalid("an RDM that withholds the extensions cannot name a context")
+	case err != nil:
 		return op.AnyPeer, err
 	}
 	r.domain.driver.Lock()
@@ -26,7 +36,7 @@ func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) {
 	if r.core.State() == endpoint.Closed {
 		return op.AnyPeer, endpoint.ErrClosed
 	}
-	e, err := r.core.Roster.Insert(addr)
+	e, err := r.core.Roster.Insert(life.Address{AddrPort: addr, Context: uint16(index)})
 	if err != nil {
 		return op.AnyPeer, err
 	}
@@ -53,15 +63,21 @@ func (r *RDM) Remove(peer op.Peer) error {
 // Lookup returns a peer's address. That names a sender who was never inserted. One
 // whose listening address is another peer's, as behind a NAT, has its source port instead.
 func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
+	addr, _, known := r.LookupContext(peer)
+	return addr, known
+}
+
+// LookupContext is Lookup that also says which context of a scalable endpoint the peer is. For any other that is 0.
+func (r *RDM) LookupContext(peer op.Peer) (addr netip.AddrPort, index int, known bool) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
 	if e := r.core.Roster.Lookup(peer); e != nil {
-		return e.Addr(), true
+		return e.Addr().AddrPort, int(e.Addr().Context), true
 	}
-	return netip.AddrPort{}, false
+	return netip.AddrPort{}, 0, false
 }
 
-// Find returns the peer that has an address.
+// Find returns the peer that has an address. Of a scalable endpoint, that is context 0.
 func (r *RDM) Find(addr netip.AddrPort) (op.Peer, bool) {
 	if canonical, err := netif.Canonical(addr); err == nil { // or else its interface may have gone
 		addr = canonical

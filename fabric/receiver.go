@@ -72,24 +72,50 @@ func (r *receiver) RecvMsg(ctx context.Context, m msg.Recv) (op.Completion, erro
 
 // recv counts an ended context as a failure, unless that is routine.
 func (r *receiver) recv(ctx context.Context, m *msg.Recv, routine bool) (c op.Completion, err error) {
-	d, call := r.domain, newCall(ctx)
-	o := d.begin(xfer.Recv)
-	defer d.driver.Unlock()
+	call := newCall(ctx)
+	o := r.domain.begin(xfer.Recv)
 	o.Blocking = true
-	if err = fillRecv(o, m); err == nil {
+	r.call(call, o, fillRecv(o, m), routine, &c)
+	return c, c.Err
+}
+
+// call submits an operation from begin, waits for it, describes it in c, and releases the lock.
+func (r *receiver) call(call call, o *xfer.Op, err error, routine bool, c *op.Completion) msg.Claim {
+	d, id := r.domain, o.ID
+	defer d.driver.Unlock()
+	if err == nil {
 		err = call.ended
 	}
 	if err = progress.Cause(r.submit(o, err)); err != nil {
-		return op.Completion{Kind: op.Recv, ID: m.ID, Err: err}, err
+		*c = op.Completion{Kind: op.Recv, ID: id, Err: err}
+		return 0
 	}
 	if err := d.awaitOp(call.ctx, o); err != nil {
 		o.Forgiven = routine
 		r.base.Queue.Cancel(o, err)
 		o.Err = progress.Cause(o.Err)
 	}
-	o.Describe(&c)
+	o.Describe(c)
+	claim := msg.Claim(o.Claim)
 	d.pool.Put(o)
-	return c, c.Err
+	return claim
+}
+
+// Probe waits for the message that m would match, describes it, and claims it: now only a
+// receive or a Discard that names the claim can take it. So any number of goroutines can each
+// learn a message's length, and then receive that very message. It ignores m's buffers.
+//
+// A probe has its turn among the receives, and ends as one would. The message counts against
+// the backlog until it is taken. If its bytes never come, because its sender cancels it
+// or goes, the receive fails and does not wait.
+func (r *receiver) Probe(ctx context.Context, m msg.Recv) (c op.Completion, claim msg.Claim, err error) {
+	call := newCall(ctx)
+	o := r.domain.begin(xfer.Probe)
+	if o.Blocking, o.ID, err = true, m.ID, fillPattern(o, &m); m.Claim != 0 {
+		err = invalid("a probe for a message that is claimed already")
+	}
+	claim = r.call(call, o, err, false, &c)
+	return c, claim, c.Err
 }
 
 // Discard drops the message that m would match: now if it has come, and otherwise when

@@ -15,10 +15,9 @@ import (
 )
 
 // sender has the outgoing calls that Endpoint and RDM share. It takes the lock, and waits.
-type sender struct {
-	domain *Domain
-	base   *endpoint.Base
-}
+type sender receiver
+
+func (r *receiver) out() *sender { return (*sender)(r) }
 
 func (s *sender) postSend(to op.Peer, buf []byte, id uint64) error {
 	d := s.domain
@@ -245,14 +244,10 @@ func (s *sender) waitSpace(ctx context.Context, to op.Peer) error {
 		if quota.CQ != nil && quota.CQ.Closed {
 			return cq.ErrClosed
 		}
-		signal := &quota.Space
-		if quota.Pending < quota.Depth {
-			signal = &quota.CQ.Space
-		}
-		pending := quota.Pending
+		signal := quota.Obstacle()
 		changed := func() bool {
 			_, err := s.base.Tx(to)
-			return err != nil || quota.Free() > 0 || quota.Pending != pending || (quota.CQ != nil && quota.CQ.Closed)
+			return err != nil || quota.Free() > 0 || quota.Obstacle() != signal || (quota.CQ != nil && quota.CQ.Closed)
 		}
 		if err := s.domain.await(wait, signal, changed); err != nil {
 			return err

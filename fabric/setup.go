@@ -22,7 +22,7 @@ func (d *Domain) configure(q Queues, options cm.Options) (endpoint.Config, error
 	config := endpoint.Config{
 		Setup: setup,
 		Stats: stats, SendCQ: q.CQ.inner(), RecvCQ: cmp.Or(q.RecvCQ, q.CQ).inner(),
-		SendDepth: cmp.Or(q.SendDepth, defaultSendDepth),
+		SendDepth: cmp.Or(q.SendDepth, defaultSendDepth), SharedDepth: q.SendQueue.inner(),
 	}
 	if shared := q.RecvQueue; shared != nil {
 		config.Rx, config.Window = shared.base.Rx, min(config.Window, shared.maxHeld/xfer.PeersToFill)

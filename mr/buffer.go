@@ -43,3 +43,8 @@ func (b *Buffer) Free() error {
 	b.bytes = nil
 	return mem.Unmap(bytes)
 }
+
+// Bytes returns the memory of a slice of numbers, to register or to transfer. It copies nothing.
+func Bytes[T ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64](numbers []T) []byte {
+	return mem.Bytes(numbers)
+}

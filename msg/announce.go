@@ -49,7 +49,7 @@ func (c *channel) announce(o *xfer.Op) bool {
 	a := c.takeIndex()
 	c.announcing++
 	a.op, a.awaited, o.Index = o, true, a.index
-	if _, tooLarge := c.cost(o.Len); granted > 0 && !tooLarge {
+	if _, tooLarge := c.cost(o.Len); granted > 0 && !tooLarge && !o.AwaitsMatch {
 		c.unpaid.InsertInOrder(&a.unpaid, a, func(a *announcement) uint64 { return a.op.Seq })
 	}
 	h := headerOf(o, wire.Announce)

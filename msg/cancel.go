@@ -67,7 +67,7 @@ func (q *queue) rescue(m *message, cause error) error {
 	}
 	q.holdAgain(m)
 	if recv := q.find(m); recv != nil {
-		q.claim(m, recv)
+		q.assign(m, recv)
 	} else if m.stage == parked {
 		c.resume()
 	}

@@ -229,7 +229,7 @@ func (a *account) Stop() {
 	if left := a.queue.leftBehind[a.peer]; left != nil && left.successor == a {
 		left.successor = nil
 	}
-	// The unmatched go first, so that no receive that is set free claims one.
+	// The unmatched go first, so that no receive that is set free takes one.
 	for _, matched := range []bool{false, true} {
 		for _, m := range incomplete {
 			if m.from != nil && (m.recv != nil) == matched {

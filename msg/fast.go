@@ -35,7 +35,7 @@ func (q *queue) PostFast(buf []byte, id, tag uint64, tagged bool, owner *cq.Stat
 // promote moves the oldest fast receive to the posted ones.
 func (q *queue) promote(s *side) {
 	r, o := s.fastRecvs.Head(), q.pool.Get(xfer.Recv)
-	o.ID, o.Len, o.Tag, o.Tagged, o.Quota, o.Seq = r.id, len(r.buf), r.tag, s == q.tagged, q.quota, r.seq
+	o.ID, o.Len, o.Tag, o.Tagged, o.Quota, o.Seq = r.id, len(r.buf), r.tag, s != &q.untagged, q.quota, r.seq
 	o.Bufs.Add(r.buf)
 	o.Stats = r.owner
 	q.recvs.Add(o)

@@ -29,6 +29,7 @@ type message struct {
 	arrival uint64 // its place among its queue's messages
 
 	tag, data       uint64
+	claim           uint64 // 0 unless a probe has claimed it
 	length          int
 	index           uint32 // of its rendezvous
 	stage           stage

@@ -40,6 +40,9 @@ type Send struct {
 	// passed. What is posted after it has completed still follows it. If it is Silent,
 	// only a Flush says that its buffers are back.
 	Unordered bool
+	// Fence holds the send back, and all operations that are posted to the peer after it,
+	// until every earlier one has completed. It works with any peer.
+	Fence bool
 }
 
 // Recv is the general form of a receive.
@@ -63,4 +66,11 @@ type Recv struct {
 	// fewer than MinFree bytes are left or the next message does not fit.
 	Multi   bool
 	MinFree int // [DefaultMinFree] by default
+
+	// Claim, if set, is the one message to take, in place of From and the tag.
+	Claim Claim
 }
+
+// Claim names a message that a probe has set aside. No receive takes it but one that
+// names the claim, on the same queue. A claim is never zero, and never reused.
+type Claim uint64

@@ -20,7 +20,7 @@ func (q *queue) fillMulti(multi *xfer.Op) {
 			break
 		}
 		if fits(m, multi) {
-			q.claim(m, multi)
+			q.assign(m, multi)
 		} else {
 			q.retire(multi)
 		}

@@ -27,11 +27,18 @@ type queue struct {
 	recvs, discards xfer.Pending
 
 	untagged        side
-	tagged          *side // nil until it is used, which most connections never do
+	further         *furtherSides // nil until one is used, which most connections never do
 	posts, arrivals uint64
 	// matched are the messages that have a receive but not yet all their bytes.
 	matched messageTable
 	room
+}
+
+type furtherSides struct {
+	tagged  side
+	claimed side // which has no receives
+	// byClaim has the claimed messages until they are freed.
+	byClaim map[uint64]*message
 }
 
 // domain is what the queues of one domain share.
@@ -55,17 +62,37 @@ func (q *queue) side(tagged bool) *side {
 	if !tagged {
 		return &q.untagged
 	}
-	if q.tagged == nil {
-		q.tagged = new(side)
+	return &q.ownFurther().tagged
+}
+
+func (q *queue) ownFurther() *furtherSides {
+	if q.further == nil {
+		q.further = new(furtherSides)
 	}
-	return q.tagged
+	return q.further
+}
+
+// sideOf returns where m is held.
+func (q *queue) sideOf(m *message) *side {
+	if m.claim != 0 {
+		return &q.further.claimed
+	}
+	return q.side(m.tagged)
 }
 
 // sides yields the sides that are in use.
 func (q *queue) sides(yield func(*side) bool) {
-	if yield(&q.untagged) && q.tagged != nil {
-		yield(q.tagged)
+	if yield(&q.untagged) && q.further != nil && yield(&q.further.tagged) {
+		yield(&q.further.claimed)
 	}
+}
+
+// heldFor returns the message that recv would take now, or nil.
+func (q *queue) heldFor(recv *xfer.Op) *message {
+	if recv.Claim != 0 {
+		return q.claimed(recv.Claim)
+	}
+	return firstFor(recv, &q.side(recv.Tagged).held)
 }
 
 func (q *queue) Post(recv *xfer.Op) {
@@ -73,8 +100,8 @@ func (q *queue) Post(recv *xfer.Op) {
 	q.promoteAll(s)
 	q.posts++
 	recv.Seq = q.posts
-	m := firstFor(recv, &s.held)
-	if m != nil && m.stage == whole && recv.Role != xfer.MultiRecv { // it need never be listed
+	m := q.heldFor(recv)
+	if m != nil && m.stage == whole && recv.Role != xfer.MultiRecv && recv.Role != xfer.Probe { // it need never be listed
 		q.unhold(m)
 		m.from.repay(m, false)
 		q.pool.Finish(recv, m.fill(recv, false))
@@ -91,7 +118,9 @@ func (q *queue) Post(recv *xfer.Op) {
 		s.posted.add(recv)
 		q.fillMulti(recv)
 	case m != nil:
-		q.claim(m, recv)
+		q.assign(m, recv)
+	case recv.Claim != 0:
+		q.pool.Finish(recv, errClaimGone)
 	default:
 		s.posted.add(recv)
 	}
@@ -104,11 +133,13 @@ func (q *queue) Pending() (recvs, discards *xfer.Pending) { return &q.recvs, &q.
 
 // repost gives a receive whose message never came whole another chance.
 func (q *queue) repost(recv *xfer.Op) {
-	s := q.side(recv.Tagged)
-	if m := firstFor(recv, &s.held); m != nil {
-		q.claim(m, recv)
-	} else {
-		s.posted.restore(recv)
+	switch m := q.heldFor(recv); {
+	case m != nil:
+		q.assign(m, recv)
+	case recv.Claim != 0:
+		q.pool.Finish(recv, errClaimGone)
+	default:
+		q.side(recv.Tagged).posted.restore(recv)
 	}
 }
 
@@ -133,9 +164,9 @@ func (q *queue) Redirect(named, to op.Peer) {
 	}
 }
 
-// find returns the receive that m matches, or nil.
+// find returns the receive that m matches, or nil. If that is a probe, m is claimed instead.
 func (q *queue) find(m *message) *xfer.Op {
-	s := q.side(m.tagged)
+	s := q.sideOf(m)
 	for {
 		recv := s.posted.match(m.tag, m.from.peer)
 		switch {
@@ -143,6 +174,9 @@ func (q *queue) find(m *message) *xfer.Op {
 			q.promote(s)
 		case recv != nil && recv.Role == xfer.MultiRecv && !fits(m, recv):
 			q.retire(recv)
+		case recv != nil && recv.Role == xfer.Probe:
+			q.claim(m, recv)
+			return nil
 		default:
 			return recv
 		}
@@ -163,8 +197,12 @@ func (q *queue) bind(m *message, recv *xfer.Op) {
 	recv.Become(xfer.Matched)
 }
 
-// claim gives a held message to recv, wherever its bytes are.
-func (q *queue) claim(m *message, recv *xfer.Op) {
+// assign gives a held message to recv, wherever its bytes are.
+func (q *queue) assign(m *message, recv *xfer.Op) {
+	if recv.Role == xfer.Probe {
+		q.claim(m, recv)
+		return
+	}
 	c := m.from
 	q.unhold(m)
 	q.bind(m, recv)
@@ -248,18 +286,18 @@ func (q *queue) unbind(m *message) *xfer.Op {
 
 // hold lists the newest message among the unmatched ones.
 func (q *queue) hold(m *message) {
-	q.side(m.tagged).held.Push(&m.entry, m)
+	q.sideOf(m).held.Push(&m.entry, m)
 	q.allHeld++
 }
 
 // holdAgain puts an older one back in its place.
 func (q *queue) holdAgain(m *message) {
-	q.side(m.tagged).held.InsertInOrder(&m.entry, m, arrivalOf)
+	q.sideOf(m).held.InsertInOrder(&m.entry, m, arrivalOf)
 	q.allHeld++
 }
 
 func (q *queue) unhold(m *message) {
-	q.side(m.tagged).held.Remove(&m.entry)
+	q.sideOf(m).held.Remove(&m.entry)
 	q.allHeld--
 }
 
@@ -279,13 +317,15 @@ func (q *queue) drop(m *message) {
 }
 
 func (q *queue) free(m *message) {
-	q.uncharge(m)
+	if q.uncharge(m); m.claim != 0 {
+		delete(q.further.byClaim, m.claim)
+	}
 	*m = message{}
 	q.spares.Put(m)
 }
 
 func (q *queue) Peek(recv *xfer.Op) (c op.Completion, found bool) {
-	m := firstFor(recv, &q.side(recv.Tagged).held)
+	m := q.heldFor(recv)
 	if m == nil {
 		return c, false
 	}

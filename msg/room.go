@@ -321,7 +321,11 @@ func (q *queue) Held() (messages, bytes int) {
 
 func (q *queue) Audit() error {
 	var held, left, announcements int
-	for _, table := range [...]*messageTable{&q.untagged.held, &q.side(true).held, &q.matched} {
+	tables := []*messageTable{&q.matched}
+	for s := range q.sides {
+		tables = append(tables, &s.held)
+	}
+	for _, table := range tables {
 		for m := range table.All {
 			if held += m.charge; m.from.link == nil {
 				left += m.charge

@@ -1,7 +1,6 @@
 package msg
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/cq"
@@ -18,8 +17,6 @@ const (
 	announceAtOnceFrom = 32 << 10
 	starvedAfter       = 5 * time.Millisecond
 )
-
-var errNoTags = fmt.Errorf("%w: this peer takes no tagged messages", op.ErrUnsupported)
 
 // flow is how a sender stands for credit.
 type flow uint8
@@ -72,10 +69,7 @@ func (c *channel) Start(o *xfer.Op) bool {
 		o.WantsAck = true
 	}
 	switch from := c.link.RendezvousFrom; {
-	case o.Tagged && !c.takesTags():
-		c.link.Finish(o, xfer.NotSent(errNoTags))
-		return true
-	case tooLarge || (o.Tagged && from > 0 && o.Len >= from):
+	case tooLarge || o.AwaitsMatch || (o.Tagged && from > 0 && o.Len >= from):
 		return c.announce(o)
 	case cost > c.credit:
 		c.stall()

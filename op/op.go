@@ -52,6 +52,9 @@ const (
 	// Durable completes a write to a file region, or a read into a file, once it is on stable storage.
 	// Other regions refuse it, and peers that have no file regions.
 	Durable
+	// Matched completes a send once a receive has matched it, and the peer's library holds
+	// every byte. Until the match, the bytes stay with the sender. libfabric peers refuse it.
+	Matched
 )
 
 func (l Level) String() string {
@@ -64,6 +67,8 @@ func (l Level) String() string {
 		return "delivered"
 	case Durable:
 		return "durable"
+	case Matched:
+		return "matched"
 	}
 	return "level " + strconv.Itoa(int(l))
 }

@@ -8,8 +8,6 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-var errNoAtomics = fmt.Errorf("%w: this peer has no atomics", op.ErrUnsupported)
-
 // channel is the RMA protocol of one lane. This file has its half that
 // starts operations.
 type channel struct {
@@ -34,6 +32,8 @@ func (c *channel) Start(o *xfer.Op) bool {
 		c.startWrite(o)
 	case xfer.Atomic:
 		c.startAtomic(o)
+	case xfer.Vector, xfer.FetchVector:
+		c.startVector(o)
 	case xfer.Response:
 		c.respond(o)
 	case xfer.Answer:
@@ -49,13 +49,8 @@ func (c *channel) Start(o *xfer.Op) bool {
 }
 
 func (c *channel) startWrite(o *xfer.Op) {
-	hasFiles := c.link.Features&wire.FeatureFiles != 0
-	if o.Durable && !hasFiles {
-		c.link.Finish(o, xfer.NotSent(xfer.ErrNoFiles))
-		return
-	}
 	h := wire.Header{Op: wire.Write, Flags: o.Flags(), IOVs: o.Ranges(), Payload: o.Len, Data: o.Data}
-	if o.Placed > 0 && hasFiles {
+	if o.Placed > 0 && c.link.Features&wire.FeatureFiles != 0 {
 		h.Flags, h.Value = h.Flags|wire.FlagWide, uint64(o.Placed)
 	}
 	if c.lane.Emit(&h, o) && !h.WantsAck() {
@@ -64,10 +59,6 @@ func (c *channel) startWrite(o *xfer.Op) {
 }
 
 func (c *channel) startAtomic(o *xfer.Op) {
-	if c.link.Features&wire.FeatureAtomics == 0 {
-		c.link.Finish(o, xfer.NotSent(errNoAtomics))
-		return
-	}
 	c.lane.Emit(&wire.Header{Op: wire.Atomic, Flags: o.Flags(), IOVs: o.Ranges(), Code: o.AtomicOp, Value: o.Operand, Compare: o.Compare}, o)
 }
 
@@ -92,15 +83,11 @@ func (c *channel) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 func (c *channel) EndFrame(h *wire.Header) error {
 	switch h.Op {
 	case wire.ReadResponse:
-		if c.lane.Sink.Faulted {
-			c.lane.Fetched(xfer.ErrFault)
-		} else {
-			c.lane.Fetched(wire.Status(c.trailer[0]).Err())
-		}
+		c.lane.Fetched(c.endResponse(c.lane.Fetching()))
 	case wire.Answer:
 		o := c.lane.Fetching()
-		if o.Asked() == xfer.Read && wire.Status(h.Code) == wire.OK {
-			return wire.Violation("a read answered without its bytes")
+		if bringsBytes(o) && wire.Status(h.Code) == wire.OK {
+			return wire.Violation("a %v answered without its bytes", o.Asked().Kind())
 		}
 		o.Old = h.Value
 		c.lane.Fetched(wire.Status(h.Code).Err())
@@ -125,7 +112,7 @@ func (c *channel) beginResponse(h *wire.Header) (wire.Verdict, error) {
 	if hasTrailer {
 		length -= wire.TrailerSize
 	}
-	if o.Asked() != xfer.Read || length != o.Len {
+	if !bringsBytes(o) || length != o.Len {
 		return wire.Pause, wire.Violation("a response of %d bytes to a %v of %d", length, o.Asked().Kind(), o.Len)
 	}
 	c.trailer[0] = byte(wire.OK)
@@ -133,6 +120,17 @@ func (c *channel) beginResponse(h *wire.Header) (wire.Verdict, error) {
 		c.lane.Sink.Add(c.trailer[:])
 	}
 	return wire.Proceed, nil
+}
+
+// bringsBytes reports whether o's success is a ReadResponse.
+func bringsBytes(o *xfer.Op) bool { return o.Asked() == xfer.Read || o.Asked() == xfer.FetchVector }
+
+// endResponse returns o's error.
+func (c *channel) endResponse(o *xfer.Op) error {
+	if c.lane.Sink.Faulted || (o.Role == xfer.FetchVector && !c.swapResults(o)) {
+		return xfer.ErrFault
+	}
+	return wire.Status(c.trailer[0]).Err()
 }
 
 func (c *channel) beginDeferred(h *wire.Header) (wire.Verdict, error) {

@@ -84,7 +84,10 @@ func (m *memory) list(c *channel) {
 }
 
 func (c *channel) Stop() {
-	c.write = nil
+	if c.write = nil; c.vector != nil {
+		c.link.Pool.Put(c.vector)
+		c.vector = nil
+	}
 	if c.memory.forget(c); c.files != nil {
 		c.files.reader.stop()
 		c.files.writer.stop()

@@ -52,7 +52,7 @@ func TestRefusedAtomics(t *testing.T) {
 	iov := e.expose(region, anyAccess)
 	e.atomic(rma.Add, part(iov, 2, 4), 1, 0)
 	e.atomic(rma.Add, part(iov, 4, 8), 1, 0)
-	e.atomic(rma.CompareAndSwap+1, part(iov, 0, 8), 1, 0)
+	e.atomic(rma.Multiply+1, part(iov, 0, 8), 1, 0)
 	e.finish(op.ErrMisaligned, op.ErrMisaligned, op.ErrUnsupported)
 	wantBytes(t, "the region", region, make([]byte, 32))
 

@@ -3,6 +3,7 @@
 package rma
 
 import (
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/op"
 )
@@ -38,6 +39,9 @@ type Write struct {
 	// send that waits for its receive, and be passed. What is posted after it has completed
 	// still follows it. If it is Silent, only a Flush says that its buffers are back.
 	Unordered bool
+	// Fence holds the write back, and all operations that are posted to the peer after it, until every
+	// earlier one has completed. So an earlier read cannot see it. It works with any peer.
+	Fence bool
 }
 
 // Read is the general form of a remote read.
@@ -59,6 +63,7 @@ type Read struct {
 	// Unordered is as for a [Write], so the read need not see writes that are pending.
 	// It cannot be Silent.
 	Unordered bool
+	Fence     bool // as for a [Write]
 	// Level may be [op.Durable] for a read into a File, which then completes once the bytes are on
 	// stable storage. It shares syncs as durable writes do. The other levels change nothing.
 	Level op.Level
@@ -73,28 +78,44 @@ const (
 	And
 	Or
 	Xor
-	Min // of unsigned integers
+	Min // of unsigned integers, or by the type of a vector
 	Max
 	SignedMin // of two's-complement integers
 	SignedMax
 	Swap
-	CompareAndSwap // stores Operand if the word equals Compare
+	CompareAndSwap // stores Operand if the word equals Compare; not for vectors
+	Multiply
 )
+
+// MaxVector is the most bytes that [Atomic.Operands] can have: 8 KiB.
+const MaxVector = wire.MaxVector
 
 // Atomic changes one integer in a ringfab peer's memory and fetches its old
 // value. The integer is in the peer's own byte order, and the change is atomic
 // against other domains and against package sync/atomic.
+//
+// With Operands it changes a vector of numbers instead, and is atomic for each element.
 type Atomic struct {
 	_ [0]func()
 
 	Op AtomicOp
 	// Remote is the word: 4 or 8 bytes, aligned to that size in the peer's
-	// memory, in a region with [mr.RemoteAtomic].
+	// memory, in a region with [mr.RemoteAtomic]. A vector begins at its start,
+	// aligned to the size of an element, and may leave room to spare.
 	Remote mr.Remote
 	// For a 4-byte word only the low halves count, and the old value comes
 	// back with a zero high half.
 	Operand, Compare uint64
-	ID               uint64
-	Silent           bool // drops the completion of a post that succeeds
-	Unordered        bool // as for a [Write]
+
+	// Operands is a slice of int32, uint32, int64, uint64, float32 or float64, of at most
+	// [MaxVector] bytes. Floats take Add, Multiply, Min, Max and Swap, which work as in Go.
+	// Results, if set, is a slice of the same type and length, or the same slice, and gets the
+	// old values. The library owns both until the operation completes.
+	Operands, Results any
+
+	ID uint64
+	// Silent drops the completion of a post that succeeds. A vector's slices are back
+	// once a later atomic to the same peer, not Unordered, has succeeded.
+	Silent           bool
+	Unordered, Fence bool // as for a [Write]
 }

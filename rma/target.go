@@ -16,6 +16,7 @@ type target struct {
 	write  *wire.Header // whose payload is arriving
 	status wire.Status  // of that write
 	key    uint64       // that it is refused for
+	vector *xfer.Op     // the answer to one whose operands are arriving
 }
 
 // resolve adds the first n bytes of the ranges to span, unless one of them is not granted.
@@ -58,7 +59,7 @@ func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
 		return c.files.writer.advance(h), nil
 	}
 	var file, other bool
-	if h.Op != wire.Atomic {
+	if h.Op != wire.Atomic && h.Op != wire.Vector {
 		file, other = c.kindsOf(h.IOVs)
 	}
 	switch {
@@ -66,6 +67,9 @@ func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
 		return wire.Pause, nil
 	case (other || (h.HasData() && !file)) && c.lane.AwaitsDisk(h):
 		return c.lane.Stall(), nil
+	case h.Op == wire.Vector:
+		c.beginVector(h)
+		return wire.Proceed, nil
 	case h.Op != wire.Write:
 		return wire.Proceed, nil
 	case !c.lane.MayLand():
@@ -105,6 +109,9 @@ func (c *channel) endRequest(h *wire.Header) error {
 		return c.endWrite(h)
 	case wire.Atomic:
 		return c.serveAtomic(h)
+	case wire.Vector:
+		c.serveVector(h)
+		return nil
 	default:
 		c.queueResponse(h)
 		return nil
@@ -179,7 +186,7 @@ func (c *channel) respond(o *xfer.Op) {
 	link := c.link
 	h := wire.Header{Op: wire.ReadResponse, Payload: o.Len}
 	status, _ := c.resolve(o.Ranges(), o.Len, mr.RemoteRead, &o.Bufs)
-	if status == wire.OK && o.Len <= wire.CopyLimit && !c.lane.EmitCopy(&h, &o.Bufs) {
+	if status == wire.OK && o.Len <= wire.CopyLimit && !c.lane.EmitCopy(&h, o) {
 		status = wire.Denied
 	}
 	link.Stats.Record(cq.RemoteRead, o.Len, status.Err())
@@ -203,6 +210,10 @@ func (c *channel) respond(o *xfer.Op) {
 
 // answer ends an atomic, or a read that is refused.
 func (c *channel) answer(o *xfer.Op) {
-	c.lane.Reserve(&wire.Header{Op: wire.Answer, Code: o.Status[0], Value: o.Old}, 0)
+	if o.Role == xfer.Answer && o.Len > 0 {
+		c.lane.EmitCopy(&wire.Header{Op: wire.ReadResponse, Payload: o.Len}, o) // our own memory cannot fault
+	} else {
+		c.lane.Reserve(&wire.Header{Op: wire.Answer, Code: o.Status[0], Value: o.Old}, 0)
+	}
 	c.link.Pool.Put(o)
 }

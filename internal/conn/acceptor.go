@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -46,14 +47,17 @@ type Limits struct {
 
 // Acceptor turns the connections at a listening socket into requests.
 type Acceptor struct {
-	Socket *engine.Socket
+	Socket *engine.Socket // nil for a further context of a scalable endpoint
 	Addr   netip.AddrPort
 	Policy life.Policy
+	// Further are those contexts, from 1 on, if this is the first.
+	Further []*Acceptor
 
 	tls     *record.Config // or nil
 	env     *Env
 	limits  Limits
 	handler AcceptHandler
+	closed  atomic.Bool // the first context looks at it without the lock
 
 	// The first three share Limits.Handshakes. Those that are overdue or refused give way to newcomers.
 	silent     list.List[Request]
@@ -66,25 +70,30 @@ type Acceptor struct {
 	pause   progress.Timer
 }
 
-// NewAcceptor takes over a listening socket. It uses the setup's Env, Policy and TLS.
+// NewAcceptor takes over a listening socket, or none. It uses the setup's Env, Policy and TLS.
 func NewAcceptor(setup *Setup, socket *engine.Socket, limits Limits, handler AcceptHandler) *Acceptor {
 	a := &Acceptor{Socket: socket, Policy: setup.Policy, tls: setup.TLS, env: setup.Env, limits: limits, handler: handler}
-	a.Addr, _ = a.env.Engine.Addrs(socket)
-	socket.Owner = a
-	a.arm()
+	if socket != nil {
+		a.Addr, _ = a.env.Engine.Addrs(socket)
+		socket.Owner = a
+	}
 	return a
 }
 
+// Start begins to accept. Until then clients wait in the kernel's queue.
+func (a *Acceptor) Start() { a.arm() }
+
 // arm asks for as many clients as there is room for. The rest wait in the kernel's queue.
 func (a *Acceptor) arm() {
-	if a.Socket.Owner == nil {
+	switch {
+	case a.closed.Load():
 		return
-	}
-	if a.pause.Running() {
+	case a.pause.Running():
 		a.env.Engine.Accept(a.Socket, 0) // the clients before a batch's error have asked for more
 		return
+	case a.Socket != nil:
+		a.env.Engine.Accept(a.Socket, min(a.limits.Handshakes-a.silent.Len(), a.limits.Requests-a.unanswered.Len()))
 	}
-	a.env.Engine.Accept(a.Socket, min(a.limits.Handshakes-a.silent.Len(), a.limits.Requests-a.unanswered.Len()))
 	if a.full() && !a.review.Running() {
 		a.review.Set(a.env.Clock, 0, a.findOverdue)
 	}
@@ -168,7 +177,9 @@ func (a *Acceptor) shed() {
 
 // Close ends the socket and every request that is unanswered.
 func (a *Acceptor) Close() {
-	a.env.Engine.CloseSocket(a.Socket)
+	if a.closed.Store(true); a.Socket != nil {
+		a.env.Engine.CloseSocket(a.Socket)
+	}
 	a.pause.Stop()
 	a.review.Stop()
 	for _, requests := range []*list.List[Request]{&a.silent, &a.overdue, &a.refused, &a.unanswered} {

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/ringfab/ringfab/internal/engine"
@@ -26,7 +25,8 @@ type Env struct {
 	Memory xfer.Memory
 	Clock  progress.Clock
 	Log    Log
-	Lock   sync.Locker // the domain's
+	// Visit has f called soon with this domain's lock. Its caller may hold another's, and nobody may hold two.
+	Visit func(f func())
 	stamper
 }
 
@@ -64,6 +64,8 @@ type Owner interface {
 
 // Introducer is an Owner whose dials ask who the server is.
 type Introducer interface {
+	// Greeting returns what the first request has, once its source port is known.
+	Greeting(sourcePort uint16) (data []byte, context uint16)
 	// Introduced is life.Host's.
 	Introduced(data []byte) []byte
 	// Answered must give the connection its Link, and may give it another Owner.
@@ -84,6 +86,7 @@ type Conn struct {
 
 	setup  *Setup
 	stream *stream.Stream
+	data   []byte // ours, until TCP has connected
 	timer  progress.Timer
 	heart  *heart // nil unless either end wants heartbeats
 	joins  *joins // nil unless either end wants more sockets
@@ -113,8 +116,8 @@ func (c *Conn) DialOver(won stream.Detached, peer netip.AddrPort, data []byte) {
 
 func (c *Conn) beginDial(peer netip.AddrPort, data []byte) {
 	_, introduce := c.Owner.(Introducer)
-	c.Remote, c.Dialed = peer, true
-	c.Machine.Dial(data, introduce)
+	c.Remote, c.Dialed, c.data = peer, true, bytes.Clone(data)
+	c.Machine.Dial(introduce)
 }
 
 // Accept answers a request, whose connection it takes. After an error the owner
@@ -252,7 +255,12 @@ type handler Conn
 func (c *handler) Connected() {
 	c.Local, _ = c.stream.Addrs()
 	(*Conn)(c).secure(c.stream, c.Remote)
-	c.Machine.Connected()
+	if owner, is := c.Owner.(Introducer); is {
+		c.Machine.Connected(owner.Greeting(c.Local.Port()))
+	} else {
+		c.Machine.Connected(c.data, 0)
+	}
+	c.data = nil
 }
 
 func (c *handler) Handshake(answer *wire.Control) {

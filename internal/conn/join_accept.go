@@ -66,11 +66,7 @@ func (r *Request) join(request *wire.Control) {
 		c.joins.adopt(ticket.Slot, taken)
 		return
 	}
-	go func() { // nobody may hold two domains' locks
-		env.Lock.Lock()
-		defer env.Lock.Unlock()
-		c.joins.adopt(ticket.Slot, taken)
-	}()
+	env.Visit(func() { c.joins.adopt(ticket.Slot, taken) })
 }
 
 func (r *Request) refuseJoin(cause error) {

@@ -100,7 +100,10 @@ func (h *handshaker) Handshake(c *wire.Control) {
 		a.env.Log.Refused(r.Remote, fmt.Errorf("%w: the client lacks one that this end requires", op.ErrNotOffered))
 		return
 	}
-	r.Control, r.Control.Data = *c, bytes.Clone(c.Data)
+	if r.Control, r.Control.Data = *c, bytes.Clone(c.Data); c.Context != 0 && !r.Introduced {
+		r.route()
+		return
+	}
 	a.move(r, unanswered)
 	a.handler.Requested(r)
 }

@@ -12,6 +12,9 @@ type Counter struct {
 
 	thresholds list.Heap[Threshold]
 	spares     mem.Spares[Threshold]
+
+	triggers      list.Heap[Trigger]
+	spareTriggers mem.Spares[Trigger]
 }
 
 // Threshold is a count that somebody waits for. Each has a signal of its own, so that
@@ -37,12 +40,23 @@ func (c *Counter) Forget(t *Threshold) {
 	c.spares.Put(t)
 }
 
+// Add counts successes.
+func (c *Counter) Add(n uint64) {
+	c.Succeeded += n
+	c.fire()
+	c.raise()
+}
+
 func (c *Counter) count(succeeded bool) {
 	if succeeded {
-		c.Succeeded++
+		c.Add(1)
 	} else {
 		c.Failed++
+		c.raise()
 	}
+}
+
+func (c *Counter) raise() {
 	for t, count := c.thresholds.Min(); t != nil && count <= c.Finished(); t, count = c.thresholds.Min() {
 		c.thresholds.Remove(&t.node)
 		t.Reached.Raise()

@@ -16,14 +16,43 @@ type Quota struct {
 	CQ      *CQ // nil if only blocking calls are made
 	Depth   int
 	Pending int
-	Total   *int // of the domain's queues of this kind
+	Total   *int         // of the domain's queues of this kind
+	Shared  *SharedDepth // or nil
 	Space   progress.Signal
 }
+
+// SharedDepth bounds the operations of several quotas together.
+type SharedDepth struct {
+	Depth, Pending int
+	Space          progress.Signal
+}
+
+func (s *SharedDepth) isFull() bool { return s != nil && s.Pending >= s.Depth }
 
 // Add counts operations in, or out.
 func (q *Quota) Add(n int) {
 	q.Pending += n
-	*q.Total += n
+	if *q.Total += n; q.Shared != nil {
+		q.Shared.Pending += n
+	}
+}
+
+// MadeRoom wakes those who wait for a place, since an operation is ending.
+func (q *Quota) MadeRoom() {
+	if q.Space.Raise(); q.Shared != nil {
+		q.Shared.Space.Raise()
+	}
+}
+
+// Obstacle returns the signal of whatever keeps Free at 0.
+func (q *Quota) Obstacle() *progress.Signal {
+	switch {
+	case q.Pending >= q.Depth:
+		return &q.Space
+	case q.Shared.isFull():
+		return &q.Shared.Space
+	}
+	return &q.CQ.Space
 }
 
 // Free returns how many posts would be admitted now.
@@ -32,12 +61,15 @@ func (q *Quota) Free() int {
 	if q.CQ != nil {
 		free = min(free, q.CQ.Size-q.CQ.reserved)
 	}
+	if q.Shared != nil {
+		free = min(free, q.Shared.Depth-q.Shared.Pending)
+	}
 	return max(free, 0)
 }
 
 // Admits reports whether a post would be admitted now.
 func (q *Quota) Admits() bool {
-	return q.Pending < q.Depth && q.CQ != nil && q.CQ.reserved < q.CQ.Size && !q.CQ.Closed
+	return q.Pending < q.Depth && q.CQ != nil && q.CQ.reserved < q.CQ.Size && !q.CQ.Closed && !q.Shared.isFull()
 }
 
 // WhyNot returns why Admits does not.

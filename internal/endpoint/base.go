@@ -19,6 +19,7 @@ type Config struct {
 	Stats          *cq.Stats
 	SendCQ, RecvCQ *cq.CQ // either may be nil
 	SendDepth      int
+	SharedDepth    *cq.SharedDepth // or nil
 }
 
 // Base is what a connected endpoint, an RDM and a shared receive queue have in common.
@@ -64,7 +65,9 @@ func (b *Base) init(config Config, state State, p peers) {
 func (b *Base) SharesRx() bool { return b.Rx.owner != b }
 
 func (b *Base) newLink(peer op.Peer) *xfer.Link {
-	return xfer.NewLink(xfer.Env{Pool: b.Pool, Clock: b.Clock, Stats: b.Stats, SendCQ: b.SendCQ, RecvCQ: b.RecvCQ}, peer)
+	link := xfer.NewLink(xfer.Env{Pool: b.Pool, Clock: b.Clock, Stats: b.Stats, SendCQ: b.SendCQ, RecvCQ: b.RecvCQ}, peer)
+	link.Unbuffered = b.SharedDepth != nil
+	return link
 }
 
 // Owns reports whether a pending operation was posted here.

@@ -25,7 +25,9 @@ type PeerObserver interface {
 
 // RDMConfig is what an RDM has beyond a Config.
 type RDMConfig struct {
-	Socket         *engine.Socket // that it listens on
+	// Socket is what it listens on. A further context of a scalable endpoint has an Addr instead.
+	Socket         *engine.Socket
+	Addr           life.Address
 	Limits         conn.Limits
 	MaxPeers       int
 	Undialable     bool
@@ -40,6 +42,7 @@ type RDM struct {
 	Roster life.Roster
 
 	acceptor       *conn.Acceptor
+	addr           netip.AddrPort
 	rendezvousFrom int
 	regions        xfer.Regions
 	observer       PeerObserver
@@ -53,20 +56,32 @@ type RDM struct {
 	undrained [drainStates]int
 }
 
-// Init begins to accept.
+// Init comes before Accept.
 func (r *RDM) Init(config Config, rdm RDMConfig) {
 	config.Implied = wire.FeatureTagged
 	r.init(config, Open, r)
 	r.rendezvousFrom, r.regions, r.observer = rdm.RendezvousFrom, rdm.Regions, rdm.Observer
 	r.acceptor = conn.NewAcceptor(&r.Setup, rdm.Socket, rdm.Limits, r)
+	if rdm.Socket != nil {
+		rdm.Addr.AddrPort = r.acceptor.Addr
+	}
+	r.addr = rdm.Addr.AddrPort
 	r.Roster = cm.NewRoster(life.RosterConfig{
-		Host: (*rosterHost)(r), Clock: r.Clock, Addr: r.Addr(),
+		Host: (*rosterHost)(r), Clock: r.Clock, Addr: rdm.Addr,
 		Undialable: rdm.Undialable, MaxPeers: rdm.MaxPeers, ConnectTimeout: r.Policy.ConnectTimeout(),
 	})
 }
 
 // Addr returns the address that it listens on.
-func (r *RDM) Addr() netip.AddrPort { return r.acceptor.Addr }
+func (r *RDM) Addr() netip.AddrPort { return r.addr }
+
+// Accept begins to take clients, for itself and for any further contexts.
+func (r *RDM) Accept(further ...*RDM) {
+	for _, context := range further {
+		r.acceptor.Further = append(r.acceptor.Further, context.acceptor)
+	}
+	r.acceptor.Start()
+}
 
 func (r *RDM) peerOf(e life.Entry) *rdmPeer {
 	i := life.IndexOf(e.Peer())
@@ -125,7 +140,7 @@ func (r *RDM) checkSource(o *xfer.Op) (gone, err error) {
 	case r.recvErr != nil || e.State() != life.Idle || o.Role == xfer.Discard:
 		return nil, nil
 	}
-	if _, held := r.Queue.Peek(o); held && o.Role == xfer.Recv {
+	if _, held := r.Queue.Peek(o); held && o.Role != xfer.MultiRecv {
 		return nil, nil
 	}
 	if r.sendErr != nil {
@@ -147,10 +162,16 @@ func (r *RDM) Outlook(e life.Entry) Outlook {
 // Shutdown refuses further sends, and ends each connection in order once its
 // operations are done.
 func (r *RDM) Shutdown() {
-	if r.state == Open {
-		r.become(ShuttingDown, op.ErrShutdown)
-		r.Roster.Shutdown()
+	if r.state != Open {
+		return
 	}
+	r.become(ShuttingDown, op.ErrShutdown)
+	for p := range r.usedPeers {
+		if link := p.waitingLink(); link != nil { // or it would go on dialling for them
+			link.Disarm(op.ErrShutdown)
+		}
+	}
+	r.Roster.Shutdown()
 }
 
 // Stop frees the port and aborts whatever is left.

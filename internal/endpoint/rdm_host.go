@@ -19,11 +19,11 @@ type rosterHost RDM
 
 func (h *rosterHost) peerOf(e life.Entry) *rdmPeer { return (*RDM)(h).peerOf(e) }
 
-func (h *rosterHost) Dial(e life.Entry, source netip.AddrPort, greeting []byte, deadline time.Time) (life.Connection, error) {
+func (h *rosterHost) Dial(e life.Entry, source netip.AddrPort, deadline time.Time) (life.Connection, error) {
 	p := h.peerOf(e)
 	p.markPresent()
 	c := conn.New(&h.Setup, nil, p)
-	if err := c.Dial(e.Addr(), source, greeting); err != nil {
+	if err := c.Dial(e.Addr().AddrPort, source, nil); err != nil {
 		return nil, err
 	}
 	if !deadline.IsZero() {
@@ -58,7 +58,7 @@ func (h *rosterHost) Connected(e life.Entry, connection life.Connection) {
 	p, c := h.peerOf(e), connection.(*conn.Conn)
 	p.conn = c
 	if len(p.rails) > 0 {
-		c.SetRails(p.rails, e.Addr())
+		c.SetRails(p.rails, e.Addr().AddrPort)
 	}
 	p.markPresent()
 	h.observer.Connected(p.Peer)
@@ -105,7 +105,7 @@ func (h *rosterHost) Lost(e life.Entry, connection life.Connection, cause error)
 func (h *rosterHost) Failed(e life.Entry, cause error) {
 	h.peerOf(e).fail(cause)
 	if !life.Orderly(cause) {
-		h.NoteFailed(e.Addr(), cause)
+		h.NoteFailed(e.Addr().AddrPort, cause)
 	}
 	h.noteIdle(cause)
 }

@@ -48,7 +48,7 @@ func (r *RDM) SetRails(peer op.Peer, rails []conn.Rail) error {
 	}
 	p := r.peerOf(e)
 	if p.rails = rails; p.conn != nil {
-		p.conn.SetRails(rails, e.Addr())
+		p.conn.SetRails(rails, e.Addr().AddrPort)
 	}
 	return nil
 }
@@ -116,6 +116,11 @@ func (p *rdmPeer) retire(cause error) {
 	p.fail(cause)
 	r.regions.Alias(p.Peer, op.AnyPeer)
 	r.failure = cmp.Or(r.failure, p.lost)
+}
+
+// Greeting implements conn.Introducer.
+func (p *rdmPeer) Greeting(sourcePort uint16) ([]byte, uint16) {
+	return p.entry.Greeting(sourcePort), p.entry.Addr().Context
 }
 
 // Introduced implements conn.Introducer.

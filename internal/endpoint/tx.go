@@ -2,12 +2,9 @@ package endpoint
 
 import (
 	"cmp"
-	"fmt"
 
-	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
-	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
@@ -35,7 +32,7 @@ type Outlook struct {
 var noTx TxQueue
 
 func (b *Base) newTxQueue(peer op.Peer) TxQueue {
-	return TxQueue{Peer: peer, Quota: cq.Quota{CQ: b.SendCQ, Depth: b.SendDepth, Total: &b.Stats.Totals.Sends}}
+	return TxQueue{Peer: peer, Quota: cq.Quota{CQ: b.SendCQ, Depth: b.SendDepth, Shared: b.SharedDepth, Total: &b.Stats.Totals.Sends}}
 }
 
 // Tx finds where operations for a peer go, or says why they cannot.
@@ -63,8 +60,8 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 	}
 	if open && o.Role == xfer.Send && tx.link.PeerDrains() {
 		err = op.ErrDraining
-	} else if open && (o.Tagged || o.Role == xfer.Atomic || o.Durable) {
-		err = checkSupport(tx.link, o)
+	} else if open && !tx.link.Supports(o) {
+		err = tx.link.WhyNot(o)
 	}
 	if err == nil {
 		err = o.Admit(&tx.Quota, b.Stats)
@@ -79,24 +76,6 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 		b.peers.hold(tx, o)
 	}
 	return tx, nil
-}
-
-// checkSupport spares the caller a completion for what is known to fail.
-func checkSupport(link *xfer.Link, o *xfer.Op) error {
-	if o.Durable {
-		if link.Features&wire.FeatureFiles == 0 {
-			return xfer.ErrNoFiles
-		}
-		return nil
-	}
-	needed := wire.FeatureTagged
-	if o.Role == xfer.Atomic {
-		needed = wire.FeatureAtomics
-	}
-	if link.Features&needed == 0 {
-		return fmt.Errorf("%w: this peer lacks the capability %q", op.ErrUnsupported, cm.Caps(needed))
-	}
-	return nil
 }
 
 // recentTx is a quicker Tx. Instead of an error, it returns a queue with no open link.
@@ -147,9 +126,12 @@ func (b *Base) SendsPending() int { return b.sends.Len() }
 // FindSend returns the oldest outgoing post with an id, or nil.
 func (b *Base) FindSend(id uint64) *xfer.Op { return b.sends.WithID(b.Stats, id) }
 
-// wakeSenders has those who wait for room in the CQ see that they may be refused.
+// wakeSenders has those who wait for room in the CQ, or in a shared depth, see that they may be refused.
 func (b *Base) wakeSenders() {
 	if b.SendCQ != nil {
 		b.SendCQ.Space.Raise()
+	}
+	if b.SharedDepth != nil {
+		b.SharedDepth.Space.Raise()
 	}
 }

@@ -52,8 +52,9 @@ type Host interface {
 // happen to it.
 type Machine interface {
 	// Dial begins as a client, which may ask for an Introduction. Connected and Answered follow.
-	Dial(data []byte, introduce bool)
-	Connected()
+	Dial(introduce bool)
+	// Connected sends the request, with its private data and the context that it is for.
+	Connected(data []byte, context uint16)
 	Answered(c *wire.Control)
 	// Accept begins as a server.
 	Accept(request *wire.Control, data []byte)
@@ -88,6 +89,8 @@ type Policy interface {
 	Screen(request *wire.Control) *wire.Control
 	// Nack returns the rejection of a request.
 	Nack(request *wire.Control, reason wire.Reason, data []byte) *wire.Control
+	// Extended reports whether this end offers the extensions.
+	Extended() bool
 	// Agree returns the features that accepting a request would give.
 	Agree(request *wire.Control) wire.Features
 	// CheckData refuses private data that is too long for a request, or with

@@ -1,6 +1,7 @@
 package life
 
 import (
+	"fmt"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -24,11 +25,24 @@ func NewPeer(index int) op.Peer { return op.Peer(peerSerial.Add(1)<<indexBits | 
 // IndexOf returns the index that a Peer was made for.
 func IndexOf(peer op.Peer) int { return int(peer % MaxPeers) }
 
+// Address is where a connectionless endpoint is reached.
+type Address struct {
+	netip.AddrPort
+	Context uint16 // of a scalable endpoint, and otherwise 0
+}
+
+func (a Address) String() string {
+	if a.Context == 0 {
+		return a.AddrPort.String()
+	}
+	return fmt.Sprintf("context %d of %v", a.Context, a.AddrPort)
+}
+
 // RosterConfig describes the endpoint that a Roster serves.
 type RosterConfig struct {
 	Host           RosterHost
 	Clock          progress.Clock
-	Addr           netip.AddrPort // that it listens on
+	Addr           Address // that it listens on
 	Undialable     bool
 	MaxPeers       int
 	ConnectTimeout time.Duration
@@ -52,7 +66,7 @@ const (
 // which connection serves it.
 type Roster interface {
 	// Insert finds or adds an entry, on behalf of the program.
-	Insert(addr netip.AddrPort) (Entry, error)
+	Insert(addr Address) (Entry, error)
 	// Lookup and Find return nil for a peer that is not in the table.
 	Lookup(peer op.Peer) Entry
 	Find(addr netip.AddrPort) Entry
@@ -76,7 +90,7 @@ type Roster interface {
 // alias, and the earlier its primary, which has the connection for both.
 type Entry interface {
 	Peer() op.Peer
-	Addr() netip.AddrPort
+	Addr() Address
 	State() State
 	// Primary returns the entry's own Peer unless it is an alias.
 	Primary() op.Peer
@@ -87,6 +101,8 @@ type Entry interface {
 
 	// Connect begins the attempts to reach an Idle peer. After an error it is still Idle.
 	Connect() error
+	// Greeting returns the data of its attempt's first request, which comes from a port.
+	Greeting(sourcePort uint16) []byte
 	// Introduced takes the data of its attempt's Introduction. It returns that of the second
 	// request, or nil if it has aborted the attempt.
 	Introduced(data []byte) []byte
@@ -103,7 +119,7 @@ type Entry interface {
 // RosterHost does the I/O for a Roster, and keeps the operations that name its entries.
 type RosterHost interface {
 	// Dial makes an attempt. The source and the deadline may be zero.
-	Dial(e Entry, source netip.AddrPort, greeting []byte, deadline time.Time) (Connection, error)
+	Dial(e Entry, source netip.AddrPort, deadline time.Time) (Connection, error)
 	Accept(e Entry, r Request, greeting []byte) error
 	// AcceptLoopback takes the request of our own attempt, and keeps that end itself.
 	AcceptLoopback(e Entry, r Request, greeting []byte)

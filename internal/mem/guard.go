@@ -4,7 +4,6 @@ package mem
 
 import (
 	"runtime/debug"
-	"sync/atomic"
 	"unsafe"
 )
 
@@ -80,29 +79,6 @@ func PrepareCopy(p []byte, forWriting bool) {
 //
 //go:noinline
 func preemptibleCopy(dst, src []byte) { copy(dst, src) }
-
-// Update atomically replaces an aligned word of 4 or 8 bytes by next(old).
-// Like CopyToUser, it reports a fault instead of dying of it.
-func Update(word []byte, next func(old uint64) uint64) (old uint64, ok bool) {
-	ok = Guard(func() { old = update(word, next) })
-	return old, ok
-}
-
-func update(word []byte, next func(old uint64) uint64) (old uint64) {
-	at := unsafe.Pointer(unsafe.SliceData(word))
-	for len(word) == 4 {
-		was := atomic.LoadUint32((*uint32)(at))
-		if atomic.CompareAndSwapUint32((*uint32)(at), was, uint32(next(uint64(was)))) {
-			return uint64(was)
-		}
-	}
-	for {
-		was := atomic.LoadUint64((*uint64)(at))
-		if atomic.CompareAndSwapUint64((*uint64)(at), was, next(was)) {
-			return was
-		}
-	}
-}
 
 // survive takes what recover has returned, and goes on panicking unless it is a fault.
 func survive(cause any) {

@@ -23,7 +23,7 @@ func TestFaultsAreReported(t *testing.T) {
 		t.Error("Copy misjudges read-only memory")
 	}
 	for _, size := range []int{4, 8} {
-		if _, ok := mem.Update(readOnly[:size], func(old uint64) uint64 { return old + 1 }); ok {
+		if mem.Update(readOnly[:size], make([]uint32, 2), func(old, _ uint32) uint32 { return old + 1 }) {
 			t.Errorf("updated %d read-only bytes", size)
 		}
 	}

@@ -64,7 +64,10 @@ func (s *Stream) wantRead() {
 }
 
 // ExpectControl has the stream report one more Handshake.
-func (s *Stream) ExpectControl() { s.phase = awaitingControl }
+func (s *Stream) ExpectControl() {
+	s.phase = awaitingControl
+	s.wantRead()
+}
 
 // LastHeard returns a number that has changed if bytes have been read since it was last asked.
 func (s *Stream) LastHeard() uint64 { return s.lastData }

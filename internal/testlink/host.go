@@ -24,7 +24,8 @@ var Roomy = xfer.RecvLimits{MaxHeld: 64 << 20, MaxStock: 16 << 20}
 // Ringfab returns the terms between two ringfab ends that grant each other the same.
 func Ringfab(window int, announcements uint32) xfer.Terms {
 	grant := xfer.Grant{Window: window, Announcements: announcements}
-	return xfer.Terms{Features: wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics | wire.FeatureLanes | wire.FeatureFiles, Ours: grant, Theirs: grant}
+	features := wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics | wire.FeatureLanes | wire.FeatureFiles | wire.FeatureVectors
+	return xfer.Terms{Features: features, Ours: grant, Theirs: grant}
 }
 
 // Stock returns the terms on which each end takes the other for libfabric.

@@ -78,7 +78,7 @@ func (h *Header) encodeWords(b []byte) {
 		w = w.put(h.Tag).put(h.Count)
 	case Atomic:
 		w.put(h.Value).put(h.Compare)
-	case Answer:
+	case Answer, Vector:
 		w.put(h.Value)
 	case Refuse, Invite:
 		w.put(h.Value).put(h.Count)
@@ -154,7 +154,7 @@ func (h *Header) decodeWords(b []byte) error {
 		}
 		if h.Op == Atomic {
 			w.get(&h.Value).get(&h.Compare)
-		} else if h.isWide() {
+		} else if h.Op == Vector || h.isWide() {
 			w.get(&h.Value)
 		}
 		return h.checkRanges()
@@ -192,6 +192,9 @@ func (h *Header) checkRanges() error {
 	}
 	if h.Op == Atomic && (len(h.IOVs) != 1 || (total != 4 && total != 8)) {
 		return Violation("atomic on %d bytes in %d ranges", total, len(h.IOVs))
+	}
+	if h.Op == Vector {
+		return h.checkVector()
 	}
 	return nil
 }

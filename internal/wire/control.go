@@ -39,6 +39,9 @@ const (
 	// longRequest is a Request whose data libfabric could not take. The type is
 	// unknown there, so it hangs up before it reads any of the data.
 	longRequest ControlType = 0x52
+	// contextRequest is a Request whose data begins with a Context. An end that has no contexts
+	// hangs up on the type, and so never takes it for a second connection to its only one.
+	contextRequest ControlType = 0x4b
 )
 
 // Features are the extensions that one side offers, or both agreed on.
@@ -54,6 +57,7 @@ const (
 	FeatureIntroduce // in a Request: a connectionless endpoint asks who the server is
 	FeatureLanes     // further connections
 	FeatureFiles     // replies that wait for a disk, and let others pass
+	FeatureVectors   // atomics on vectors, and Multiply
 )
 
 // Reason says why a ringfab server sent a Nack.
@@ -68,6 +72,7 @@ const (
 	Crossed                  // it has, or is making, another connection to the client
 	Uninvited                // a Join names no connection of this process
 	Mistrusted               // a connectionless endpoint has no certificate, or another identity as a server
+	NoContext                // the endpoint has no context with that index
 )
 
 // Control is a handshake message.
@@ -79,6 +84,7 @@ type Control struct {
 	// credit. It is 0 from an end that knows only libfabric's 255, as release 9e01acb does.
 	Announcements uint32
 	Reason        Reason // in a Nack, which grants nothing
+	Context       uint16 // in a Request: which of a scalable endpoint's it is for
 	Swap          bool   // set by decoding: frame headers are not in this host's byte order
 	Data          []byte
 }
@@ -95,7 +101,11 @@ func (c *Control) Append(b []byte) []byte {
 	if c.Type == Request && len(c.Data) > MaxStockData {
 		h[1] = byte(longRequest)
 	}
-	binary.BigEndian.PutUint16(h[2:], uint16(len(c.Data)))
+	data := c.Data
+	if c.Context != 0 {
+		h[1], data = byte(contextRequest), append(binary.BigEndian.AppendUint16(nil, c.Context), data...)
+	}
+	binary.BigEndian.PutUint16(h[2:], uint16(len(data)))
 	if c.Features != 0 {
 		binary.BigEndian.PutUint32(h[4:], c.Window|uint32(c.Reason))
 		copy(h[8:], extensionMagic)
@@ -106,7 +116,7 @@ func (c *Control) Append(b []byte) []byte {
 	if c.Type != Nack {
 		binary.NativeEndian.PutUint64(h[24:], 1)
 	}
-	return append(append(b, h[:]...), c.Data...)
+	return append(append(b, h[:]...), data...)
 }
 
 // Decode reads a control message from the start of b and returns its length,
@@ -128,7 +138,7 @@ func (c *Control) Decode(b []byte) (int, error) {
 	case Request, Response, Nack:
 	case longRequest:
 		c.Type = Request
-	case Introduction, Join:
+	case Introduction, Join, contextRequest:
 		if c.Features == 0 {
 			return 0, Violation("handshake message of type %d from a peer without the extensions", c.Type)
 		}
@@ -142,8 +152,18 @@ func (c *Control) Decode(b []byte) (int, error) {
 	if len(b) < ControlSize+dataLen {
 		return 0, nil
 	}
-	c.Data = b[ControlSize : ControlSize+dataLen]
+	if c.Data = b[ControlSize : ControlSize+dataLen]; c.Type == contextRequest {
+		return ControlSize + dataLen, c.decodeContext()
+	}
 	return ControlSize + dataLen, nil
+}
+
+func (c *Control) decodeContext() error {
+	if len(c.Data) < contextSize || binary.BigEndian.Uint16(c.Data) == 0 {
+		return Violation("a request for a context that names none")
+	}
+	c.Type, c.Context, c.Data = Request, binary.BigEndian.Uint16(c.Data), c.Data[contextSize:]
+	return nil
 }
 
 // decodeExtension takes any later version too: versions only add features.

@@ -62,6 +62,7 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"abandon":       {Op: wire.Abandon, Count: 7},
 		"last-part":     {Op: wire.Write, Flags: wire.FlagWide | wire.FlagLoose | wire.FlagUnordered, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}, Value: 3, Payload: 8},
 		"in-order":      {Op: wire.ReadRequest, Flags: wire.FlagInOrder, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}},
+		"vector":        {Op: wire.Vector, Flags: wire.FlagFetch, Code: wire.Multiply, IOVs: []wire.IOV{{Addr: 1, Len: 16, Key: 2}}, Value: uint64(wire.Float64), Payload: 16},
 		"striped":       {Op: wire.Msg, Flags: wire.FlagStriped, Payload: 64 << 10},
 	} {
 		for suffix, bigEndian := range map[string]bool{"": false, "-be": true} {
@@ -88,6 +89,46 @@ func TestIntroductionsAreFixed(t *testing.T) {
 	claim := wire.Claim{Greeting: greeting, Card: card, Source: netip.MustParseAddr("192.0.2.1")}
 	if got, err := wire.DecodeClaim(pinned["claim"]); got != claim || err != nil || !bytes.Equal(claim.Encode(), pinned["claim"]) {
 		t.Errorf("a claim is encoded as %x, and decodes as %+v, error %v", claim.Encode(), got, err)
+	}
+	claim.Context = 0x0102
+	if got, err := wire.DecodeClaim(pinned["context-claim"]); got != claim || err != nil || !bytes.Equal(claim.Encode(), pinned["context-claim"]) {
+		t.Errorf("a context's claim is encoded as %x, and decodes as %+v, error %v", claim.Encode(), got, err)
+	}
+}
+
+func TestARequestForAContextIsFixed(t *testing.T) {
+	c := wire.Control{Type: wire.Request, Features: wire.FeatureExtended, Window: 4 << 20, Context: 0x0102, Data: []byte("hi")}
+	want := append(binary.NativeEndian.AppendUint64(golden(t)["context-request"], 1), 1, 2, 'h', 'i')
+	var decoded wire.Control
+	if _, err := decoded.Decode(want); err != nil || !reflect.DeepEqual(decoded, c) || !bytes.Equal(c.Append(nil), want) {
+		t.Errorf("it is encoded as %x, and decodes as %+v, error %v", c.Append(nil), decoded, err)
+	}
+	for _, data := range [][]byte{{}, {1}, {0, 0}} {
+		bad := append(want[:wire.ControlSize:wire.ControlSize], data...)
+		bad[3] = byte(len(data))
+		if _, err := decoded.Decode(bad); !errors.Is(err, op.ErrProtocol) {
+			t.Errorf("with the data %x it gives %v", data, err)
+		}
+	}
+}
+
+func TestBadVectorsAreRefused(t *testing.T) {
+	one := func(n uint64) []wire.IOV { return []wire.IOV{{Len: n}} }
+	for name, h := range map[string]wire.Header{
+		"no type":         {IOVs: one(8), Payload: 8},
+		"an unknown type": {IOVs: one(8), Payload: 8, Value: 0x100 + uint64(wire.Int32)},
+		"no range":        {Payload: 8, Value: uint64(wire.Int32)},
+		"a longer range":  {IOVs: one(16), Payload: 8, Value: uint64(wire.Int32)},
+		"no elements":     {IOVs: one(0), Value: uint64(wire.Int32)},
+		"half an element": {IOVs: one(12), Payload: 12, Value: uint64(wire.Float64)},
+		"too many":        {IOVs: one(wire.MaxVector + 4), Payload: wire.MaxVector + 4, Value: uint64(wire.Int32)},
+	} {
+		h.Op, h.Code = wire.Vector, wire.Add
+		encoded := make([]byte, h.Size())
+		h.Encode(encoded, 0, false)
+		if _, err := new(wire.Header).Decode(encoded, false); !errors.Is(err, op.ErrProtocol) {
+			t.Errorf("%s gives %v", name, err)
+		}
 	}
 }
 

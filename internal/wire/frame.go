@@ -62,6 +62,9 @@ const (
 	Outcome // the end of such a write, or of such a read that has failed
 	Abandon // a write was cancelled, so nothing may pass it
 
+	// Vector needs FeatureVectors. It is an atomic on many words, with the operands as its payload.
+	Vector
+
 	// Ack has no number of its own: on the wire it is a marked Msg.
 	Ack
 )
@@ -85,6 +88,8 @@ func (o Op) Needs() Features {
 	switch {
 	case !o.Extension():
 		return 0
+	case o == Vector:
+		return FeatureVectors
 	case o >= Defer:
 		return FeatureFiles
 	case o >= Fence:
@@ -105,6 +110,7 @@ const (
 	FlagCommit Flags = 0x08 // an Ack that follows a sync, for a write to a file
 
 	FlagUntagged Flags = 0x100 // on Announce
+	FlagFetch    Flags = 0x100 // on Vector: a ReadResponse brings the old values
 	FlagTrailer  Flags = 0x200 // on ReadResponse: the payload ends in a Status
 	FlagWide     Flags = 0x400 // Value is a last word: a rendezvous index in place of the Code, or on a Write see Header
 	FlagPaid     Flags = 0x800 // on Body: it costs credit, and has not waited for its Clear
@@ -131,7 +137,7 @@ type Header struct {
 	Data    uint64 // CQ data
 	Tag     uint64
 	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds. Fence: frames.
-	Value   uint64 // Atomic: the operand. Answer: the old value. Refuse: the key. With FlagWide: the index, or the bytes of a Write's earlier parts.
+	Value   uint64 // Atomic: the operand. Vector: the Element. Answer: the old value. Refuse: the key. With FlagWide: the index, or the bytes of a Write's earlier parts.
 	Compare uint64
 	IOVs    []IOV
 }
@@ -207,6 +213,7 @@ var layouts = [256]layout{
 	Piece:        {fixed: wordSize, payload: true},
 	Outcome:      {fixed: wordSize},
 	Abandon:      {fixed: wordSize},
+	Vector:       {iovs: true, fixed: wordSize, payload: true},
 }
 
 // Size returns the length of h's encoding.

@@ -9,6 +9,7 @@ const (
 	idSize           = 16
 	introductionSize = idSize + wordSize
 	claimSize        = greetingSize + introductionSize + 16
+	contextSize      = 2
 )
 
 // ID tells a connectionless endpoint from all others, and from its own next run.
@@ -35,19 +36,26 @@ func DecodeCard(b []byte) (Card, error) {
 // Claim is the private data of the Request that follows an Introduction.
 type Claim struct {
 	Greeting
-	Card              // the client's ID, with the server's Serial
-	Source netip.Addr // that the client has dialled from, as it sees it
+	Card               // the client's ID, with the server's Serial
+	Source  netip.Addr // that the client has dialled from, as it sees it
+	Context uint16     // that the client is, of a scalable endpoint; left out if 0
 }
 
 // Encode returns c as private data.
 func (c Claim) Encode() []byte {
 	source := c.Source.As16()
-	return append(append(c.Greeting.Encode(), c.Card.Encode()...), source[:]...)
+	b := append(append(c.Greeting.Encode(), c.Card.Encode()...), source[:]...)
+	if c.Context != 0 {
+		b = binary.BigEndian.AppendUint16(b, c.Context)
+	}
+	return b
 }
 
 // DecodeClaim is the reverse of Encode.
 func DecodeClaim(b []byte) (c Claim, err error) {
-	if len(b) != claimSize {
+	if len(b) == claimSize+contextSize {
+		c.Context = binary.BigEndian.Uint16(b[claimSize:])
+	} else if len(b) != claimSize {
 		return c, Violation("%d bytes of private data after an introduction, want %d", len(b), claimSize)
 	}
 	c.Greeting, _ = DecodeGreeting(b[:greetingSize]) // only its length can be wrong

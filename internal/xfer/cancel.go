@@ -27,6 +27,8 @@ func OutcomeUnknown(cause error) error { return fmt.Errorf("%w (%w)", cause, op.
 // one whose buffers the kernel holds, or whose file it writes, is left, Stranded.
 func (l *Link) Cancel(o *Op, cause error) {
 	switch o.stage {
+	case Armed:
+		l.disarm(o, cause)
 	case Queued:
 		o.queue.Remove(o)
 		l.Finish(o, NotSent(cause))
@@ -165,6 +167,7 @@ func (l *Link) Fail(cause error) {
 	}
 	wasOpen := l.state != Connecting
 	l.become(Ended)
+	l.Disarm(cause)
 	for s := l.stragglers; s != nil && s.split.Len() > 0; {
 		s.split.Head().Local.Stop(cause)
 	}
@@ -181,7 +184,10 @@ func (l *Link) Fail(cause error) {
 	if l.stragglers != nil {
 		unsent = append(unsent, &l.stragglers.flushes)
 	}
-	for _, q := range append(unsent, &l.untagged, &l.tagged, &l.queued) {
+	if unsent = append(unsent, &l.untagged, &l.tagged, &l.queued); l.gate != nil {
+		unsent = append(unsent, &l.gate.waiting)
+	}
+	for _, q := range unsent {
 		l.finishAll(q, NotSent, cause)
 	}
 }

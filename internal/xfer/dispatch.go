@@ -9,7 +9,7 @@ func (l *Lane) protocolOf(frame wire.Op) Protocol {
 	switch frame {
 	case wire.Msg, wire.Tag, wire.Announce, wire.Clear, wire.Body, wire.Credit, wire.Withdraw:
 		return l.messages
-	case wire.Write, wire.ReadRequest, wire.ReadResponse, wire.Atomic, wire.Answer, wire.Refuse, wire.Piece, wire.Outcome:
+	case wire.Write, wire.ReadRequest, wire.ReadResponse, wire.Atomic, wire.Vector, wire.Answer, wire.Refuse, wire.Piece, wire.Outcome:
 		return l.memory
 	}
 	return nil
@@ -61,7 +61,7 @@ func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 
 // followsWrites leaves out reads and writes, for which that depends on their ranges.
 func followsWrites(frame wire.Op) bool {
-	return frame == wire.Msg || frame == wire.Tag || frame == wire.Announce || frame == wire.Atomic || frame == wire.Goodbye
+	return frame == wire.Msg || frame == wire.Tag || frame == wire.Announce || frame == wire.Atomic || frame == wire.Vector || frame == wire.Goodbye
 }
 
 // EndFrame follows a frame's payload. A notice is then for the caller to take.

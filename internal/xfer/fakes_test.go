@@ -19,8 +19,8 @@ const (
 
 var (
 	errCause = errors.New("the cause")
-	ringfab  = Terms{Features: wire.FeatureExtended, Theirs: Grant{Window: 1 << 20, Announcements: 16}}
-	stock    = Terms{}
+	ringfab  = Terms{Features: wire.FeatureExtended | wire.FeatureTagged, Theirs: Grant{Window: 1 << 20, Announcements: 16}}
+	stock    = Terms{Features: wire.FeatureTagged}
 )
 
 // fakeWriter keeps all that is queued, and has room for a set number of frames.

@@ -130,14 +130,18 @@ func (l *Lane) Reserve(h *wire.Header, n int) []byte {
 	return frame[size:]
 }
 
-// EmitCopy queues a frame with a copy of bufs, and reports false if they fault.
-func (l *Lane) EmitCopy(h *wire.Header, bufs *mem.Span) bool {
-	if payload := l.Reserve(h, h.Payload); h.Payload == 0 || bufs.CopyTo(payload) {
-		return true
+// EmitCopy queues a frame with a copy of o's buffers, and reports false if they fault.
+func (l *Lane) EmitCopy(h *wire.Header, o *Op) bool {
+	payload := l.Reserve(h, h.Payload)
+	if h.Payload > 0 && !o.Bufs.CopyTo(payload) {
+		l.Out.Unreserve(h.Size() + h.Payload)
+		l.frames--
+		return false
 	}
-	l.Out.Unreserve(h.Size() + h.Payload)
-	l.frames--
-	return false
+	if l.link.Swap && o.Element != 0 {
+		bswap.Elements(payload, o.Element.Size())
+	}
+	return true
 }
 
 // Emit queues a frame whose payload, if it has one, is o's buffers. If copying
@@ -145,12 +149,12 @@ func (l *Lane) EmitCopy(h *wire.Header, bufs *mem.Span) bool {
 func (l *Lane) Emit(h *wire.Header, o *Op) bool {
 	if h.Payload > wire.CopyLimit {
 		l.emitRef(h, o)
-	} else if !l.EmitCopy(h, &o.Bufs) {
+	} else if !l.EmitCopy(h, o) {
 		l.link.Finish(o, NotSent(ErrFault))
 		return false
 	}
 	o.frame = l.frames
-	if h.Payload <= wire.CopyLimit && l.writing.Len() == 0 && !o.Lasting {
+	if h.Payload <= wire.CopyLimit && l.writing.Len() == 0 && !o.Lasting && !l.link.Unbuffered {
 		l.written(o)
 		return true
 	}
@@ -198,8 +202,8 @@ func (l *Lane) Sent(position uint64) {
 }
 
 func (l *Lane) written(o *Op) {
-	switch asked := o.Asked(); {
-	case asked == Read || asked == Atomic:
+	switch {
+	case o.Asked().isAnswered():
 		l.fetches.Push(o, Awaiting)
 	case o.WantsAck:
 		if l.acks.Push(o, Awaiting); o.lingers {
@@ -248,10 +252,10 @@ func (l *Lane) Acked(err error) {
 	l.Wake()
 }
 
-// Fill points the Sink at the buffers of the read that Fetching returns.
+// Fill points the Sink at the buffers of the read or the vector that Fetching returns.
 func (l *Lane) Fill() {
 	l.filling = l.fetches.Head()
-	l.Sink.AddPrefix(l.filling.Bufs.Bufs(), l.filling.Len)
+	l.Sink.AddPrefix(l.filling.Results(), l.filling.Len)
 }
 
 // Fetched finishes the operation that Fetching returns.

@@ -58,9 +58,13 @@ type Link struct {
 	// Refusable counts the writes that have asked for no ack, which the peer could still refuse.
 	Refusable uint64
 
+	// Unbuffered keeps each operation pending until the kernel has its frame, so that quotas bound the stream's memory too.
+	Unbuffered bool
+
 	state LinkState
 	bulk  bulkState
 	order
+	gate     *gate     // nil until an operation has a fence or a trigger
 	landings *landings // nil until the peer has written to a file
 
 	unfinished int32 // callers' operations, and copies of them
@@ -121,6 +125,7 @@ func (l *Link) Shutdown() {
 	if l.become(ShuttingDown); l.Lane.late != nil {
 		l.Lane.late.lastOwed = l.Lane.arrived
 	}
+	l.Disarm(op.ErrShutdown)
 }
 
 // Messages returns the protocol for messages, from Open until the end.
@@ -143,6 +148,8 @@ func (l *Link) Finish(o *Op, err error) {
 		}
 		if l.unfinished--; l.unfinished == 0 && l.state == ShuttingDown {
 			l.Lane.Out.Wake() // the shutdown goes on from the next Pump
+		} else if l.gate != nil && l.gateOpens() {
+			l.Lane.Wake()
 		}
 	}
 	l.Pool.Finish(o, err)
@@ -161,7 +168,7 @@ func (l *Link) Keep(o *Op) bool {
 // Settled reports whether none of the callers' operations is pending. libfabric cannot say
 // when it has its replies, so for it that includes those that wait for a disk.
 func (l *Link) Settled() bool {
-	return l.unfinished == 0 && (l.Extended() || !l.Lane.owesSinceShutdown())
+	return l.unfinished == 0 && !l.isArmed() && (l.Extended() || !l.Lane.owesSinceShutdown())
 }
 
 // Unconfirmed reports whether something that completed at Local may not have arrived.

@@ -25,10 +25,13 @@ const (
 	Write
 	Read
 	Atomic
-	Flush // a write of nothing, whose ack follows everything before it
+	Vector      // an atomic on many words, whose buffer has the operands
+	FetchVector // one with a second buffer, for the results
+	Flush       // a write of nothing, whose ack follows everything before it
 	Recv
 	MultiRecv
 	Discard // a receive that drops its message
+	Probe   // a receive that only claims it
 
 	Part      // one message's share of a multi-receive
 	Response  // to a peer's read
@@ -44,12 +47,20 @@ const (
 )
 
 var kinds = [roles]op.Kind{
-	Send: op.Send, Write: op.Write, Read: op.Read, Atomic: op.Atomic, Flush: op.Write,
-	Recv: op.Recv, MultiRecv: op.Release, Part: op.Recv,
+	Send: op.Send, Write: op.Write, Read: op.Read, Flush: op.Write,
+	Atomic: op.Atomic, Vector: op.Atomic, FetchVector: op.Atomic,
+
+	Recv: op.Recv, MultiRecv: op.Release, Probe: op.Recv, Part: op.Recv,
 }
 
 // Kind returns what the completion of such an operation is called.
 func (r Role) Kind() op.Kind { return kinds[r] }
+
+// isAnswered reports whether the peer sends an answer, which pairs with it in order.
+func (r Role) isAnswered() bool { return r >= Read && r <= FetchVector }
+
+// isCounted reports whether statistics and counters know of such an operation.
+func (r Role) isCounted() bool { return r != Flush && r != Discard && r != Probe }
 
 // Stage is how far an Op has got. Most stages have a queue.
 type Stage uint8
@@ -59,6 +70,7 @@ const (
 	Free Stage = iota // in the pool
 	New               // being filled in, or about to start
 
+	Armed     // at its link, until its trigger fires
 	Queued    // at its link, and not begun
 	Announced // its receiver knows of it, but its bytes must wait
 	Cleared   // its receiver has asked for them
@@ -76,7 +88,8 @@ const (
 // nextStages lists the ways forward. Every stage but Free can also become Done, and then Free.
 var nextStages = [Done + 1]uint16{
 	Free:      1 << New,
-	New:       1<<Queued | 1<<Announced | 1<<Cleared | 1<<Writing | 1<<Awaiting | 1<<Split | 1<<Posted | 1<<Matched,
+	New:       1<<Armed | 1<<Queued | 1<<Announced | 1<<Cleared | 1<<Writing | 1<<Awaiting | 1<<Split | 1<<Posted | 1<<Matched,
+	Armed:     1<<Armed | 1<<Queued,
 	Queued:    1<<Queued | 1<<Announced | 1<<Writing | 1<<Awaiting | 1<<Split,
 	Announced: 1<<Cleared | 1<<Writing | 1<<Awaiting,
 	Cleared:   1<<Writing | 1<<Awaiting,
@@ -109,8 +122,10 @@ type fields struct {
 	Tag, Ignore      uint64
 	Data             uint64 // CQ data
 	Operand, Compare uint64
+	Claim            uint64      // that a receive names, or a probe has made
 	Local            *LocalFile  // in place of buffers
 	Chunk            *disk.Chunk // of a Piece, or of a part of a split operation
+	Trigger          *cq.Trigger // that it waits for, or nil
 
 	// How it went.
 	Err    error
@@ -139,13 +154,15 @@ type fields struct {
 	standsFor  Role // a tombstone's
 	stage      Stage
 	AtomicOp   uint8
+	Element    wire.Element // of a vector, or of its answer
 	rangeCount uint8
 	orderFlags wire.Flags
 	// Status is a response's or an answer's, as the wire has it.
 	Status [wire.TrailerSize]byte
 
 	Tagged, HasData, WantsAck, Silent, Inject bool
-	Blocking, Unordered, Durable              bool
+	Blocking, Unordered, Durable, Fence       bool
+	AwaitsMatch                               bool // a send whose bytes leave only for a receive
 	loose                                     bool // it has left posting order, and may be passed
 	lingers                                   bool // it wants an ack that its caller has not asked for
 	Forgiven                                  bool // a failure is not counted
@@ -187,6 +204,14 @@ func (o *Op) Asked() Role {
 
 // Framed reports whether o has been put in the stream, which cannot be undone.
 func (o *Op) Framed() bool { return o.frame != 0 }
+
+// Results returns the buffers that a response fills.
+func (o *Op) Results() [][]byte {
+	if o.Role == FetchVector {
+		return o.Bufs.Bufs()[1:]
+	}
+	return o.Bufs.Bufs()
+}
 
 // Ranges returns the remote ranges.
 func (o *Op) Ranges() []wire.IOV { return o.ranges[:o.rangeCount] }

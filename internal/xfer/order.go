@@ -6,15 +6,15 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// This file decides when an operation has its turn. It is the only home of these rules.
+// This file decides when an operation that has passed the gate has its turn. It is the only home of these rules.
 //
 //  1. Operations have their turns in posting order, on the first lane. A send that is
 //     announced still waits, until its body starts, and so does whatever is behind it.
 //  2. But a read passes any send or flush that waits. A tagged send passes those that
 //     are announced, and the untagged sends and flushes that wait behind those.
 //     Nothing passes a write or an atomic.
-//  3. A loose operation holds up nothing. An Unordered one is loose from the start. A large
-//     blocking call becomes so at its turn, since no caller can tell what came after it;
+//  3. A loose operation holds up nothing. An Unordered one is loose from the start. A blocking call
+//     that is large, or awaits its match, becomes so at its turn, since no caller can tell what came after it;
 //     but not beside a silent post, which it must not finish before.
 //  4. A flush, or the answer to a drain, steps aside at its turn, until the stragglers
 //     that are older have finished: the loose sends and writes, and the durable writes.
@@ -65,7 +65,7 @@ func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
 func (l *Link) checkUnhindered() bool {
 	lane := &l.Lane
 	l.unhindered = l.state == Open && !l.peerDrains && lane.idle() && lane.announced.Len()|lane.writing.Len() == 0 &&
-		!lane.awaitsTooMany() && !lane.needsFence()
+		!lane.awaitsTooMany() && !lane.needsFence() && !l.isGated() && !l.Unbuffered
 	return l.unhindered
 }
 
@@ -74,12 +74,26 @@ func (l *Link) Post(o *Op) {
 	if l.state > Open {
 		o.misused("is posted to a link that takes no more")
 	}
+	if o.Peer = l.Peer; o.Fence || o.Trigger != nil || l.isGated() {
+		l.postAtGate(o)
+		return
+	}
+	l.enrol(o)
+	l.place(o)
+}
+
+// enrol gives o its place in posting order.
+func (l *Link) enrol(o *Op) {
 	l.posts++
 	l.unfinished++
-	o.link, o.Peer, o.Seq, l.unhindered = l, l.Peer, l.posts, false
+	o.link, o.Seq, l.unhindered = l, l.posts, false
 	if o.Silent && !o.Unordered {
 		l.silent++
 	}
+}
+
+// place starts o, or has it wait for its turn.
+func (l *Link) place(o *Op) {
 	switch lane := &l.Lane; {
 	case l.state != Open:
 	case o.Unordered:
@@ -96,18 +110,25 @@ func (l *Link) Post(o *Op) {
 
 // TakeOver posts, in their order, the operations that wait in a link that will never open.
 func (l *Link) TakeOver(from *Link) {
-	for from.queued.Len() > 0 {
-		from.unfinished--
-		if o := from.queued.Pop(); o.Role == Send && l.peerDrains {
-			l.Pool.Finish(o, NotSent(op.ErrDraining))
-		} else {
-			l.Post(o)
+	queues := []*Queue{&from.queued}
+	if from.gate != nil {
+		queues = append(queues, &from.gate.waiting, &from.gate.armed)
+	}
+	for _, q := range queues {
+		for q.Len() > 0 {
+			if o := q.Pop(); o.Role == Send && l.peerDrains {
+				l.Pool.Finish(o, NotSent(op.ErrDraining))
+			} else {
+				l.Post(o)
+			}
 		}
 	}
+	from.unfinished = 0
 }
 
 // StopSends obeys a peer that drains. It is told once the sends that were accepted have left.
 func (l *Link) StopSends() {
+	l.disarmSends()
 	if l.peerDrains, l.unhindered = true, false; l.state == Open { // or else our Goodbye tells it
 		l.Post(l.Pool.Get(Drained))
 	}
@@ -118,6 +139,10 @@ func (l *Link) PeerDrains() bool { return l.peerDrains }
 
 // giveTurn gives the next operation its turn, if any can have it. The first lane has room.
 func (l *Link) giveTurn() bool {
+	if l.gateOpens() {
+		l.place(l.gate.waiting.Pop())
+		return true
+	}
 	if s := l.stragglers; s != nil && s.flushes.Len() > 0 && !l.awaitsStragglers(s.flushes.Head()) {
 		return l.Lane.start(s.flushes.Pop())
 	}
@@ -168,7 +193,7 @@ func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
 // takeTurn reports false if o must wait still.
 func (l *Link) takeTurn(o *Op) bool {
 	switch {
-	case o.Blocking && (l.isBulk(o) || o.Local != nil) && l.silent == 0:
+	case o.Blocking && (l.isBulk(o) || o.Local != nil || o.AwaitsMatch) && l.silent == 0:
 		l.loosen(o).takeLoose(o)
 	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
 		l.stragglers.flushes.Push(o, Queued)

@@ -167,7 +167,7 @@ func TestOnlyReadsPassASendThatLacksCredit(t *testing.T) {
 
 // Towards such a peer, the send that is passed could not do without the credit.
 func TestTaggedSendWaitsIfThePeerGrantsNoAnnouncements(t *testing.T) {
-	r := connecting(t).open(Terms{Features: wire.FeatureExtended, Theirs: Grant{Window: 1 << 20}})
+	r := connecting(t).open(Terms{Features: wire.FeatureExtended | wire.FeatureTagged, Theirs: Grant{Window: 1 << 20}})
 	a := r.announce("a")
 	r.post("untagged", Send, small)
 	r.post("tagged", Send, small, tagged)

@@ -29,6 +29,21 @@ func (p *Pool) Get(role Role) *Op {
 	return o
 }
 
+// GetWithBuffer is Get for a record that has n bytes of its own, until DropBuffer or Put.
+func (p *Pool) GetWithBuffer(role Role, n int) *Op {
+	o := p.Get(role)
+	o.Len, o.copied = n, p.Bytes.Get(n)
+	o.Bufs.Add(o.copied)
+	return o
+}
+
+// DropBuffer takes those back.
+func (p *Pool) DropBuffer(o *Op) {
+	p.Bytes.Put(o.copied)
+	o.Len, o.copied = 0, nil
+	o.Bufs.Clear()
+}
+
 // Put takes back an operation that is done, or that no caller waits for.
 func (p *Pool) Put(o *Op) {
 	if o.stage == Free || o.queue != nil || o.list != nil {
@@ -39,6 +54,9 @@ func (p *Pool) Put(o *Op) {
 	}
 	if o.Role == Piece && o.Chunk != nil {
 		o.Chunk.Release()
+	}
+	if o.Trigger != nil {
+		o.Trigger.Release()
 	}
 	o.fields = fields{}
 	o.Bufs.Clear()
@@ -78,10 +96,10 @@ func (p *Pool) Finish(o *Op, err error) {
 		}
 		return
 	}
-	if o.Role != Flush && o.Role != Discard && (err == nil || !o.Forgiven) {
+	if o.Role.isCounted() && (err == nil || !o.Forgiven) {
 		o.Stats.Record(o.Role.Kind(), o.moved(), err)
 	}
-	quota.Space.Raise()
+	quota.MadeRoom()
 	switch {
 	case o.Blocking:
 		quota.Add(-1)

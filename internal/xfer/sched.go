@@ -54,7 +54,8 @@ func (l *Lane) idle() bool {
 }
 
 func (l *Lane) waits() bool {
-	return !l.idle() || l.awaitingMatch() > 0 || l.farewell || (l.link.stragglers != nil && l.link.stragglers.flushes.Len() > 0)
+	link := l.link
+	return !l.idle() || l.awaitingMatch() > 0 || l.farewell || link.isGated() || (link.stragglers != nil && link.stragglers.flushes.Len() > 0)
 }
 
 func (l *Lane) awaitingMatch() int {
@@ -259,7 +260,11 @@ func (l *Lane) prepay() bool {
 
 // start reports false if o is a send that must wait for credit.
 func (l *Lane) start(o *Op) bool {
-	if o.Local != nil {
+	switch {
+	case !l.link.Supports(o): // it was posted before the handshake
+		l.link.Finish(o, NotSent(l.link.WhyNot(o)))
+		return true
+	case o.Local != nil:
 		l.link.split(o)
 		return true
 	}

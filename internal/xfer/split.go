@@ -1,18 +1,12 @@
 package xfer
 
 import (
-	"fmt"
-
 	"github.com/ringfab/ringfab/internal/disk"
 	"github.com/ringfab/ringfab/internal/wire"
-	"github.com/ringfab/ringfab/op"
 )
 
 // This file has the writes and reads whose local side is a file. One frame for all of it would stop its lane whenever
 // the disk did. So at its turn such an operation is split: its parts are ordinary frames, each for one chunk.
-
-// ErrNoFiles refuses a durable write.
-var ErrNoFiles = fmt.Errorf("%w: this peer has no file regions, and so no durable writes", op.ErrUnsupported)
 
 // LocalFile is the local side of such an operation.
 type LocalFile struct {

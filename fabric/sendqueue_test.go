@@ -1,0 +1,67 @@
+package fabric_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/testenv"
+	"github.com/ringfab/ringfab/op"
+)
+
+func TestEndpointsShareOneSendDepth(t *testing.T) {
+	testenv.CheckLeaks(t)
+	ctx, d := bounded(t), openDomain(t, fabric.Config{})
+	shared := must(d.NewSendQueue(fabric.SendQueueConfig{Depth: 3}))
+	var clients, servers [2]*end
+	for i := range clients {
+		clients[i], servers[i] = &end{domain: d, cq: must(d.NewCQ(fabric.CQConfig{}))}, newEnd(t, fabric.Config{})
+		clients[i].config.Queues = fabric.Queues{CQ: clients[i].cq, SendQueue: shared, SendDepth: 2}
+		connectEnds(t, clients[i], servers[i])
+	}
+	a, b := clients[0], clients[1]
+	check(t, errors.Join(a.PostSendMsg(matched(nil, 1)), a.PostSendMsg(matched(nil, 2))))
+	wantErr(t, a.PostSend(nil, 3), op.ErrQueueFull) // its own depth
+	check(t, b.PostSendMsg(matched(nil, 4)))
+	wantErr(t, b.PostSend(nil, 5), op.ErrQueueFull) // the shared one
+	if b.SendSpace() != 0 {
+		t.Errorf("there seems to be room for %d", b.SendSpace())
+	}
+	waited := background(func() error { return b.WaitSendSpace(ctx) })
+	must(servers[0].Recv(ctx, nil))
+	check(t, waited())
+	expect(t, a.cq, op.Send, 1)
+
+	check(t, a.PostSendMsg(matched(nil, 6)))
+	waited = background(func() error { return b.WaitSendSpace(ctx) })
+	check(t, a.Close())
+	check(t, waited())
+
+	_, err := d.NewSendQueue(fabric.SendQueueConfig{Depth: -1})
+	wantErr(t, err, op.ErrInvalid)
+	_, err = servers[0].domain.OpenRDM("127.0.0.1:0", fabric.RDMConfig{Queues: fabric.Queues{SendQueue: shared}})
+	wantErr(t, err, op.ErrInvalid)
+}
+
+func TestASendQueueBoundsWhatStalledPeersCost(t *testing.T) {
+	testenv.CheckLeaks(t)
+	const peers, depth, size = 24, 64, 8 << 10
+	e, payload := newEnd(t, fabric.Config{ManualProgress: true}), make([]byte, size)
+	e.config.SendQueue = must(e.domain.NewSendQueue(fabric.SendQueueConfig{Depth: depth}))
+	var all []*fabric.Endpoint
+	for range peers {
+		connectRaw(t, e, 0) // which never reads
+		all = append(all, e.Endpoint)
+	}
+	defer limitHeap(t, 4*depth*size)()
+	var done [depth]op.Completion
+	for _, ep := range all {
+		for completed := 1; completed > 0; completed = must(e.cq.Poll(done[:])) {
+			for ep.PostSend(payload, 0) == nil {
+			}
+		}
+	}
+	if s := e.domain.Stats(); s.SendsPending > depth || s.Sends == 0 {
+		t.Errorf("%d sends are pending, after %d", s.SendsPending, s.Sends)
+	}
+}
