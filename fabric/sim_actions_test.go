@@ -82,6 +82,9 @@ func (w *simWorld) post(o *simOp, submit func() error) bool {
 	if o.kind != op.Recv {
 		o.end.outgoing = append(o.end.outgoing, o)
 	}
+	if o.fence {
+		o.end.fences = append(o.end.fences, o)
+	}
 	if o.inject {
 		w.takeBack(o)
 	}
@@ -93,9 +96,11 @@ func (w *simWorld) newPush(kind op.Kind, e *simEnd, size int) *simOp {
 	return &simOp{
 		kind: kind, end: e, node: e.node, size: size, level: simPick(w.random, op.Local, op.Delivered),
 		hasData: w.oneIn(3), silent: w.oneIn(10), inject: size <= msg.MaxInject && w.oneIn(4),
-		unordered: w.mayBeUnordered(size),
+		unordered: w.mayBeUnordered(size), fence: w.mayFence(),
 	}
 }
+
+func (w *simWorld) mayFence() bool { return w.Fences && w.oneIn(8) }
 
 func (w *simWorld) mayBeUnordered(size int) bool {
 	return !w.Stock && (w.oneIn(8) || (size >= wire.BulkFrom && w.oneIn(2)))
@@ -123,21 +128,28 @@ func (w *simWorld) newSend(e *simEnd, size int) *simOp {
 	if o.tagged = !w.Stock && w.oneIn(2); o.tagged {
 		o.tag = w.random.Uint64N(4)
 	}
+	if !w.Stock && w.oneIn(16) {
+		o.level = op.Matched
+	}
 	return o
 }
 
 func (w *simWorld) describeSend(o *simOp) msg.Send {
 	return msg.Send{
 		Bufs: w.splitMessage(o.buffer), ID: o.id, Level: o.level, Tag: o.tag, Tagged: o.tagged,
-		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered,
+		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered, Fence: o.fence,
 	}
 }
 
 func (w *simWorld) postSend(e *simEnd, size int) bool {
 	o := w.newSend(e, size)
+	w.mayArm(o)
 	return w.post(o, func() error {
 		m := w.describeSend(o)
-		if o.level == op.Local && !o.tagged && !o.hasData && !o.silent && !o.inject && !o.unordered && w.oneIn(2) {
+		if o.trigger != 0 {
+			return o.after().PostSendMsg(m)
+		}
+		if o.level == op.Local && !o.tagged && !o.hasData && !o.silent && !o.inject && !o.unordered && !o.fence && w.oneIn(2) {
 			if !w.General {
 				return e.PostSend(o.buffer, o.id)
 			}
@@ -226,11 +238,17 @@ func (w *simWorld) postWrite(e *simEnd, size int, bad bool) bool {
 		w.spoil(o, &remotes[0])
 	}
 	w.useFiles(o)
-	return w.post(o, func() error { return e.PostWriteMsg(w.describeWrite(o, remotes)) })
+	post := e.PostWriteMsg
+	if w.mayArm(o); o.trigger != 0 {
+		post = o.after().PostWriteMsg
+	}
+	return w.post(o, func() error { return post(w.describeWrite(o, remotes)) })
 }
 
 func (w *simWorld) postRead(e *simEnd, size int, bad bool) bool {
-	return w.postReadOp(&simOp{kind: op.Read, end: e, node: e.node, size: size, unordered: w.mayBeUnordered(size)}, bad)
+	o := &simOp{kind: op.Read, end: e, node: e.node, size: size, unordered: w.mayBeUnordered(size), fence: w.mayFence()}
+	w.mayArm(o)
+	return w.postReadOp(o, bad)
 }
 
 func (w *simWorld) postReadOp(o *simOp, bad bool) bool {
@@ -239,7 +257,11 @@ func (w *simWorld) postReadOp(o *simOp, bad bool) bool {
 		w.spoil(o, &remotes[0])
 	}
 	w.useFiles(o)
-	return w.post(o, func() error { return o.end.PostReadMsg(w.describeRead(o, remotes)) })
+	post := o.end.PostReadMsg
+	if o.trigger != 0 {
+		post = o.after().PostReadMsg
+	}
+	return w.post(o, func() error { return post(w.describeRead(o, remotes)) })
 }
 
 func (w *simWorld) atomic() {
@@ -247,7 +269,7 @@ func (w *simWorld) atomic() {
 	o := &simOp{kind: op.Atomic, end: e, node: e.node, region: e.other.words}
 	word := simPick(w.random, simWords...)
 	o.offset, o.atomic = int(word.Addr), rma.Atomic{
-		Op:      rma.Add + rma.AtomicOp(w.random.IntN(int(rma.CompareAndSwap))),
+		Op:      rma.Add + rma.AtomicOp(w.random.IntN(int(rma.Multiply))),
 		Remote:  must(o.region.Remote().Range(word.Addr, word.Len)),
 		Operand: simPick(w.random, 0, 1, w.random.Uint64()),
 		Compare: w.random.Uint64N(2),

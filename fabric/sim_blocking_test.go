@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -53,14 +54,19 @@ func (w *simWorld) callSend(size int) {
 	w.callOut(o, func(ctx context.Context) error { return o.end.SendMsg(ctx, w.describeSend(o)) })
 }
 
-func (w *simWorld) blockingRecv() {
+func (w *simWorld) newBlockingRecv() *simOp {
 	e := w.anyEnd()
 	o := &simOp{kind: op.Recv, end: e, node: e.node, size: max(w.anySize(), w.anySize(), simIDSize)}
 	if o.tagged = !w.Stock && w.oneIn(2); o.tagged {
 		o.tag, o.ignore = w.random.Uint64N(4), simPick(w.random, 0, 0, 1, ^uint64(0))
 	}
+	return o
+}
+
+func (w *simWorld) blockingRecv() {
+	o := w.newBlockingRecv()
 	w.call(o, func(ctx context.Context) op.Completion {
-		c, _ := e.RecvMsg(ctx, msg.Recv{Bufs: w.split(o.buffer), ID: o.id, Tag: o.tag, Ignore: o.ignore, Tagged: o.tagged})
+		c, _ := o.end.RecvMsg(ctx, msg.Recv{Bufs: w.split(o.buffer), ID: o.id, Tag: o.tag, Ignore: o.ignore, Tagged: o.tagged})
 		return c
 	})
 }
@@ -83,7 +89,7 @@ func (w *simWorld) callRead(size int) {
 // flush promises every message before it, if it succeeds.
 func (w *simWorld) flush() {
 	e, patience := w.anyEnd(), simPick(w.random, 2, 30)
-	earlier := e.outgoing
+	earlier := slices.DeleteFunc(slices.Clone(e.outgoing), (*simOp).isArmed)
 	var err error
 	w.logf("%s flushes", e.name)
 	w.block(e.node, func(ctx context.Context) { err = e.Flush(ctx) }, func() bool {

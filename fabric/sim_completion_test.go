@@ -36,7 +36,9 @@ type simOp struct {
 	tagged, multi, onShared bool
 	hasData, silent, inject bool
 	blocking, unordered     bool
-	fromFile                bool // its buffer is a file
+	fence, fetches          bool
+	trigger                 uint64 // the value of its node's counter that it waits for, or 0
+	fromFile                bool   // its buffer is a file
 	localFile               *testlink.File
 
 	region  *simRegion
@@ -74,6 +76,8 @@ func (o *simOp) String() string {
 	add(o.region != nil, "offset %d", o.offset)
 	add(o.blocking, "blocking")
 	add(o.unordered, "unordered")
+	add(o.fence, "fence")
+	add(o.trigger != 0, "after %d", o.trigger)
 	add(o.fromFile, "with a file")
 	add(o.region != nil && o.region.file != nil, "at a file")
 	add(o.multi, "multi")
@@ -94,12 +98,13 @@ func (o *simOp) data() uint64 {
 // loose reports whether o may be passed while it is pending.
 func (w *simWorld) loose(o *simOp) bool {
 	atFile := o.kind == op.Write && o.region.file != nil
-	return o.unordered || (o.blocking && (o.fromFile || ((o.size >= xfer.LargeFrom || atFile) && !w.Stock)))
+	return o.unordered || (o.blocking && (o.fromFile || o.level == op.Matched || ((o.size >= xfer.LargeFrom || atFile) && !w.Stock)))
 }
 
 // precedes reports whether one outgoing operation must take effect before another, if it does at all.
 func (w *simWorld) precedes(o, later *simOp) bool {
-	return o.id < later.id && ((!w.loose(o) && !later.unordered) || (o.overAt != 0 && o.overAt <= later.id))
+	fenced := o.id < later.id && later.id >= w.fenceAfter(o) && !o.canceled
+	return fenced || (o.id < later.id && ((!w.loose(o) && !later.unordered) || (o.overAt != 0 && o.overAt <= later.id)))
 }
 
 func (o *simOp) notSent() bool { return errors.Is(o.err, op.ErrNotSent) }
@@ -153,9 +158,14 @@ func (w *simWorld) outgoingCompleted(o *simOp, c op.Completion) {
 		return
 	}
 	w.require(!o.silent, "%v succeeded aloud", o)
+	w.require(!o.isArmed(), "%v has not waited for its trigger", o)
 	w.require((o.kind == op.Atomic || c.Len == o.size) && c.Tag == o.tag, "%v completed with %d bytes and tag %d", o, c.Len, c.Tag)
 	w.require(o.refusal == nil || o.level == op.Local, "%v was not refused", o)
 	switch {
+	case o.level == op.Matched:
+		w.checkMatched(o)
+	case o.fetches:
+		o.old = w.sumOf(o.buffer, o)
 	case o.kind == op.Read:
 		w.require(o.level != op.Durable || bytes.Equal(o.localFile.Stable, o.buffer), "%v has had no sync", o)
 		w.observe(o, o, o.buffer)
@@ -179,7 +189,7 @@ func (w *simWorld) checkFailure(o *simOp) {
 	cutOff := o.notSent() || errors.Is(o.err, op.ErrOutcomeUnknown)
 	if cutOff {
 		canceled := o.canceled && errors.Is(o.err, op.ErrCanceled)
-		refused := o.blocking && o.notSent() && o.end.shuttingDown
+		refused := (o.blocking || o.trigger != 0) && o.notSent() && o.end.shuttingDown
 		w.require(canceled || refused || o.end.mayBreak, "%v failed for no good reason", o)
 		return
 	}

@@ -93,14 +93,14 @@ func (w *simWorld) useFiles(o *simOp) {
 func (w *simWorld) describeWrite(o *simOp, remotes []mr.Remote) rma.Write {
 	write := rma.Write{
 		Remotes: remotes, ID: o.id, Level: o.level,
-		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered,
+		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered, Fence: o.fence,
 	}
 	write.Bufs, write.File = w.localSide(o)
 	return write
 }
 
 func (w *simWorld) describeRead(o *simOp, remotes []mr.Remote) rma.Read {
-	read := rma.Read{Remotes: remotes, ID: o.id, Unordered: o.unordered, Level: o.level}
+	read := rma.Read{Remotes: remotes, ID: o.id, Unordered: o.unordered, Fence: o.fence, Level: o.level}
 	read.Bufs, read.File = w.localSide(o)
 	return read
 }

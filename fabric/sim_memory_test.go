@@ -40,7 +40,7 @@ type simSighting struct {
 	offset int
 	seen   []byte
 	after  func(write *simOp) bool // it had taken effect, unless it has failed
-	before uint64                  // no write from this id on had been posted
+	before uint64                  // no write from this id on had been posted, or had passed its fence
 }
 
 func (w *simWorld) register(e *simEnd, p []byte, access mr.Access) *simRegion {
@@ -70,7 +70,11 @@ func (w *simWorld) addWords(e *simEnd) {
 func (w *simWorld) observe(o, by *simOp, seen []byte) {
 	r := o.region
 	after := func(write *simOp) bool { return write == by || w.precedes(write, by) }
-	r.sightings = append(r.sightings, simSighting{by, o.offset, bytes.Clone(seen), after, uint64(len(w.ops))})
+	before := uint64(len(w.ops))
+	if o.kind == op.Read {
+		before = w.fenceAfter(o)
+	}
+	r.sightings = append(r.sightings, simSighting{by, o.offset, bytes.Clone(seen), after, before})
 }
 
 // observeWrite looks at the memory of a write that is said to be in place.
@@ -113,6 +117,7 @@ func (w *simWorld) checkMemory() {
 		w.checkWriteReports(e, writes)
 		if !w.Stock {
 			w.checkWords(e)
+			w.checkVector(e)
 		}
 	}
 }
@@ -224,6 +229,6 @@ func simApply(a rma.Atomic, old uint64) uint64 {
 		rma.Add: x + y, rma.And: x & y, rma.Or: x | y, rma.Xor: x ^ y,
 		rma.Min: min(x, y), rma.SignedMin: uint64(min(int64(x), int64(y))),
 		rma.Max: max(x, y), rma.SignedMax: uint64(max(int64(x), int64(y))),
-		rma.Swap: y, rma.CompareAndSwap: swapped,
+		rma.Multiply: x * a.Operand, rma.Swap: y, rma.CompareAndSwap: swapped,
 	}[a.Op] >> shift
 }

@@ -90,14 +90,17 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 	}
 	full := w.mayClog(e)
 	var sendWaits, writeWaits bool // may, among those so far
+	gate := w.mayWaitAtGate(e)
 	for _, o := range e.outgoing {
+		if o.isArmed() || (gate != 0 && (o.id >= gate || o.trigger != 0)) {
+			continue
+		}
 		sendAhead, writeAhead := sendWaits && !o.unordered, writeWaits && !o.unordered
 		if o.awaitsReceive() {
 			passes := !sendAhead || (o.tagged && !writeAhead)
 			wanted := slices.ContainsFunc(idle, func(r *simOp) bool { return r.accepts(o) })
 			w.require(!wanted || !o.owed() || !passes, "%v does not reach a receive that waits for it", o)
-			tooLarge := !w.Stock && o.size+simMessageOverhead > w.Backlog/2
-			ownWait := full || tooLarge
+			ownWait := full || w.isAnnounced(o)
 			w.require(o.done || o.silent || ownWait || !passes, "%v hangs although there is room for it", o)
 			sendWaits = sendWaits || (ownWait && !o.unordered)
 		} else if !o.done {
@@ -106,6 +109,11 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 			writeWaits = writeWaits || o.holdsUpAll()
 		}
 	}
+}
+
+// isAnnounced reports whether a send waits for its receive, however much room there is.
+func (w *simWorld) isAnnounced(o *simOp) bool {
+	return !w.Stock && (o.size+simMessageOverhead > w.Backlog/2 || o.level == op.Matched)
 }
 
 func (o *simOp) holdsUpAll() bool { return (o.kind == op.Write || o.kind == op.Atomic) && !o.unordered }
@@ -148,7 +156,7 @@ func (w *simWorld) promised(m *simOp) bool {
 	if w.Stock { // a bare FIN proves little, and nothing to the end that did not ask
 		orderly = orderly && from.calledShutdown && !from.wasReset && errors.Is(from.other.cause, op.ErrShutdown)
 	}
-	return !from.mayBreak || orderly || (m.level == op.Delivered && m.done) || m.flushed
+	return !from.mayBreak || orderly || (m.level != op.Local && m.done) || m.flushed
 }
 
 // checkNotOvertaking holds that m's receive passed over no earlier message.

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/life"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/msg"
 	"github.com/ringfab/ringfab/op"
@@ -32,15 +33,16 @@ type simJob struct {
 type simRank struct {
 	*fabric.RDM // nil while it is down
 	node        *simNode
-	addr        netip.AddrPort
-	service     netip.AddrPort // which leads there too
-	dropped     int            // letters that it may have discarded, or has been told are lost with a receive
+	addr        life.Address
+	service     life.Address // which leads there too
+	contexts    []*simRank   // of its scalable endpoint, or nil
+	dropped     int          // letters that it may have discarded, or has been told are lost with a receive
 }
 
 // simLetter is one message.
 type simLetter struct {
 	from, to *simRank
-	via      netip.AddrPort
+	via      life.Address
 	tag      uint64
 	payload  []byte
 
@@ -67,17 +69,22 @@ func TestSimulationOfRDMs(t *testing.T) {
 		defer j.closeIfFailed()
 		j.network.services = map[netip.AddrPort]netip.AddrPort{}
 		for i := range 1 + j.Clients {
-			r := &simRank{node: j.addNode(fmt.Sprint("rank", i)), addr: netip.AddrPortFrom(simAddr.Addr(), simAddr.Port()+uint16(i))}
+			r := &simRank{node: j.addNode(fmt.Sprint("rank", i))}
+			if r.addr.AddrPort = netip.AddrPortFrom(simAddr.Addr(), simAddr.Port()+uint16(i)); i == 1 && j.Files && !j.Stock { // in half of the jobs that can have contexts
+				first := j.ranks[0]
+				r.addr, r.contexts = life.Address{AddrPort: first.addr.AddrPort, Context: 1}, []*simRank{first, r}
+				first.contexts = r.contexts
+			}
 			if r.service = r.addr; !j.Stock && !j.Spinning { // in half of the jobs that can have aliases
-				r.service = netip.AddrPortFrom(netip.MustParseAddr("10.96.0.1"), r.addr.Port())
-				j.network.services[r.service] = r.addr
+				r.service.AddrPort = netip.AddrPortFrom(netip.MustParseAddr("10.96.0.1"), r.addr.Port())
+				j.network.services[r.service.AddrPort] = r.addr.AddrPort
 			}
 			if j.SharedQueue { // so small that it is often full
 				r.node.shared = must(r.node.domain.NewRecvQueue(fabric.RecvQueueConfig{CQ: r.node.recvCQ, MaxHeld: smallestMaxHeld}))
 			}
 			j.ranks = append(j.ranks, r)
-			j.start(r)
 		}
+		j.startAll()
 		for _, step := range script.steps {
 			j.reseed(step, 1)
 			simPick(j.random, simJobActions...)(j)
@@ -88,16 +95,63 @@ func TestSimulationOfRDMs(t *testing.T) {
 	})
 }
 
+func (j *simJob) queuesOf(r *simRank) fabric.Queues {
+	return fabric.Queues{CQ: r.node.sendCQ, RecvCQ: r.node.recvCQ, RecvQueue: r.node.shared, SendQueue: r.node.sendQueue, Backlog: j.Backlog}
+}
+
+func (j *simJob) startAll() {
+	for _, r := range j.ranks {
+		if r.RDM == nil {
+			j.start(r)
+		}
+	}
+}
+
+// start opens a scalable endpoint as a whole, so it first kills the context that is left.
 func (j *simJob) start(r *simRank) {
-	options := j.options(r.node)
-	options.ConnectTimeout = time.Second
-	queues := fabric.Queues{CQ: r.node.sendCQ, RecvCQ: r.node.recvCQ, RecvQueue: r.node.shared, Backlog: j.Backlog}
-	config := fabric.RDMConfig{Queues: queues, Conn: options}
+	j.logf("%s starts", r.node.name)
+	config := fabric.RDMConfig{Conn: j.options(r.node)}
+	config.Conn.ConnectTimeout = time.Second
 	if j.Backlog >= 4<<20 && !j.SharedQueue { // with less room, a stock peer's body can be stuck behind its later messages
 		config.RendezvousFrom = 1
 	}
-	r.RDM = must(r.node.domain.OpenRDM(r.addr.String(), config))
-	j.logf("%s starts", r.node.name)
+	if r.contexts == nil {
+		config.Queues = j.queuesOf(r)
+		r.RDM = must(r.node.domain.OpenRDM(r.addr.String(), config))
+		return
+	}
+	var contexts []fabric.RDMContext
+	for _, c := range r.contexts {
+		if contexts = append(contexts, fabric.RDMContext{Domain: c.node.domain, Queues: j.queuesOf(c)}); c.RDM != nil {
+			j.kill(c)
+		}
+	}
+	config.Conn.TLS = j.options(r.contexts[0].node).TLS
+	for i, opened := range must(fabric.OpenScalable(r.addr.AddrPort.String(), config, contexts)) {
+		r.contexts[i].RDM = opened
+	}
+}
+
+func (j *simJob) kill(r *simRank) {
+	j.logf("%s is killed", r.node.name)
+	j.judge(j.letters, r, life.Address{}, op.ErrClosed)
+	j.stop(r)
+}
+
+func (r *simRank) insert(addr life.Address) op.Peer {
+	return must(r.InsertContext(addr.AddrPort, int(addr.Context)))
+}
+
+func (r *simRank) lookUp(peer op.Peer) (life.Address, bool) {
+	addr, index, known := r.LookupContext(peer)
+	return life.Address{AddrPort: addr, Context: uint16(index)}, known
+}
+
+func (r *simRank) find(addr life.Address) (op.Peer, bool) {
+	if addr.Context == 0 {
+		return r.Find(addr.AddrPort)
+	}
+	return r.insert(addr), true
 }
 
 // anyRank returns one that is up.
@@ -109,13 +163,13 @@ func (j *simJob) anyRank() *simRank {
 	return r
 }
 
-func (j *simJob) anyAddrOf(r *simRank) netip.AddrPort { return simPick(j.random, r.addr, r.service) }
+func (j *simJob) anyAddrOf(r *simRank) life.Address { return simPick(j.random, r.addr, r.service) }
 
 func (j *simJob) send() {
 	l := &simLetter{from: j.anyRank(), to: simPick(j.random, j.ranks...), tag: j.random.Uint64N(3)}
 	id := uint64(len(j.letters))
 	l.via = j.anyAddrOf(l.to)
-	size, unordered, to := j.anySize(), j.oneIn(6), must(l.from.Insert(l.via))
+	size, unordered, to := j.anySize(), j.oneIn(6), l.from.insert(l.via)
 	if unordered {
 		size = j.bulkSize()
 		j.require(l.from.SetRails(to, make([]fabric.Rail, j.Rails)) == nil, "its rails were refused")
@@ -123,10 +177,13 @@ func (j *simJob) send() {
 	l.payload = bytes.Clone(simNoise()[id:][:min(max(size, simIDSize), simLargestLetter)])
 	binary.BigEndian.PutUint64(l.payload, id)
 	level := simPick(j.random, op.Local, op.Local, op.Delivered)
-	err := l.from.PostSendMsg(to, msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level, Unordered: unordered})
+	if !j.Stock && j.oneIn(10) {
+		level = op.Matched
+	}
+	err := l.from.PostSendMsg(to, msg.Send{Bufs: [][]byte{l.payload}, ID: id, Tagged: true, Tag: l.tag, Level: level, Unordered: unordered, Fence: j.mayFence()})
 	j.logf("%s posts #%d to %v: %d bytes, tag %d, %v: %v", l.from.node.name, id, l.via, len(l.payload), l.tag, level, err)
 	if j.require(err == nil || errors.Is(err, op.ErrQueueFull), "it was refused for no good reason"); err == nil {
-		l.vouched = level == op.Delivered
+		l.vouched = level != op.Local
 		j.letters = append(j.letters, l)
 	}
 }
@@ -134,7 +191,7 @@ func (j *simJob) send() {
 func (j *simJob) recv() {
 	r, m := j.anyRank(), msg.Recv{Tag: j.random.Uint64N(3)}
 	if j.oneIn(3) {
-		m.From = must(r.Insert(j.anyAddrOf(simPick(j.random, j.ranks...))))
+		m.From = r.insert(j.anyAddrOf(simPick(j.random, j.ranks...)))
 	}
 	j.postRecv(r, m)
 }
@@ -157,7 +214,7 @@ func (j *simJob) cancel() {
 // drop gives up on a letter or on a peer. Only some jobs do, since it excuses losses.
 func (j *simJob) drop() {
 	r, addr := j.anyRank(), j.anyAddrOf(simPick(j.random, j.ranks...))
-	switch peer, known := r.Find(addr); {
+	switch peer, known := r.find(addr); {
 	case !j.SharedQueue:
 	case known && !j.oneIn(4):
 		j.logf("%s removes %v: %v", r.node.name, addr, r.Remove(peer))
@@ -203,7 +260,7 @@ func (j *simJob) received(r *simRank, c op.Completion) {
 	j.logf("  which is #%d", binary.BigEndian.Uint64(buffer))
 	j.require(l.receive == 0 && l.to == r && l.tag == c.Tag && bytes.Equal(buffer[:c.Len], l.payload), "it came twice, astray or corrupt")
 	if r.RDM != nil {
-		addr, known := r.Lookup(c.Peer)
+		addr, known := r.lookUp(c.Peer)
 		j.require(!known || addr == l.from.addr || addr == l.from.service, "it seems to be from %v", addr)
 	}
 	l.receive = int(c.ID)
@@ -229,7 +286,7 @@ func (j *simJob) wait(r *simRank, rounds int, call func(context.Context) error) 
 }
 
 // judge takes a flush's or a shutdown's word on the letters that it was about.
-func (j *simJob) judge(letters []*simLetter, from *simRank, via netip.AddrPort, err error) {
+func (j *simJob) judge(letters []*simLetter, from *simRank, via life.Address, err error) {
 	for _, l := range letters {
 		if l.from == from && (!via.IsValid() || l.via == via) && !l.reported {
 			l.vouched = l.vouched || err == nil
@@ -240,10 +297,10 @@ func (j *simJob) judge(letters []*simLetter, from *simRank, via netip.AddrPort, 
 
 func (j *simJob) flush() {
 	r, to, earlier := j.anyRank(), j.anyAddrOf(simPick(j.random, j.ranks...)), j.letters
-	if _, known := r.Find(to); !known {
+	if _, known := r.find(to); !known {
 		return
 	}
-	err := j.wait(r, simPick(j.random, 3, 100), func(ctx context.Context) error { return r.Flush(ctx, must(r.Insert(to))) })
+	err := j.wait(r, simPick(j.random, 3, 100), func(ctx context.Context) error { return r.Flush(ctx, r.insert(to)) })
 	j.logf("%s has flushed %v: %v", r.node.name, to, err)
 	if !errors.Is(err, errSimTimeout) {
 		j.judge(earlier, r, to, err)
@@ -258,9 +315,7 @@ func (j *simJob) trouble() {
 			simPick(j.random, sockets...).abort()
 		}
 	case 1:
-		j.logf("%s is killed", r.node.name)
-		j.judge(j.letters, r, netip.AddrPort{}, op.ErrClosed)
-		j.stop(r)
+		j.kill(r)
 	case 2:
 		_ = j.shutDown(r, simPick(j.random, 5, 200)) // the model has judged it
 	case 3:
@@ -278,9 +333,9 @@ func (j *simJob) shutDown(r *simRank, rounds int) error {
 	err := j.wait(r, rounds, r.Shutdown)
 	j.logf("%s has shut down: %v", r.node.name, err)
 	if j.Stock && err == nil { // a bare FIN proves too little
-		j.judge(j.letters, r, netip.AddrPort{}, op.ErrShutdown)
+		j.judge(j.letters, r, life.Address{}, op.ErrShutdown)
 	} else {
-		j.judge(j.letters, r, netip.AddrPort{}, err)
+		j.judge(j.letters, r, life.Address{}, err)
 	}
 	j.stop(r)
 	return err
@@ -317,10 +372,8 @@ func (j *simJob) cancelRecvs(r *simRank) {
 func (j *simJob) finish() {
 	j.network.calm = true
 	j.network.timeOut()
+	j.startAll()
 	for _, r := range j.ranks {
-		if r.RDM == nil {
-			j.start(r)
-		}
 		j.cancelRecvs(r)
 	}
 	for quiet, round := 0, 0; quiet < 300; round++ { // longer than the longest pause between dials

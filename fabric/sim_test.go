@@ -29,10 +29,11 @@ var (
 		{3, (*simWorld).drain},
 		{3, (*simWorld).tick},
 	}
-	simExtended = []simAction{{5, (*simWorld).atomic}, {6, (*simWorld).bulk}}
+	simExtended = []simAction{{5, (*simWorld).atomic}, {6, (*simWorld).bulk}, {3, (*simWorld).vector}, {1, (*simWorld).count}}
 	simCancels  = []simAction{
 		{12, (*simWorld).cancelAny}, {3, (*simWorld).blockingSend}, {4, (*simWorld).blockingRecv},
 		{1, (*simWorld).blockingWrite}, {1, (*simWorld).blockingRead}, {2, (*simWorld).flush}, {3, (*simWorld).blockingBulk},
+		{4, (*simWorld).probe},
 	}
 	simRefusals = []simAction{{2, (*simWorld).closeRegion}, {1, (*simWorld).badWrite}, {1, (*simWorld).badRead}, {1, (*simWorld).failDisk}}
 	simShutdown = []simAction{{2, (*simWorld).shutDownAny}}
@@ -79,6 +80,8 @@ func simScripts(stock bool, troubles *rapid.Generator[[]simAction]) *rapid.Gener
 			Lanes:        rapid.SampledFrom([]simLanes{simLanesOpen, simLanesOnDemand, simLanesOpen, simLanesRefused}).Draw(t, "lanes"),
 			Rails:        oneOf("rails", 0, 2, 0, 1, 3),
 			Files:        rapid.Bool().Draw(t, "files"),
+			Fences:       oneOf("fences", 0, 1, 0) == 1, // not always, since they excuse waits
+			SharedDepth:  oneOf("shared depth", 0, 0, 4096, 0, 12),
 			TLS:          oneOf("TLS", 0, 0, 0, 1, 0, 0) == 1, // seldom, since its handshakes take long
 		}
 		// Drawn slices are short. Nested, they come to about a hundred steps.

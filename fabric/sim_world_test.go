@@ -42,6 +42,8 @@ type simSetup struct {
 	Files        bool // some regions are files, and so is the local side of some operations
 	Clients      int
 	SharedQueue  bool // the server's endpoints have one receive queue
+	SharedDepth  int  // of each node's send queue, or 0 for none
+	Fences       bool
 	Backlog      int
 	CQSize       int
 	ZeroCopyFrom int
@@ -85,6 +87,8 @@ type simNode struct {
 	sendCQ, recvCQ *fabric.CQ
 	eq             *fabric.EQ
 	shared         *fabric.RecvQueue
+	sendQueue      *fabric.SendQueue
+	counter        *fabric.Counter // of what peers cause, for triggers
 	ends           []*simEnd
 	closed         bool
 }
@@ -100,8 +104,8 @@ type simEnd struct {
 	regions []*simRegion // in its own memory, for the other end
 	words   *simRegion
 
-	outgoing []*simOp
-	refusals int
+	outgoing, fences []*simOp
+	refusals         int
 
 	connected, closed, calledShutdown bool
 	cause                             error // from its EventShutdown
@@ -149,7 +153,9 @@ func (w *simWorld) addNode(name string) *simNode {
 	n.domain = fabric.OpenSimulated(config, n.engine, &w.clock)
 	n.sendCQ = must(n.domain.NewCQ(fabric.CQConfig{Size: w.CQSize}))
 	n.recvCQ = must(n.domain.NewCQ(fabric.CQConfig{Size: w.CQSize}))
-	n.eq = must(n.domain.NewEQ())
+	if n.eq, n.counter = must(n.domain.NewEQ()), n.domain.NewCounter(); w.SharedDepth > 0 {
+		n.sendQueue = must(n.domain.NewSendQueue(fabric.SendQueueConfig{Depth: w.SharedDepth}))
+	}
 	w.nodes = append(w.nodes, n)
 	return n
 }
@@ -187,6 +193,7 @@ func (w *simWorld) options(n *simNode) cm.Options {
 
 func (w *simWorld) endpointConfig(n *simNode) fabric.EndpointConfig {
 	queues := fabric.Queues{CQ: n.sendCQ, RecvCQ: n.recvCQ, RecvQueue: n.shared, Backlog: w.Backlog, SendDepth: 4096}
+	queues.SendQueue, queues.Counters = n.sendQueue, fabric.Counters{Recv: n.counter, RemoteWrite: n.counter, Read: n.counter}
 	return fabric.EndpointConfig{Queues: queues, EQ: n.eq, Conn: w.options(n)}
 }
 
@@ -322,6 +329,10 @@ func (w *simWorld) mayLackALane() bool {
 // finish has every message received and every connection shut down, and then
 // judges the whole history.
 func (w *simWorld) finish() {
+	w.drain()
+	for _, n := range w.nodes {
+		n.counter.Add(3) // which fires every trigger
+	}
 	w.drain()
 	for received := -1; received != w.countReceived(); {
 		received = w.countReceived()
