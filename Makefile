@@ -47,7 +47,7 @@ test-linux-6.1:
 	scripts/test-linux-6.1
 
 test-big-endian:
-	CGO_ENABLED=0 GOARCH=s390x go test -exec qemu-s390x ./internal/wire ./internal/bswap ./mr
+	CGO_ENABLED=0 GOARCH=s390x go test -exec qemu-s390x ./internal/wire ./internal/bswap ./mr ./rma
 
 cross:
 	scripts/cross

@@ -73,10 +73,16 @@ func (h *Host) Op(role xfer.Role, id uint64, bufs ...[]byte) *xfer.Op {
 		o.Bufs.Add(p)
 		o.Len += len(p)
 	}
+	h.Admit(o)
+	return o
+}
+
+// Admit is the last step of Op.
+func (h *Host) Admit(o *xfer.Op) {
+	h.t.Helper()
 	if err := o.Admit(&h.quota, &h.Stats); err != nil {
 		h.t.Fatal(err)
 	}
-	return o
 }
 
 // Completions reads all that there are, and fails the test unless that is so many.

@@ -95,7 +95,7 @@ func (l *Link) enrol(o *Op) {
 // place starts o, or has it wait for its turn.
 func (l *Link) place(o *Op) {
 	switch lane := &l.Lane; {
-	case l.state != Open:
+	case l.state == Connecting:
 	case o.Unordered:
 		l.loosen(o).takeLoose(o)
 		return
