@@ -188,3 +188,63 @@ func ExampleCounter() {
 	fmt.Println(writes.Value())
 	// Output: 100 0
 }
+
+func ExampleEndpoint_Probe() {
+	ctx := context.Background()
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	client, server := connectPair(dom, fabric.EndpointConfig{})
+	fatalIf(client.Send(ctx, []byte("of any length")))
+
+	found, claim, err := server.Probe(ctx, msg.Recv{})
+	fatalIf(err)
+	buf := make([]byte, found.Len)
+	must(server.RecvMsg(ctx, msg.Recv{Bufs: [][]byte{buf}, Claim: claim}))
+	fmt.Println(string(buf))
+	// Output: of any length
+}
+
+func ExampleEndpoint_Atomic_vector() {
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	client, server := connectPair(dom, fabric.EndpointConfig{})
+	sums := []float64{1, 2}
+	region := must(server.Register(mr.Bytes(sums), mr.RemoteAtomic))
+
+	old := make([]float64, 2)
+	must(client.Atomic(context.Background(), rma.Atomic{Op: rma.Add, Remote: region.Remote(), Operands: []float64{0.5, 10}, Results: old}))
+	fmt.Println(old, sums)
+	// Output: [1 2] [1.5 12]
+}
+
+func ExampleTrigger() {
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	client, server := connectPair(dom, fabric.EndpointConfig{Queues: fabric.Queues{CQ: must(dom.NewCQ(fabric.CQConfig{}))}})
+
+	ready, note := dom.NewCounter(), make([]byte, 5)
+	fatalIf(client.After(ready, 1).PostSendMsg(msg.Send{Bufs: [][]byte{note}}))
+	copy(note, "later") // the send has not read it yet
+	ready.Add(1)
+
+	buf := make([]byte, 64)
+	n := must(server.Recv(context.Background(), buf))
+	fmt.Println(string(buf[:n]))
+	// Output: later
+}
+
+func ExampleOpenScalable() {
+	ctx := context.Background()
+	first, second := must(fabric.Open(fabric.Config{})), must(fabric.Open(fabric.Config{}))
+	defer first.Close()
+	defer second.Close()
+	server := must(fabric.OpenScalable("127.0.0.1:0", fabric.RDMConfig{}, []fabric.RDMContext{{Domain: first}, {Domain: second}}))
+
+	client := must(first.OpenRDM("127.0.0.1:0", fabric.RDMConfig{}))
+	fatalIf(client.Send(ctx, must(client.InsertContext(server[0].Addr(), 1)), []byte("for the second core")))
+
+	buf := make([]byte, 64)
+	n, _, err := server[1].Recv(ctx, buf)
+	fmt.Println(string(buf[:n]), err)
+	// Output: for the second core <nil>
+}

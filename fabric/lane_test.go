@@ -249,7 +249,7 @@ func TestALaneThatBreaksEndsTheConnectionAloud(t *testing.T) {
 		defer resume()
 		check(t, p.client.Send(ctx, make([]byte, 128<<10))) // it completes, and stays in the relay
 		flushed := background(func() error { return p.client.Flush(ctx) })
-		eventually(t, "the flush is pending", func() bool { return p.client.Health().Pending == 1 }) // and the server at its fence
+		eventually(t, "the flush is pending", func() bool { return p.client.Health().Pending == 1 }) // and the server at its interlock
 		pending := background(func() error { return p.client.Write(ctx, make([]byte, bulkSize), p.remote[p.client]) })
 		eventually(t, "both are pending", func() bool { return p.client.Health().Pending == 2 })
 		middle.reset(1)

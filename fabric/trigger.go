@@ -10,8 +10,8 @@ import (
 // Trigger makes posts that start when a counter reaches a value, with no help from the program.
 //
 // Such a post has its place in the send queue and the CQ at once, and the library owns its
-// buffers from then on. But it reads them only when it starts, unless it is injected, so an operation
-// that the counter counts may fill them. It takes its place in posting order then too.
+// buffers from then on. But it reads them only when it starts, unless it is injected, so whatever
+// the counter counts may fill them first. It takes its place in posting order then too.
 // Those with the same value start in the order of their posts.
 //
 // Until it starts, it ends with [op.ErrNotSent] if it is cancelled, or if its connection

@@ -47,7 +47,7 @@ func (b *bulkLane) CarriesBulk()            { b.conn.carriesBulk() }
 
 func (b *bulkLane) matters() bool { return b.conn.Link.UsesBulk() || b.Used() }
 
-// HangUp may come while the lane waits at a Fence, for bytes that never come.
+// HangUp may come while the lane waits at an Interlock, for bytes that never come.
 func (b *bulkLane) HangUp(unread int) {
 	if b.Lane.HangUp(unread); b.matters() {
 		b.conn.stream.WindDown(xfer.ErrLaneEnded)

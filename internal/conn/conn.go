@@ -207,7 +207,7 @@ func (c *host) Abort(cause error)                 { (*Conn)(c).Abort(cause) }
 
 func (c *host) Notify(frame wire.Op) {
 	if frame == wire.Goodbye { // it says that all of our operations have come
-		c.Link.Lane.Fence()
+		c.Link.Lane.Interlock()
 	}
 	c.Link.Lane.QueueControl(&wire.Header{Op: frame})
 }

@@ -15,7 +15,7 @@ const (
 	// maxQueued is how many unsent bytes stop a stream from taking frames.
 	maxQueued = 1 << 20
 
-	largestCopy      = wire.FenceSize + wire.MaxHeader + wire.CopyLimit
+	largestCopy      = wire.InterlockSize + wire.MaxHeader + wire.CopyLimit
 	segmentsPerFrame = 8
 	maxSpareRoom     = 32 << 10
 )

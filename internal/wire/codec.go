@@ -82,7 +82,7 @@ func (h *Header) encodeWords(b []byte) {
 		w.put(h.Value)
 	case Refuse, Invite:
 		w.put(h.Value).put(h.Count)
-	case Credit, Heartbeat, Fence, Joined, Defer, Piece, Outcome, Abandon:
+	case Credit, Heartbeat, Interlock, Joined, Defer, Piece, Outcome, Abandon:
 		w.put(h.Count)
 	}
 	if h.isWide() {
@@ -169,7 +169,7 @@ func (h *Header) decodeWords(b []byte) error {
 		w.get(&h.Value)
 	case h.Op == Refuse || h.Op == Invite:
 		w.get(&h.Value).get(&h.Count)
-	case h.Op == Credit || h.Op == Heartbeat || h.Op == Fence || h.Op >= Joined && h.Op <= Abandon:
+	case h.Op == Credit || h.Op == Heartbeat || h.Op == Interlock || h.Op >= Joined && h.Op <= Abandon:
 		w.get(&h.Count)
 	}
 	if h.isWide() {

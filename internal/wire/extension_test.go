@@ -52,7 +52,7 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"wide-withdraw": {Op: wire.Withdraw, Flags: wire.FlagWide, Value: 256},
 		"paid-body":     {Op: wire.Body, Flags: wire.FlagWide | wire.FlagPaid, Payload: 6, Value: 256},
 		"trailer":       {Op: wire.ReadResponse, Flags: wire.FlagTrailer, Payload: 0x1001},
-		"fence":         {Op: wire.Fence, Count: 7},
+		"interlock":     {Op: wire.Interlock, Count: 7},
 		"knock":         {Op: wire.Knock},
 		"invite":        {Op: wire.Invite, Code: 1, Value: 1, Count: 2},
 		"joined":        {Op: wire.Joined, Code: 1, Count: uint64(wire.BulkLane + 2)},

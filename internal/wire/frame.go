@@ -51,10 +51,10 @@ const (
 	Heartbeat // never be silent for longer than Count milliseconds
 
 	// These need FeatureLanes.
-	Fence  // wait until Count frames of the other lane have taken effect
-	Knock  // send an Invite
-	Invite // Value and Count are a token for Joins
-	Joined // how the Join for a slot has gone
+	Interlock // wait until Count frames of the other lane have taken effect
+	Knock     // send an Invite
+	Invite    // Value and Count are a token for Joins
+	Joined    // how the Join for a slot has gone
 
 	// These need FeatureFiles. But for Defer, Count is the number of a request's frame.
 	Defer   // the Count oldest writes, or with DeferReads reads, are answered by number
@@ -80,7 +80,7 @@ func (o Op) Extension() bool { return o >= Atomic && o < Ack }
 
 // Notice reports whether o is about the connection's own life, and not about a transfer.
 func (o Op) Notice() bool {
-	return o == Goodbye || o == Farewell || o == Confirm || (o >= Drain && o <= Joined && o != Fence)
+	return o == Goodbye || o == Farewell || o == Confirm || (o >= Drain && o <= Joined && o != Interlock)
 }
 
 // Needs returns the feature that both ends must have for o, if there is one.
@@ -92,7 +92,7 @@ func (o Op) Needs() Features {
 		return FeatureVectors
 	case o >= Defer:
 		return FeatureFiles
-	case o >= Fence:
+	case o >= Interlock:
 		return FeatureLanes
 	case o >= Drain:
 		return FeatureUpkeep
@@ -136,7 +136,7 @@ type Header struct {
 	Payload int    // bytes that follow the header
 	Data    uint64 // CQ data
 	Tag     uint64
-	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds. Fence: frames.
+	Count   uint64 // Announce: the message's length. Credit: bytes. Refuse: writes. Heartbeat: milliseconds. Interlock: frames.
 	Value   uint64 // Atomic: the operand. Vector: the Element. Answer: the old value. Refuse: the key. With FlagWide: the index, or the bytes of a Write's earlier parts.
 	Compare uint64
 	IOVs    []IOV
@@ -206,7 +206,7 @@ var layouts = [256]layout{
 	Credit:       {fixed: wordSize},
 	Withdraw:     {index: true},
 	Heartbeat:    {fixed: wordSize},
-	Fence:        {fixed: wordSize},
+	Interlock:    {fixed: wordSize},
 	Invite:       {fixed: 2 * wordSize},
 	Joined:       {fixed: wordSize},
 	Defer:        {fixed: wordSize},

@@ -7,8 +7,8 @@ const (
 	MaxRails = 8
 	// StripeSize is the length of a Stripe's encoding.
 	StripeSize = 4
-	// FenceSize is the length of a Fence frame.
-	FenceSize = MinHeader + wordSize
+	// InterlockSize is the length of an Interlock frame.
+	InterlockSize = MinHeader + wordSize
 
 	ticketSize = 2*wordSize + 1
 )

@@ -12,15 +12,15 @@ import (
 // This file has a link's second lane, which takes the loose operations that are large.
 //
 // Each lane keeps its own order, and answers come on the lane that asked. Between the two,
-// a Fence has the peer wait with one lane until so many frames of the other have taken effect.
+// an Interlock has the peer wait with one lane until so many frames of the other have taken effect.
 //
 //   - The bulk lane follows all that the first has framed.
 //   - The first follows what its callers have seen the end of: the sends and writes that
 //     have completed at Local, or were cut off.
 //
-// A Fence names only frames that were queued before it, so two never wait for each other.
+// An Interlock names only frames that were queued before it, so two never wait for each other.
 
-// LargeFrom is the least size of those. Below it, the fences would cost more than a tenth of the rate.
+// LargeFrom is the least size of those. Below it, the interlocks would cost more than a tenth of the rate.
 const LargeFrom = 128 << 10
 
 // ErrLaneEnded ends the rest of a connection.
@@ -36,13 +36,13 @@ const (
 	bulkOpen
 )
 
-// fences is what a Lane knows of the order between it and the other.
-type fences struct {
+// interlocks is what a Lane knows of the order between it and the other.
+type interlocks struct {
 	other *Lane // nil unless the link has two
 
-	// Our last Fence named so many of the other's frames, and was our frame number fencedAt.
-	fenced, fencedAt uint64
-	cutOff           uint64 // the last frame about an operation that was taken back
+	// Our last Interlock named so many of the other's frames, and was our frame number interlockedAt.
+	interlocked, interlockedAt uint64
+	cutOff                     uint64 // the last frame about an operation that was taken back
 
 	arrived uint64 // the frames that have taken effect here
 	awaited uint64 // by the other lane, or 0
@@ -119,18 +119,18 @@ func (l *Lane) precedes() uint64 {
 	return max(l.lastLocal, l.cutOff)
 }
 
-func (l *Lane) needsFence() bool {
-	return l.other != nil && l.other.precedes() > max(l.fenced, l.other.confirmed)
+func (l *Lane) needsInterlock() bool {
+	return l.other != nil && l.other.precedes() > max(l.interlocked, l.other.confirmed)
 }
 
-// Fence has the lane's next frame follow what it must of the other's.
-func (l *Lane) Fence() {
-	if !l.needsFence() {
+// Interlock has the lane's next frame follow what it must of the other's.
+func (l *Lane) Interlock() {
+	if !l.needsInterlock() {
 		return
 	}
-	l.fenced = l.other.precedes()
-	l.QueueControl(&wire.Header{Op: wire.Fence, Count: l.fenced})
-	l.fencedAt = l.queuedFrames()
+	l.interlocked = l.other.precedes()
+	l.QueueControl(&wire.Header{Op: wire.Interlock, Count: l.interlocked})
+	l.interlockedAt = l.queuedFrames()
 }
 
 func (l *Lane) queuedFrames() uint64 { return l.frames + uint64(l.control.frames.Len()) }
@@ -167,20 +167,20 @@ func (l *Lane) boundLingering() {
 
 // confirm says that a frame has taken effect, and with it all that it follows.
 func (l *Lane) confirm(frame uint64) {
-	if l.confirmed = max(l.confirmed, frame); l.other != nil && frame > l.fencedAt {
-		l.other.confirmed = max(l.other.confirmed, l.fenced)
+	if l.confirmed = max(l.confirmed, frame); l.other != nil && frame > l.interlockedAt {
+		l.other.confirmed = max(l.other.confirmed, l.interlocked)
 	}
 }
 
-// meetFence takes the peer's.
-func (l *Lane) meetFence(frames uint64) (wire.Verdict, error) {
+// meetInterlock takes the peer's.
+func (l *Lane) meetInterlock(frames uint64) (wire.Verdict, error) {
 	switch other := l.other; {
 	case other == nil:
-		return wire.Pause, wire.Violation("a fence on a connection with one lane")
+		return wire.Pause, wire.Violation("an interlock on a connection with one lane")
 	case other.arrived >= frames:
 		return wire.Proceed, nil
 	case l.awaited != 0:
-		return wire.Pause, wire.Violation("fences that wait for each other")
+		return wire.Pause, wire.Violation("interlocks that wait for each other")
 	case other.Ended:
 		return wire.Pause, ErrLaneEnded
 	default:

@@ -163,7 +163,7 @@ func TestAMessageFollowsOneThatHasCompleted(t *testing.T) {
 	l.post(xfer.Send, 1, filled(1, large), unordered)
 	arrive := l.holdBack()
 	if l.Link.MaySendFast() {
-		t.Fatal("the fast path would leave out the fence")
+		t.Fatal("the fast path would leave out the interlock")
 	}
 	l.post(xfer.Send, 2, filled(2, 8))
 	for id := range uint64(2) {
@@ -323,20 +323,20 @@ func TestConcurrentSendsLingerBesideSmallTraffic(t *testing.T) {
 	}
 }
 
-func TestAFenceThatCannotBeMetEndsTheConnection(t *testing.T) {
-	fence := &wire.Header{Op: wire.Fence, Count: 1}
-	if _, err := oneLane(t, testlink.Ringfab(window, 1)).Lane.BeginFrame(fence); !errors.Is(err, op.ErrProtocol) {
+func TestAnInterlockThatCannotBeMetEndsTheConnection(t *testing.T) {
+	interlock := &wire.Header{Op: wire.Interlock, Count: 1}
+	if _, err := oneLane(t, testlink.Ringfab(window, 1)).Lane.BeginFrame(interlock); !errors.Is(err, op.ErrProtocol) {
 		t.Errorf("with one lane: %v", err)
 	}
 	l := twoLanes(t)
-	if verdict, err := l.Lane.BeginFrame(fence); verdict != wire.Wait || err != nil {
+	if verdict, err := l.Lane.BeginFrame(interlock); verdict != wire.Wait || err != nil {
 		t.Fatalf("verdict %d, error %v", verdict, err)
 	}
-	if _, err := l.bulk.Lane.BeginFrame(fence); !errors.Is(err, op.ErrProtocol) {
+	if _, err := l.bulk.Lane.BeginFrame(interlock); !errors.Is(err, op.ErrProtocol) {
 		t.Errorf("with each waiting for the other: %v", err)
 	}
 	l.bulk.Lane.Ended = true
-	if _, err := l.Lane.BeginFrame(fence); !errors.Is(err, op.ErrReset) {
+	if _, err := l.Lane.BeginFrame(interlock); !errors.Is(err, op.ErrReset) {
 		t.Errorf("once the other has ended: %v", err)
 	}
 }

@@ -43,8 +43,8 @@ func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 		return wire.Pause, wire.Violation("frame op %d, which the handshake has not agreed", h.Op)
 	case h.Op == wire.Ack:
 		return l.Expect(l.Unacked(), "an ack")
-	case h.Op == wire.Fence:
-		return l.meetFence(h.Count)
+	case h.Op == wire.Interlock:
+		return l.meetInterlock(h.Count)
 	case h.Op == wire.Defer:
 		return l.beginDefer(h)
 	case followsWrites(h.Op) && l.AwaitsDisk(h):

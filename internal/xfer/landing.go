@@ -16,7 +16,7 @@ import (
 //  4. Once a lane has stalled, a hang-up cuts off the writes that ask for an ack and have not arrived whole.
 //     Their initiator may have repeated them on another connection by now.
 //
-// Both lanes share the list, so a Fence need only wait until a write has arrived.
+// Both lanes share the list, so an Interlock need only wait until a write has arrived.
 
 // grip is how firmly a write holds back what follows it.
 type grip uint8

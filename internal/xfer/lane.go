@@ -13,7 +13,7 @@ import (
 // Writer is a socket's stream of bytes, as a Lane uses it. Positions count the bytes
 // ever queued.
 type Writer interface {
-	// Room reports whether one more frame may be queued, with a Fence before it.
+	// Room reports whether one more frame may be queued, with an Interlock before it.
 	Room() bool
 	// Reserve queues n bytes, for the caller to fill at once.
 	Reserve(n int) []byte
@@ -68,7 +68,7 @@ type Lane struct {
 	messages Messenger
 	memory   Protocol
 	scheduler
-	fences
+	interlocks
 
 	writing    Queue // our own operations, which complete in this order
 	responding Queue // the responses that leave straight from a region

@@ -65,7 +65,7 @@ func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
 func (l *Link) checkUnhindered() bool {
 	lane := &l.Lane
 	l.unhindered = l.state == Open && !l.peerDrains && lane.idle() && lane.announced.Len()|lane.writing.Len() == 0 &&
-		!lane.awaitsTooMany() && !lane.needsFence() && !l.isGated() && !l.Unbuffered
+		!lane.awaitsTooMany() && !lane.needsInterlock() && !l.isGated() && !l.Unbuffered
 	return l.unhindered
 }
 

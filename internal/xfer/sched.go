@@ -269,7 +269,7 @@ func (l *Lane) start(o *Op) bool {
 		return true
 	}
 	if o.lane, o.orderFlags = l, l.link.orderFlags(o); l.other != nil {
-		l.Fence()
+		l.Interlock()
 		l.considerLingering(o)
 	}
 	switch o.Role {

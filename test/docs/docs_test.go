@@ -18,7 +18,7 @@ import (
 
 const root = "../.."
 
-// guidePrelude makes a program of the functions that the guide and the page on files show without imports.
+// guidePrelude makes a program of the functions that the guide and the pages that extend it show without imports.
 const guidePrelude = `package main
 import (
 	"context"
@@ -82,7 +82,7 @@ func TestReadmeExampleRuns(t *testing.T) {
 }
 
 func TestGuideCompiles(t *testing.T) {
-	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md")+goCode(t, "docs/files.md"))
+	goTool(t, "vet", guidePrelude+goCode(t, "docs/guide.md")+goCode(t, "docs/files.md")+goCode(t, "docs/hpc.md"))
 }
 
 const rpcPrelude = `package main
