@@ -1,9 +1,10 @@
 # docs/contributing.md says what each target needs.
 
 SOAK ?= 10m
+SCRIPTS ?= 200
 TESTFLAGS ?=
 
-.PHONY: build test test-allocs test-grpc test-release lint bench compare compare-bulk soak dist test-linux-6.1 test-big-endian \
+.PHONY: build test test-allocs test-simulation test-grpc test-release lint bench compare compare-bulk soak dist test-linux-6.1 test-big-endian \
 	cross api api-check install-check clean
 
 build:
@@ -15,6 +16,9 @@ test:
 # The race detector allocates, so these tests count only without it.
 test-allocs:
 	go test -run Alloc $(TESTFLAGS) ./...
+
+test-simulation:
+	go test -run Simulation $(TESTFLAGS) ./fabric -rapid.checks=$(SCRIPTS)
 
 test-grpc:
 	go test -C test/grpc -race $(TESTFLAGS) ./...

@@ -113,6 +113,7 @@ func TestForbiddenFramesEndOnlyTheirConnection(t *testing.T) {
 		try("rendezvous from a stock peer", rawStock, rawFrames(wire.Header{Op: wire.Announce, Flags: wire.FlagUntagged}))
 		try("extension from a stock peer", rawStock, rawFrames(wire.Header{Op: wire.Goodbye}))
 		try("atomic that was not agreed", wire.FeatureExtended, rawFrames(atomic))
+		try("vector that was not agreed", rawExtended, rawFrame(wire.Header{Op: wire.Vector, IOVs: atomic.IOVs, Value: uint64(wire.Int64), Payload: 8}, make([]byte, 8)))
 	})
 }
 

@@ -40,6 +40,7 @@ func FuzzHandshake(f *testing.F) {
 			f.Add(append(c.Append(nil), rawFrames(wire.Header{Op: wire.Tag}, wire.Header{Op: wire.Goodbye})...), uint8(39))
 		}
 	}
+	f.Add((&wire.Control{Features: rawExtended, Window: rawWindow, Context: 1, Data: greeting}).Append(nil), uint8(0))
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"), uint8(255))
 	f.Fuzz(func(t *testing.T, stream []byte, chunk uint8) {
 		var first wire.Control
@@ -173,6 +174,8 @@ func (r *fuzzRun) frame(kind, arg byte) {
 		r.announced[h.Code] = size
 	case wire.Body:
 		h.Payload = size
+	case wire.Vector:
+		h.Payload, h.Value, h.Code = size, uint64(wire.Int32)+uint64(arg>>3%6), arg>>4
 	case wire.ReadResponse:
 		h.Payload = size + int(arg>>5&1)
 	}
@@ -361,6 +364,7 @@ func FuzzReceivePath(f *testing.F) {
 			{stepWriteRoom, 50, 0, stepWholeFrame + pass, byte(wire.ReadRequest), size, stepEnd, 1, 0, stepWriteRoom + pass, 255, 11},
 			{stepPost + pass, 8, size, stepPost + pass, 7, size, stepAnswer + pass, 60, 130, stepCancel, 1, 0, stepAnswer, 255, 139},
 			{stepWholeFrame, byte(wire.Write), size | 64 | 8, stepWholeFrame + pass, byte(wire.Abandon), 1, stepEnd, 2, 0},
+			{stepWholeFrame + pass, byte(wire.Vector), size | 16 | 32, stepFrame, byte(wire.Vector), size | 16, stepDeliver + pass, 52, 0, stepEnd, 1, 0},
 			{stepFrame, byte(wire.Write), size | 24, stepDeliver + pass, 60, 0, stepEnd, 1, 0, stepEnd + pass, 0, 0},
 		} {
 			f.Add(size%4 != 0, exchange, []byte(nil))
@@ -382,7 +386,7 @@ func FuzzReceivePath(f *testing.F) {
 	f.Fuzz(func(t *testing.T, extended bool, script, stream []byte) {
 		features := rawStock
 		if extended {
-			features = rawExtended | wire.FeatureLanes | wire.FeatureFiles
+			features = rawExtended | wire.FeatureLanes | wire.FeatureFiles | wire.FeatureVectors
 		}
 		r := newFuzzRun(t, features)
 		r.unsent = bytes.ReplaceAll(stream, []byte{reclaimedByte}, []byte{0}) // or the peer could write it and read it back

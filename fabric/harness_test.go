@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"runtime"
@@ -34,16 +35,24 @@ var asStock = cm.Options{Withhold: cm.Extended}
 var authority = testenv.NewAuthority()
 
 func TestMain(m *testing.M) {
-	keepShadowMapped()
+	if hasRaceDetector() {
+		keepShadowMapped()
+		// A script has one goroutine, so the detector only makes it slow. "make test-simulation" plays more without it.
+		_ = flag.Set("rapid.checks", "25") // the command line comes later, and wins
+	}
 	goleak.VerifyTestMain(m)
+}
+
+func hasRaceDetector() bool {
+	build, known := debug.ReadBuildInfo()
+	return known && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // keepShadowMapped has the race detector clear the shadow of a large buffer in place. By default it
 // maps it anew, and every page then faults. It reads its options only as the process starts.
 func keepShadowMapped() {
 	const option = "clear_shadow_mmap_threshold="
-	build, known := debug.ReadBuildInfo()
-	if !known || !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) || strings.Contains(os.Getenv("GORACE"), option) {
+	if strings.Contains(os.Getenv("GORACE"), option) {
 		return
 	}
 	if os.Setenv("GORACE", fmt.Sprint(option, 32<<20, " ", os.Getenv("GORACE"))) == nil {

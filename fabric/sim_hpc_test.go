@@ -87,6 +87,10 @@ func (w *simWorld) mayWaitAtGate(e *simEnd) uint64 {
 	return 0
 }
 
+func (o *simOp) mayWaitAt(gate uint64) bool {
+	return o.isArmed() || (gate != 0 && (o.id >= gate || o.trigger != 0))
+}
+
 // mayArm gives some Unordered posts a trigger. The model's posting order would not hold for others.
 func (w *simWorld) mayArm(o *simOp) {
 	if o.unordered && !o.fence && w.oneIn(3) {

@@ -92,7 +92,7 @@ func (w *simWorld) checkFlowing(e *simEnd, idle []*simOp) {
 	var sendWaits, writeWaits bool // may, among those so far
 	gate := w.mayWaitAtGate(e)
 	for _, o := range e.outgoing {
-		if o.isArmed() || (gate != 0 && (o.id >= gate || o.trigger != 0)) {
+		if o.mayWaitAt(gate) {
 			continue
 		}
 		sendAhead, writeAhead := sendWaits && !o.unordered, writeWaits && !o.unordered

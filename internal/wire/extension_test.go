@@ -104,7 +104,7 @@ func TestARequestForAContextIsFixed(t *testing.T) {
 		t.Errorf("it is encoded as %x, and decodes as %+v, error %v", c.Append(nil), decoded, err)
 	}
 	for _, data := range [][]byte{{}, {1}, {0, 0}} {
-		bad := append(want[:wire.ControlSize:wire.ControlSize], data...)
+		bad := slices.Concat(want[:wire.ControlSize], data)
 		bad[3] = byte(len(data))
 		if _, err := decoded.Decode(bad); !errors.Is(err, op.ErrProtocol) {
 			t.Errorf("with the data %x it gives %v", data, err)

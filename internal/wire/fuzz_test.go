@@ -44,6 +44,7 @@ func FuzzControl(f *testing.F) {
 		{Type: wire.Response, Data: make([]byte, wire.MaxStockData+1)},
 		{Type: wire.Request, Features: wire.FeatureExtended, Window: 1 << 20, Data: make([]byte, wire.MaxData)},
 		{Type: wire.Response, Features: math.MaxUint32, Window: math.MaxUint32, Data: []byte("data")},
+		{Type: wire.Request, Features: wire.FeatureExtended, Context: 1, Data: []byte("data")},
 		{Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired},
 	} {
 		f.Add(c.Append(nil))
@@ -60,7 +61,7 @@ func FuzzControl(f *testing.F) {
 		if c.Features == 0 {
 			limit = wire.MaxStockData
 		}
-		if len(c.Data) > limit || size != wire.ControlSize+len(c.Data) {
+		if len(c.Data) > limit || size != wire.ControlSize+2*int(min(c.Context, 1))+len(c.Data) {
 			t.Fatalf("%d bytes of private data in a message of %d, with a limit of %d", len(c.Data), size, limit)
 		}
 		n, err := again.Decode(c.Append(nil))
@@ -82,6 +83,7 @@ func FuzzHeader(f *testing.F) {
 		{Op: wire.Announce, Code: 1, Count: 1 << 40},
 		{Op: wire.Body, Code: 1, Payload: 1 << 20},
 		{Op: wire.Atomic, Code: 1, IOVs: word, Value: 1, Compare: 2},
+		{Op: wire.Vector, Code: 1, IOVs: word, Value: uint64(wire.Float64), Payload: 8},
 		{Op: wire.Answer, Value: 1},
 		{Op: wire.Refuse, Code: uint8(wire.BadKey), Value: 1, Count: 2},
 		{Op: wire.Credit, Count: math.MaxUint64},
