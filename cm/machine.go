@@ -15,8 +15,6 @@ import (
 // otherProtocol is a likely reason for a handshake that gets no answer.
 const otherProtocol = "of another protocol, such as libfabric's sockets provider"
 
-var errNoContexts = fmt.Errorf("%w: the server hung up on a request for a context, as libfabric and release 9e01acb do", op.ErrNotOffered)
-
 type state uint8
 
 const (
@@ -59,8 +57,7 @@ type machine struct {
 	peerIsDone   bool // its Goodbye has come
 	heard        bool // its Farewell has come, and so has every reply that it owed us
 	longData     bool
-	context      uint16 // that our request has named, until an Introduction comes
-	introduce    bool   // we ask for an Introduction, which has not come
+	introduce    bool // we ask for an Introduction, which has not come
 
 	upkeep     bool
 	drain      drainState
@@ -95,12 +92,12 @@ func (m *machine) Dial(introduce bool) {
 
 func (m *machine) Connected(data []byte, context uint16) {
 	m.become(requesting)
-	m.longData, m.context = len(data) > MaxStockData, context
-	m.request(data)
+	m.longData = len(data) > MaxStockData
+	m.request(data, context)
 }
 
-func (m *machine) request(data []byte) {
-	request := wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Context: m.context, Data: data}
+func (m *machine) request(data []byte, context uint16) {
+	request := wire.Control{Type: wire.Request, Features: m.offered, Window: m.window, Announcements: m.announcements, Context: context, Data: data}
 	if m.introduce {
 		request.Features |= wire.FeatureIntroduce
 	}
@@ -109,9 +106,9 @@ func (m *machine) request(data []byte) {
 
 func (m *machine) Answered(answer *wire.Control) {
 	if answer.Type == wire.Introduction && m.introduce {
-		m.introduce, m.context = false, 0
+		m.introduce = false
 		if data := m.host.Introduced(answer.Data); data != nil {
-			m.request(data)
+			m.request(data, 0) // it has reached its context
 		}
 		return
 	}
@@ -290,8 +287,6 @@ func (m *machine) Ended(cause error, cutShort bool) error {
 	case errors.Is(cause, life.ErrCut), errors.Is(cause, life.ErrNoHello):
 	case m.state == requesting && m.longData && gone:
 		cause = fmt.Errorf("%w: the server hung up on more than %d bytes of private data, as libfabric does", op.ErrNotOffered, MaxStockData)
-	case m.state == requesting && m.context != 0 && gone:
-		cause = errNoContexts
 	case m.state == requesting && gone:
 		if hungUp {
 			cause = op.ErrReset

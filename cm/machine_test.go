@@ -56,7 +56,6 @@ func (r *recorder) happen(what string) {
 	map[string]func(){
 		"dial":          func() { r.Dial(false); r.Connected(nil, 0) },
 		"dial+who":      func() { r.Dial(true); r.Connected(nil, 0) },
-		"dial+context":  func() { r.Dial(true); r.Connected(nil, 2) },
 		"introduction":  func() { r.Machine.Answered(ours(wire.Introduction, 0)) },
 		"accept+upkeep": func() { r.Accept(ours(wire.Request, wire.FeatureUpkeep), nil) },
 		"ask-drain":     func() { r.Drain() },
@@ -101,8 +100,6 @@ func TestMachine(t *testing.T) {
 		{name: "a server need not give one", events: "dial+who answer", want: "control0 up"},
 		{name: "an introduction that nobody asked for", events: "dial introduction", want: "control0", cause: op.ErrProtocol},
 		{name: "a second introduction", events: "dial+who introduction introduction", want: "control0 control0", cause: op.ErrProtocol},
-		{name: "a server without contexts hangs up", events: "dial+context EOF", want: "control0", cause: op.ErrNotOffered},
-		{name: "one that has introduced itself has them", events: "dial+context introduction EOF", want: "control0 control0", cause: op.ErrReset},
 		{name: "our drain", events: "accept+upkeep ask-drain ask-drain drained", want: "control1 up drain drained"},
 		{name: "an older peer is not asked", events: "accept ask-drain", want: "control1 up"},
 		{name: "nor one that shuts down", events: "accept+upkeep post shutdown ask-drain", want: "control1 up"},

@@ -123,16 +123,6 @@ func (p *peer) dial() (err error) {
 	return nil
 }
 
-// Greeting is all that libfabric and release 9e01acb hear. They would take all contexts for one endpoint, and have
-// their connections replace each other. So each further one has its source port for a name, as if behind a NAT.
-func (p *peer) Greeting(sourcePort uint16) []byte {
-	g := p.roster.greeting()
-	if p.roster.Addr.Context != 0 {
-		g.Undialable, g.Port = true, sourcePort
-	}
-	return g.Encode()
-}
-
 // retry follows a failed attempt. An error is final.
 func (p *peer) retry(cause error) error {
 	r, pause := p.roster, p.pause
@@ -142,13 +132,14 @@ func (p *peer) retry(cause error) error {
 	if nack, is := errors.AsType[*RejectedError](cause); is {
 		cause = cmp.Or(wire.CheckNack(nack.Data), cause)
 	}
-	// A listener that is closing hangs up too, but only once.
-	hopeless := isHopeless(cause) && (!errors.Is(cause, errNoContexts) || errors.Is(p.failure, errNoContexts))
+	if p.lacksContexts(cause) {
+		cause = errNoContexts
+	}
 	if p.failure == nil || !errors.Is(cause, op.ErrTimedOut) { // the deadline may leave the last attempt no time
 		p.failure = cause
 	}
 	switch {
-	case hopeless:
+	case isHopeless(cause):
 	case pause > 0:
 		p.become(life.Pausing)
 		p.pause = min(2*p.pause, longestPause)

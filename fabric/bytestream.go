@@ -140,7 +140,9 @@ func (s *byteStream) Close() error {
 		return s.breakage()
 	}
 	// The Goodbye says the same, but older releases believe it only if we stay for their answer.
-	s.core.SendFast(s.core.Peer(), nil, 0, false)
+	if link := s.core.Conn.Link; link.IsClear() {
+		link.Messages().SendFast(nil, 0, false)
+	}
 	s.lingering = true
 	go s.discard()
 	return e.beginShutdown()

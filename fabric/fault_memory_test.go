@@ -91,11 +91,14 @@ func TestPeerThatNeverReadsMeetsACap(t *testing.T) {
 	capMemory(t)
 	remote := mr.Remote{Key: 1}
 	floods := map[string][]byte{
-		"large reads":    rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: rawRanges(remote, stallSize)}),
-		"small reads":    rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: rawRanges(remote, 8<<10)}),
-		"refused reads":  rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: rawRanges(rawRemote, 8)}),
-		"flushes":        rawFrames(wire.Header{Op: wire.Write, Flags: wire.FlagAck}),
-		"atomics":        rawFrames(wire.Header{Op: wire.Atomic, Code: uint8(rma.Add), IOVs: rawRanges(remote, 8)}),
+		"large reads":   rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: rawRanges(remote, stallSize)}),
+		"small reads":   rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: rawRanges(remote, 8<<10)}),
+		"refused reads": rawFrames(wire.Header{Op: wire.ReadRequest, IOVs: rawRanges(rawRemote, 8)}),
+		"flushes":       rawFrames(wire.Header{Op: wire.Write, Flags: wire.FlagAck}),
+		"atomics":       rawFrames(wire.Header{Op: wire.Atomic, Code: uint8(rma.Add), IOVs: rawRanges(remote, 8)}),
+		"vectors": rawFrame(wire.Header{
+			Op: wire.Vector, Flags: wire.FlagFetch, Code: wire.Add, Value: uint64(wire.Int64), IOVs: rawRanges(remote, wire.MaxVector), Payload: wire.MaxVector,
+		}, make([]byte, wire.MaxVector)),
 		"CQ data":        rawFrames(wire.Header{Op: wire.Write, Flags: wire.FlagData}),
 		"empty messages": rawFrames(wire.Header{Op: wire.Msg}),
 		"large messages": rawFrame(wire.Header{Op: wire.Tag, Payload: 1<<16 + 1}, make([]byte, 1<<16+1)),
@@ -107,7 +110,7 @@ func TestPeerThatNeverReadsMeetsACap(t *testing.T) {
 				e := newEnd(t, config)
 				e.config.Conn.RecvBuffer = rawSocketBuffer
 				must(e.domain.RegisterWith(make([]byte, stallSize), anyAccess, mr.Options{Key: remote.Key, UseKey: true}))
-				p := connectRaw(t, e, rawExtended)
+				p := connectRaw(t, e, rawExtended|wire.FeatureVectors)
 				withinLimit := limitHeap(t, 12<<20)
 				if !p.floodUntilStuck(frames) {
 					t.Error("the library never stopped reading")

@@ -40,10 +40,12 @@ func TestABlockingMatchedSendHoldsUpNoOtherGoroutine(t *testing.T) {
 	testenv.CheckLeaks(t)
 	ctx := bounded(t)
 	client, server := newPair(t, fabric.Config{})
-	sent := background(func() error { return client.SendMsg(ctx, matched([]byte{1}, 0)) })
-	eventually(t, "it is announced", func() bool { return server.Stats().HeldMessages == 1 })
+	check(t, client.PostSendMsg(msg.Send{Level: op.Matched, Tagged: true, Silent: true, ID: 1}))
+	sent := background(func() error { return client.SendMsg(ctx, msg.Send{Level: op.Matched, Tagged: true, Tag: 2}) })
+	eventually(t, "both are announced", func() bool { return server.Stats().HeldMessages == 2 })
+	client.Cancel(1)
 	check(t, client.Write(ctx, []byte{2}, must(server.Register(make([]byte, 1), anyAccess)).Remote()))
-	must(server.Recv(ctx, make([]byte, 1)))
+	must(server.RecvMsg(ctx, forTag(2, 0, 0, nil)))
 	check(t, sent())
 }
 

@@ -68,6 +68,7 @@ func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
 }
 
 // LookupContext is Lookup that also says which context of a scalable endpoint the peer is. For any other that is 0.
+// Insert and Find, given only the address, would name context 0.
 func (r *RDM) LookupContext(peer op.Peer) (addr netip.AddrPort, index int, known bool) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()

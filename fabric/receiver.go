@@ -106,7 +106,7 @@ func (r *receiver) call(call call, o *xfer.Op, err error, routine bool, c *op.Co
 // learn a message's length, and then receive that very message. It ignores m's buffers.
 //
 // A probe has its turn among the receives, and ends as one would. The message counts against
-// the backlog until it is taken. If its bytes never come, because its sender cancels it
+// the backlog until it is taken, so after a receive that has timed out, try again or Discard it. If its bytes never come, because its sender cancels it
 // or goes, the receive fails and does not wait.
 func (r *receiver) Probe(ctx context.Context, m msg.Recv) (c op.Completion, claim msg.Claim, err error) {
 	call := newCall(ctx)

@@ -27,8 +27,8 @@ type RDMContext struct {
 // core. It returns an [RDM] for each of the contexts, which share config but nothing on the data path.
 // Each has its own address table, connections, queues and regions.
 //
-// A peer names a context with [RDM.InsertContext]. One that names none, as libfabric, reaches context 0.
-// That context also has the listening socket: close it last, and with ManualProgress keep driving it.
+// A peer names a context with [RDM.InsertContext]. One that names none, as libfabric, reaches context 0, and
+// sees the others as clients that it cannot dial. Context 0 also has the listening socket: close it last, and with ManualProgress keep driving it.
 func OpenScalable(addr string, config RDMConfig, contexts []RDMContext) ([]*RDM, error) {
 	all, err := openContexts(addr, config, contexts)
 	if err == nil {

@@ -95,6 +95,8 @@ func TestAStockPeerAndAScalableEndpoint(t *testing.T) {
 	if s := stock.Stats(); s.Connections != len(contexts) || s.Accepted+s.Dialed != uint64(len(contexts)) {
 		t.Errorf("connections have replaced each other: %+v", s)
 	}
+	newcomer := plainNode(t, fabric.Config{})
+	wantErr(t, newcomer.Flush(ctx, must(newcomer.InsertContext(stock.Addr(), 1))), op.ErrNotOffered)
 	_, err = stock.InsertContext(contexts[0].Addr(), 1)
 	wantErr(t, err, op.ErrInvalid)
 }
@@ -121,6 +123,19 @@ func TestAContextThatIsNotThere(t *testing.T) {
 	check(t, contexts[0].Close())
 	_, _, err = newScalable(t, fabric.Config{}, addr.String(), cm.Options{}, 2)[1].Recv(ctx, nil)
 	check(t, err)
+}
+
+func TestAContextIsWaitedForBehindAProxyThatHangsUp(t *testing.T) {
+	testenv.CheckLeaks(t)
+	client := plainNode(t, fabric.Config{})
+	proxy, addr := rawListen(t)
+	check(t, client.PostSend(must(client.InsertContext(addr, 1)), nil, 1))
+	for range 10 {
+		check(t, must(proxy.Accept()).Close())
+	}
+	check(t, proxy.Close())
+	newScalable(t, fabric.Config{}, addr.String(), cm.Options{}, 2)
+	expect(t, client.cq, op.Send, 1)
 }
 
 func TestBadScalableEndpointsLeaveNothingOpen(t *testing.T) {

@@ -249,7 +249,8 @@ func (s *sender) waitSpace(ctx context.Context, to op.Peer) error {
 			_, err := s.base.Tx(to)
 			return err != nil || quota.Free() > 0 || quota.Obstacle() != signal || (quota.CQ != nil && quota.CQ.Closed)
 		}
-		if err := s.domain.await(wait, signal, changed); err != nil {
+		err = s.domain.await(wait, signal, changed)
+		if quota.Shared.Offer(); err != nil {
 			return err
 		}
 	}

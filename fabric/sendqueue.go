@@ -19,7 +19,7 @@ type SendQueueConfig struct {
 // SendQueue is a send depth that endpoints share, so that the memory for their outgoing
 // operations does not grow with the number of their peers. Each still completes on its
 // endpoint's CQ. For the bound to hold, a Local send or write keeps its place until the
-// kernel has its bytes. A SendQueue needs no Close.
+// kernel has its bytes. A blocking call waits as long, but takes no place. A SendQueue needs no Close.
 type SendQueue struct {
 	domain *Domain
 	depth  cq.SharedDepth

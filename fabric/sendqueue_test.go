@@ -6,6 +6,7 @@ import (
 
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
+	"github.com/ringfab/ringfab/netconn"
 	"github.com/ringfab/ringfab/op"
 )
 
@@ -64,4 +65,41 @@ func TestASendQueueBoundsWhatStalledPeersCost(t *testing.T) {
 	if s := e.domain.Stats(); s.SendsPending > depth || s.Sends == 0 {
 		t.Errorf("%d sends are pending, after %d", s.SendsPending, s.Sends)
 	}
+}
+
+func TestBlockingCallsLeaveASharedDepthToPosts(t *testing.T) {
+	testenv.CheckLeaks(t)
+	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
+	client.config.SendQueue = must(client.domain.NewSendQueue(fabric.SendQueueConfig{Depth: 1}))
+	connectEnds(t, client, server)
+	sent := background(func() error { return client.SendMsg(bounded(t), matched(nil, 0)) })
+	eventually(t, "it waits", func() bool { return server.Stats().HeldMessages == 1 })
+	check(t, client.PostSend(nil, 1))
+	must(server.Recv(bounded(t), nil))
+	check(t, sent())
+}
+
+func TestAllWhoWaitForASharedDepthHearOfAPlaceThatStaysFree(t *testing.T) {
+	testenv.CheckLeaks(t)
+	ctx, client, server := bounded(t), newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
+	client.config.SendQueue = must(client.domain.NewSendQueue(fabric.SendQueueConfig{Depth: 1}))
+	connectEnds(t, client, server)
+	for range 20 {
+		check(t, client.PostSendMsg(matched(nil, 1)))
+		wait := func() error { return client.WaitSendSpace(ctx) }
+		first, second, third := background(wait), background(wait), background(wait)
+		must(server.Recv(ctx, nil))
+		check(t, errors.Join(first(), second(), third()))
+	}
+}
+
+// Release 9e01acb needs that message to tell the end of a stream from a reset.
+func TestAStreamWithASendQueueEndsInAnEmptyMessage(t *testing.T) {
+	testenv.CheckLeaks(t)
+	client, server := newEnd(t, fabric.Config{}), newEnd(t, fabric.Config{})
+	client.config.SendQueue = must(client.domain.NewSendQueue(fabric.SendQueueConfig{}))
+	connectEnds(t, client, server)
+	check(t, netconn.New(client.Endpoint).Close())
+	_, err := server.Recv(bounded(t), nil)
+	check(t, err)
 }

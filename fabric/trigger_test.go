@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"errors"
+	"math"
 	"net/netip"
 	"testing"
 
@@ -64,6 +65,10 @@ func TestTriggersFireByValueAndThenByPost(t *testing.T) {
 	}
 	check(t, client.After(counter, 2).PostSendMsg(msg.Send{ID: 4}))
 	expect(t, client.cq, op.Send, 4)
+	check(t, client.After(counter, 1000).PostSendMsg(msg.Send{ID: 5}))
+	counter.Add(math.MaxUint64)
+	expect(t, client.cq, op.Send, 5)
+	check(t, counter.Wait(ctx, math.MaxUint64))
 	wantErr(t, client.After(server.domain.NewCounter(), 1).PostSendMsg(msg.Send{}), op.ErrInvalid)
 	wantErr(t, client.After(nil, 1).PostSendMsg(msg.Send{}), op.ErrInvalid)
 }

@@ -18,8 +18,8 @@ var lastClaim atomic.Uint64
 
 // claim ends a probe with m, which may have yet to be held.
 func (q *queue) claim(m *message, probe *xfer.Op) {
-	if q.ownFurther().byClaim == nil {
-		q.further.byClaim = map[uint64]*message{}
+	if q.ownRare().byClaim == nil {
+		q.rare.byClaim = map[uint64]*message{}
 	}
 	if probe.Stage() == xfer.Posted {
 		q.side(m.tagged).posted.remove(probe)
@@ -31,7 +31,7 @@ func (q *queue) claim(m *message, probe *xfer.Op) {
 	if m.claim = lastClaim.Add(1); held {
 		q.hold(m)
 	}
-	q.further.byClaim[m.claim] = m
+	q.rare.byClaim[m.claim] = m
 	probe.Claim, probe.Placed = m.claim, m.length
 	m.from.attribute(probe, m.tag, m.data, m.hasData)
 	q.pool.Finish(probe, nil)
@@ -39,7 +39,7 @@ func (q *queue) claim(m *message, probe *xfer.Op) {
 
 // claimed returns the held message that has a claim, or nil.
 func (q *queue) claimed(number uint64) *message {
-	if m := q.ownFurther().byClaim[number]; m != nil && m.isHeld() {
+	if m := q.ownRare().byClaim[number]; m != nil && m.isHeld() {
 		return m
 	}
 	return nil

@@ -27,14 +27,14 @@ type queue struct {
 	recvs, discards xfer.Pending
 
 	untagged        side
-	further         *furtherSides // nil until one is used, which most connections never do
+	rare            *rareSides // nil until one is used, which most connections never do
 	posts, arrivals uint64
 	// matched are the messages that have a receive but not yet all their bytes.
 	matched messageTable
 	room
 }
 
-type furtherSides struct {
+type rareSides struct {
 	tagged  side
 	claimed side // which has no receives
 	// byClaim has the claimed messages until they are freed.
@@ -62,28 +62,28 @@ func (q *queue) side(tagged bool) *side {
 	if !tagged {
 		return &q.untagged
 	}
-	return &q.ownFurther().tagged
+	return &q.ownRare().tagged
 }
 
-func (q *queue) ownFurther() *furtherSides {
-	if q.further == nil {
-		q.further = new(furtherSides)
+func (q *queue) ownRare() *rareSides {
+	if q.rare == nil {
+		q.rare = new(rareSides)
 	}
-	return q.further
+	return q.rare
 }
 
 // sideOf returns where m is held.
 func (q *queue) sideOf(m *message) *side {
 	if m.claim != 0 {
-		return &q.further.claimed
+		return &q.rare.claimed
 	}
 	return q.side(m.tagged)
 }
 
 // sides yields the sides that are in use.
 func (q *queue) sides(yield func(*side) bool) {
-	if yield(&q.untagged) && q.further != nil && yield(&q.further.tagged) {
-		yield(&q.further.claimed)
+	if yield(&q.untagged) && q.rare != nil && yield(&q.rare.tagged) {
+		yield(&q.rare.claimed)
 	}
 }
 
@@ -318,7 +318,7 @@ func (q *queue) drop(m *message) {
 
 func (q *queue) free(m *message) {
 	if q.uncharge(m); m.claim != 0 {
-		delete(q.further.byClaim, m.claim)
+		delete(q.rare.byClaim, m.claim)
 	}
 	*m = message{}
 	q.spares.Put(m)

@@ -53,7 +53,8 @@ const (
 	// Other regions refuse it, and peers that have no file regions.
 	Durable
 	// Matched completes a send once a receive has matched it, and the peer's library holds
-	// every byte. Until the match, the bytes stay with the sender. libfabric peers refuse it.
+	// every byte. That receive may still be cancelled. Until the match, such a post holds up the
+	// untagged sends, writes, atomics and flushes behind it. libfabric peers refuse it.
 	Matched
 )
 

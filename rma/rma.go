@@ -94,7 +94,8 @@ const MaxVector = wire.MaxVector
 // value. The integer is in the peer's own byte order, and the change is atomic
 // against other domains and against package sync/atomic.
 //
-// With Operands it changes a vector of numbers instead, and is atomic for each element.
+// With Operands it changes a vector of numbers instead, and is atomic for each element. So if a page
+// of the region faults, which gives [op.ErrDenied], the elements before it have changed.
 type Atomic struct {
 	_ [0]func()
 

@@ -63,7 +63,7 @@ func (c *channel) beginRequest(h *wire.Header) (wire.Verdict, error) {
 		file, other = c.kindsOf(h.IOVs)
 	}
 	switch {
-	case !c.lane.MayReply():
+	case !c.lane.MayReply() || (h.Op == wire.Vector && !c.lane.MayHoldResults()):
 		return wire.Pause, nil
 	case (other || (h.HasData() && !file)) && c.lane.AwaitsDisk(h):
 		return c.lane.Stall(), nil

@@ -50,7 +50,7 @@ type Acceptor struct {
 	Socket *engine.Socket // nil for a further context of a scalable endpoint
 	Addr   netip.AddrPort
 	Policy life.Policy
-	// Further are those contexts, from 1 on, if this is the first.
+	// Further are the acceptors of those, from context 1 on, if this is the first.
 	Further []*Acceptor
 
 	tls     *record.Config // or nil

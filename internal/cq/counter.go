@@ -1,6 +1,8 @@
 package cq
 
 import (
+	"math"
+
 	"github.com/ringfab/ringfab/internal/list"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/progress"
@@ -25,7 +27,7 @@ type Threshold struct {
 }
 
 // Finished returns how many operations have finished, well or not.
-func (c *Counter) Finished() uint64 { return c.Succeeded + c.Failed }
+func (c *Counter) Finished() uint64 { return c.Succeeded + min(c.Failed, math.MaxUint64-c.Succeeded) }
 
 // Watch returns a threshold at a count that is still to come. Forget must follow.
 func (c *Counter) Watch(count uint64) *Threshold {
@@ -40,9 +42,9 @@ func (c *Counter) Forget(t *Threshold) {
 	c.spares.Put(t)
 }
 
-// Add counts successes.
+// Add counts successes, up to the highest count that there is.
 func (c *Counter) Add(n uint64) {
-	c.Succeeded += n
+	c.Succeeded += min(n, math.MaxUint64-c.Succeeded)
 	c.fire()
 	c.raise()
 }

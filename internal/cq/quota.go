@@ -21,7 +21,8 @@ type Quota struct {
 	Space   progress.Signal
 }
 
-// SharedDepth bounds the operations of several quotas together.
+// SharedDepth bounds the posts of several quotas together. Blocking calls do not count: those to one
+// stalled peer could take it all.
 type SharedDepth struct {
 	Depth, Pending int
 	Space          progress.Signal
@@ -29,18 +30,25 @@ type SharedDepth struct {
 
 func (s *SharedDepth) isFull() bool { return s != nil && s.Pending >= s.Depth }
 
-// Add counts operations in, or out.
-func (q *Quota) Add(n int) {
-	q.Pending += n
-	if *q.Total += n; q.Shared != nil {
-		q.Shared.Pending += n
+// Offer wakes one who waits for a place, if there is one. Each who has waited does so in turn,
+// since it may leave the place free. Waking all would cost each post as much as there are peers.
+func (s *SharedDepth) Offer() {
+	if s != nil && !s.isFull() {
+		s.Space.RaiseFirst()
 	}
 }
 
-// MadeRoom wakes those who wait for a place, since an operation is ending.
-func (q *Quota) MadeRoom() {
-	if q.Space.Raise(); q.Shared != nil {
-		q.Shared.Space.Raise()
+// Add counts operations in, or out.
+func (q *Quota) Add(n int) {
+	q.Pending += n
+	*q.Total += n
+}
+
+// endPost counts one out.
+func (q *Quota) endPost() {
+	if q.Add(-1); q.Shared != nil {
+		q.Shared.Pending--
+		q.Shared.Offer()
 	}
 }
 
@@ -86,19 +94,21 @@ func (q *Quota) WhyNot(stats *Stats) error {
 
 // Reserve admits a post that Admits has allowed. Commit or Release follows.
 func (q *Quota) Reserve() {
-	q.Add(1)
 	q.CQ.reserved++
+	if q.Add(1); q.Shared != nil {
+		q.Shared.Pending++
+	}
 }
 
 // Commit ends a post, and returns its completion to be filled in.
 func (q *Quota) Commit() *op.Completion {
-	q.Add(-1)
+	q.endPost()
 	return q.CQ.push()
 }
 
 // Release ends a post that has no completion.
 func (q *Quota) Release() {
-	q.Add(-1)
+	q.endPost()
 	q.CQ.reserved--
 	q.CQ.Space.Raise()
 }

@@ -66,7 +66,7 @@ func (b *Base) SharesRx() bool { return b.Rx.owner != b }
 
 func (b *Base) newLink(peer op.Peer) *xfer.Link {
 	link := xfer.NewLink(xfer.Env{Pool: b.Pool, Clock: b.Clock, Stats: b.Stats, SendCQ: b.SendCQ, RecvCQ: b.RecvCQ}, peer)
-	link.Unbuffered = b.SharedDepth != nil
+	link.HoldsUntilSent = b.SharedDepth != nil
 	return link
 }
 

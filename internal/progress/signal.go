@@ -31,6 +31,14 @@ func (s *Signal) raise() {
 	}
 }
 
+// RaiseFirst is Raise for only the waiter that came first. It leaves a Watch open.
+func (s *Signal) RaiseFirst() {
+	if w := s.waiters.Head(); w != nil {
+		s.waiters.Remove(&w.node)
+		w.wake()
+	}
+}
+
 // Watch returns a channel that is closed at the next Raise, or already if the
 // thing waited for has happened.
 func (s *Signal) Watch(happened bool) <-chan struct{} {

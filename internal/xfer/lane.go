@@ -154,7 +154,7 @@ func (l *Lane) Emit(h *wire.Header, o *Op) bool {
 		return false
 	}
 	o.frame = l.frames
-	if h.Payload <= wire.CopyLimit && l.writing.Len() == 0 && !o.Lasting && !l.link.Unbuffered {
+	if h.Payload <= wire.CopyLimit && l.writing.Len() == 0 && !o.Lasting && !l.link.HoldsUntilSent {
 		l.written(o)
 		return true
 	}

@@ -58,8 +58,8 @@ type Link struct {
 	// Refusable counts the writes that have asked for no ack, which the peer could still refuse.
 	Refusable uint64
 
-	// Unbuffered keeps each operation pending until the kernel has its frame, so that quotas bound the stream's memory too.
-	Unbuffered bool
+	// HoldsUntilSent keeps each operation pending until the kernel has its frame, so that quotas bound the stream's memory too.
+	HoldsUntilSent bool
 
 	state LinkState
 	bulk  bulkState

@@ -13,9 +13,10 @@ import (
 //  2. But a read passes any send or flush that waits. A tagged send passes those that
 //     are announced, and the untagged sends and flushes that wait behind those.
 //     Nothing passes a write or an atomic.
-//  3. A loose operation holds up nothing. An Unordered one is loose from the start. A blocking call
-//     that is large, or awaits its match, becomes so at its turn, since no caller can tell what came after it;
-//     but not beside a silent post, which it must not finish before.
+//  3. A loose operation holds up nothing. An Unordered one is loose from the start. A large
+//     blocking call becomes so at its turn, since no caller can tell what came after it;
+//     but not beside a silent post, which it must not finish before. One that awaits its
+//     match always does: the silent sends of its level have been sent by its turn.
 //  4. A flush, or the answer to a drain, steps aside at its turn, until the stragglers
 //     that are older have finished: the loose sends and writes, and the durable writes.
 //  5. A write from a file holds its turn until all of its parts are queued. Only further writes from
@@ -63,10 +64,15 @@ func (s *order) ownStragglers() *stragglers {
 func (l *Link) MaySendFast() bool { return l.unhindered || l.checkUnhindered() }
 
 func (l *Link) checkUnhindered() bool {
-	lane := &l.Lane
-	l.unhindered = l.state == Open && !l.peerDrains && lane.idle() && lane.announced.Len()|lane.writing.Len() == 0 &&
-		!lane.awaitsTooMany() && !lane.needsInterlock() && !l.isGated() && !l.Unbuffered
+	l.unhindered = !l.HoldsUntilSent && l.IsClear()
 	return l.unhindered
+}
+
+// IsClear is MaySendFast for a send that no quota need bound.
+func (l *Link) IsClear() bool {
+	lane := &l.Lane
+	return l.state == Open && !l.peerDrains && lane.idle() && lane.announced.Len()|lane.writing.Len() == 0 &&
+		!lane.awaitsTooMany() && !lane.needsInterlock() && !l.isGated()
 }
 
 // Post takes a caller's outgoing operation.
@@ -193,7 +199,7 @@ func isOlder(o, than *Op) bool { return o != nil && o.Seq < than.Seq }
 // takeTurn reports false if o must wait still.
 func (l *Link) takeTurn(o *Op) bool {
 	switch {
-	case o.Blocking && (l.isBulk(o) || o.Local != nil || o.AwaitsMatch) && l.silent == 0:
+	case o.Blocking && (o.AwaitsMatch || ((l.isBulk(o) || o.Local != nil) && l.silent == 0)):
 		l.loosen(o).takeLoose(o)
 	case (o.Role == Flush || o.Role == Drained) && l.awaitsStragglers(o):
 		l.stragglers.flushes.Push(o, Queued)

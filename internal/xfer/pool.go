@@ -99,7 +99,7 @@ func (p *Pool) Finish(o *Op, err error) {
 	if o.Role.isCounted() && (err == nil || !o.Forgiven) {
 		o.Stats.Record(o.Role.Kind(), o.moved(), err)
 	}
-	quota.MadeRoom()
+	quota.Space.Raise()
 	switch {
 	case o.Blocking:
 		quota.Add(-1)

@@ -28,7 +28,8 @@ type scheduler struct {
 	loose     *loose // nil until a loose operation has had to wait
 
 	responseLead lead
-	farewell     bool // is due
+	results      int32 // how many of the responses hold the old values of a vector
+	farewell     bool  // is due
 }
 
 // loose holds a lane's loose operations. Sends are apart, since they may lack credit.
@@ -96,7 +97,9 @@ func (l *Lane) QueueResponse(o *Op) {
 		l.link.Pool.Put(o)
 	case l.idle() && l.Out.Room() && l.respond(o):
 	default:
-		l.responses.Push(o, Queued)
+		if l.responses.Push(o, Queued); o.holdsResults() {
+			l.results++
+		}
 		l.link.unhindered = false
 		l.Out.Wake()
 	}
@@ -150,6 +153,11 @@ func (l *Lane) MayReply() bool {
 	return n < maxReplies || l.HungUp
 }
 
+// MayHoldResults is asked too for a Vector, whose answer can take memory. A ringfab peer awaits no more than that.
+func (l *Lane) MayHoldResults() bool { return l.results <= maxAwaited || l.HungUp }
+
+func (o *Op) holdsResults() bool { return o.Role == Answer && o.Len > 0 }
+
 // MayClear is MayReply for an Announce, of which the peer may have so many open.
 func (l *Lane) MayClear(limit uint32) bool { return uint32(l.control.clears) < limit || l.HungUp }
 
@@ -196,6 +204,9 @@ func (l *Lane) startNext() bool {
 func (l *Lane) startResponse() bool {
 	if l.responses.Len() == 0 {
 		return false
+	}
+	if l.responses.Head().holdsResults() { // which always starts
+		l.results--
 	}
 	from := l.Out.Position()
 	started := l.responses.tryHead(l.respond)
