@@ -88,6 +88,8 @@ func (l *link) explain(ctx context.Context, err error) error {
 		return fmt.Errorf("wait for rank %d: %w", l.rank, context.Cause(ctx))
 	case errors.Is(err, op.ErrClosed), errors.Is(err, op.ErrCanceled):
 		return op.ErrClosed
+	case errors.Is(err, op.ErrTimedOut), errors.Is(err, op.ErrUnreachable):
+		return fmt.Errorf("rank %d, or the path to it, has failed: %w", l.rank, err)
 	}
 	return fmt.Errorf("rank %d has gone: %w", l.rank, err)
 }

@@ -6,8 +6,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -26,9 +28,9 @@ const frozenAfter = time.Minute
 
 type matrixFlags struct {
 	runFlags
-	network  string
-	parallel bool
-	slow     float64
+	network, output string
+	parallel        bool
+	slow            float64
 }
 
 // notForMatrix has the flags of run that make no sense here, each with its remedy.
@@ -46,7 +48,7 @@ func newMatrixCommand() *cobra.Command {
 or srun --mpi=pmi2. Rank 0 prints the results and names the slow links.
 "ringbench run --help" lists the tests.`,
 		Example: `  mpiexec -hosts node1,node2,node3 -n 3 ringbench matrix send-lat
-  srun --mpi=pmi2 -N 16 ringbench matrix write-bw --interface ib0 --parallel --csv > links.csv
+  srun --mpi=pmi2 -N 16 ringbench matrix write-bw --interface ib0 --parallel --csv -o links.csv
   ringbench plot links.csv -o links.svg`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 1 {
@@ -61,6 +63,7 @@ or srun --mpi=pmi2. Rank 0 prints the results and names the slow links.
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.network, "interface", "", "the `NETWORK` to measure: an interface's name, or a subnet (default the first with a carrier)")
+	flags.StringVarP(&f.output, "output", "o", "", "have rank 0 write the results to `FILE`, where the launcher's own messages cannot get among them")
 	flags.BoolVar(&f.parallel, "parallel", false, "measure many pairs at once, with each rank in one")
 	flags.Float64Var(&f.slow, "slow", 1.5, "name the links that are worse than usual by more than this `FACTOR`")
 	f.add(cmd)
@@ -79,7 +82,8 @@ func (f *matrixFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	write, err := f.writer(cmd.OutOrStdout(), result.NewPairTable)
+	out := &resultFile{Writer: cmd.OutOrStdout()}
+	write, err := f.writer(out, result.NewPairTable)
 	if err != nil {
 		return err
 	}
@@ -105,22 +109,46 @@ func (f *matrixFlags) run(cmd *cobra.Command, args []string) error {
 		m.Rounds = matrix.InParallel
 	}
 	if j.Rank() == 0 {
+		err = out.create(f.output)
 		m.OnFailure = func(err error) { fmt.Fprintln(cmd.ErrOrStderr(), "ringbench: failed:", oneLine(err.Error())) }
 		m.OnResult = func(r *result.Result) error {
 			results = append(results, r)
 			return write(r)
 		}
 	}
-	err = f.measure(cmd, m, runs, config.RDM.Conn.TLS)
-	if len(results) > 0 {
+	ctx := context.WithoutCancel(cmd.Context())
+	if err = m.Agree(ctx, err); err == nil {
+		err = f.measure(cmd, m, runs, config.RDM.Conn.TLS)
+	}
+	if err = cmp.Or(err, out.close()); len(results) > 0 {
 		f.nameSlowLinks(cmd, results)
 	}
-	ctx := context.WithoutCancel(cmd.Context())
 	err = cmp.Or(err, m.Agree(ctx, err))
 	if endErr := j.Shutdown(ctx); endErr != nil || j.Rank() == 0 {
 		return cmp.Or(err, endErr)
 	}
 	return nil // rank 0 speaks for all
+}
+
+// resultFile is standard output, until a file is named. Only rank 0 may create that.
+type resultFile struct {
+	io.Writer
+	file *os.File
+}
+
+func (r *resultFile) create(path string) (err error) {
+	if path != "" {
+		r.file, err = os.Create(path)
+		r.Writer = r.file
+	}
+	return err
+}
+
+func (r *resultFile) close() error {
+	if r.file == nil {
+		return nil
+	}
+	return r.file.Close()
 }
 
 // check returns a run for each size.
@@ -206,7 +234,7 @@ func (f *matrixFlags) nameSlowLinks(cmd *cobra.Command, results []*result.Result
 		fmt.Fprintf(out, "No link that was measured is over %v times as slow as usual.\n", f.slow)
 		return
 	}
-	fmt.Fprintf(out, "%s over %v times as slow as usual:\n", english.Plural(len(slow), "link is", "links are"), f.slow)
+	fmt.Fprintf(out, "%s over %v times as slow as usual:\n", english.Plural(matrix.CountPairs(slow), "link is", "links are"), f.slow)
 	for _, link := range slow {
 		fmt.Fprintln(out, " ", oneLine(link.String()))
 	}

@@ -68,18 +68,15 @@ func TestMatrixAcrossNamespaces(t *testing.T) {
 		tc := "netns exec host2 " + testenv.Tool(t, "tc")
 		testenv.IP(t, tc+" qdisc add dev to0 root tbf rate 4mbit burst 4k limit 1m")
 		defer testenv.IP(t, tc+" qdisc del dev to0 root")
-		p := startMatrix(t, "write-bw --size 16k --iters 10 --csv")
-		status, stderr := p.wait()
-		if got := pairsIn(t, p.stdout.String()); status != 0 || got != "0>1 0>2 1>0 1>2 2>0 2>1" {
+		results, image := filepath.Join(t.TempDir(), "links.csv"), filepath.Join(t.TempDir(), "links.svg")
+		status, stderr := startMatrix(t, "write-bw --size 16k --iters 10 --csv -o "+results).wait()
+		written, _ := os.ReadFile(results)
+		if got := pairsIn(t, string(written)); status != 0 || got != "0>1 0>2 1>0 1>2 2>0 2>1" {
 			t.Fatalf("status %d, and results for %s:\n%s", status, got, stderr)
 		}
 		name, _ := os.Hostname()
 		mustContain(t, stderr, fmt.Sprintf("\n  rank 2 (%s, 192.0.2.12) to rank 0 (%[1]s, 192.0.2.10), 16 KiB: ", name))
 
-		results, image := filepath.Join(t.TempDir(), "links.csv"), filepath.Join(t.TempDir(), "links.svg")
-		if err := os.WriteFile(results, p.stdout.Bytes(), 0o600); err != nil {
-			t.Fatal(err)
-		}
 		start(t, "plot "+results+" -o "+image).succeeds()
 		svg, err := os.ReadFile(image)
 		if err != nil {
@@ -126,6 +123,7 @@ func TestMatrixExplainsBadUsage(t *testing.T) {
 		"send-lat":                             "mpiexec -n N",
 		"send-lat node1":                       `"node1"`,
 		"send-lat --interface nowhere":         `"nowhere"; available: `,
+		"send-lat -o /nowhere/links.csv":       "/nowhere/links.csv: no such",
 		"send-lat --slow 1":                    `--slow "1"`,
 		"read-bw --server-file":                "--file PATH",
 		"write-bw --size 1M --rails 127.0.0.1": "a number of flows",

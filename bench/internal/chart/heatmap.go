@@ -15,19 +15,17 @@ type heatMap struct {
 	messageSize int64
 	label       string
 	ranks       int64
-	hosts       map[int64]string // by rank
+	ends        map[int64]end // by rank
 	cells       map[pair]*cell
 }
 
 // pair is a client's rank and a server's.
 type pair struct{ client, server int64 }
 
-func (p pair) reversed() pair { return pair{p.server, p.client} }
-
 type cell struct {
 	pair
-	link    link
-	repeats []float64
+	withinAHost bool
+	repeats     []float64
 }
 
 func (c *cell) value() float64 { return median(c.repeats) }
@@ -49,12 +47,12 @@ func appendHeatMaps(drawings []drawing, entries []entry, metric string) ([]drawi
 		}
 		at := slices.IndexFunc(maps, func(h *heatMap) bool { return h.label == label && h.takes(link) })
 		if at < 0 {
-			h := &heatMap{subject: about, messageSize: entries[i].Size, label: label, hosts: map[int64]string{}, cells: map[pair]*cell{}}
+			h := &heatMap{subject: about, messageSize: entries[i].Size, label: label, ends: map[int64]end{}, cells: map[pair]*cell{}}
 			if at, maps, drawings = len(maps), append(maps, h), append(drawings, h); len(drawings) > maxPanels {
 				return nil, errTooManyPanels
 			}
 		}
-		maps[at].add(link, *value)
+		maps[at].add(entries[i], *value)
 	}
 	return drawings, nil
 }
@@ -63,39 +61,24 @@ func (l link) pair() pair { return pair{l[0].rank, l[1].rank} }
 
 // takes reports whether the link agrees with what the map knows of its ranks.
 func (h *heatMap) takes(l link) bool {
-	for _, end := range l {
-		if host, known := h.hosts[end.rank]; known && host != end.host {
-			return false
-		}
-	}
-	c := h.cells[l.pair()]
-	return c == nil || c.link == l
+	return !slices.ContainsFunc(l[:], func(e end) bool {
+		known, isKnown := h.ends[e.rank]
+		return isKnown && known != e
+	})
 }
 
-func (h *heatMap) add(l link, value float64) {
+func (h *heatMap) add(e entry, value float64) {
+	l := e.link()
 	for _, end := range l {
-		h.hosts[end.rank], h.ranks = end.host, max(h.ranks, end.rank+1)
+		h.ends[end.rank], h.ranks = end, max(h.ranks, end.rank+1)
 	}
-	c := cmp.Or(h.cells[l.pair()], &cell{pair: l.pair(), link: l})
+	c := cmp.Or(h.cells[l.pair()], &cell{pair: l.pair(), withinAHost: e.WithinAHost()})
 	c.repeats, h.cells[c.pair] = append(c.repeats, value), c
-}
-
-// isOneWay reports whether no pair was measured in both directions. Each result then fills both of its cells.
-func (h *heatMap) isOneWay() bool {
-	for p := range h.cells {
-		if p.client != p.server && h.cells[p.reversed()] != nil {
-			return false
-		}
-	}
-	return true
 }
 
 // missing counts the results that the job lacks.
 func (h *heatMap) missing() int {
 	pairs := int(h.ranks * (h.ranks - 1))
-	if h.isOneWay() {
-		pairs /= 2
-	}
 	for p := range h.cells {
 		if p.client != p.server {
 			pairs--

@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"image/color"
 	"math"
-	"net/netip"
 	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"gonum.org/v1/plot/text"
@@ -72,12 +70,11 @@ func (h *heatMap) draw(canvas draw.Canvas, _ palette) error {
 }
 
 func (h *heatMap) drawCells(g grid, scale scale) {
-	isOneWay := h.isOneWay()
 	style := textStyle(min(12, g.step/3.6), text.XCenter, text.YCenter)
 	for client := range h.ranks {
 		row, values := make([]shade, h.ranks), make([]string, h.ranks)
 		for server := range h.ranks {
-			row[server], values[server] = h.look(pair{client, server}, isOneWay, scale)
+			row[server], values[server] = h.look(pair{client, server}, scale)
 		}
 		g.fillRow(client, row)
 		for server := int64(0); server < h.ranks && h.ranks <= mostRanksWithValues; server++ {
@@ -87,12 +84,8 @@ func (h *heatMap) drawCells(g grid, scale scale) {
 	}
 }
 
-func (h *heatMap) look(p pair, isOneWay bool, scale scale) (shade, string) {
-	c := h.cells[p]
-	if c == nil && isOneWay {
-		c = h.cells[p.reversed()]
-	}
-	switch {
+func (h *heatMap) look(p pair, scale scale) (shade, string) {
+	switch c := h.cells[p]; {
 	case c != nil:
 		return scale.shadeOf(c.value()), short(c.value())
 	case p.client == p.server:
@@ -126,29 +119,17 @@ func (h *heatMap) drawAxes(g grid) {
 		g.StrokeLine2(rule, g.Min.X, box.Max.Y, g.Max.X, box.Max.Y)
 		g.FillText(textStyle(9, text.XCenter, text.YTop), vg.Point{X: at.X, Y: g.Min.Y - 4}, number)
 		if every == 1 {
-			number = hostLabel(h.hosts[rank]) + "  " + number
+			number = elide(withoutDomain(h.ends[rank].host), 6, 8) + "  " + number
 		}
 		g.FillText(textStyle(9, text.XRight, text.YCenter), vg.Point{X: g.Min.X - 4, Y: at.Y}, number)
 	}
 	g.SetLineStyle(rule)
 	g.Stroke(g.Path())
 
-	across, down := "server's rank", "client's rank"
-	if h.isOneWay() {
-		across, down = "rank; each pair was measured one way, and is shown twice", "rank"
-	}
 	style := textStyle(10, text.XCenter, text.YTop)
-	g.FillText(style, vg.Point{X: g.Center().X, Y: g.Min.Y - 22}, across)
+	g.FillText(style, vg.Point{X: g.Center().X, Y: g.Min.Y - 22}, "server's rank")
 	style.Rotation = math.Pi / 2
-	g.FillText(style, vg.Point{X: g.Min.X - either[vg.Length](every == 1, namesWidth, 44), Y: g.Center().Y}, down)
-}
-
-// hostLabel drops a host's domain, and as much of the middle as it must.
-func hostLabel(host string) string {
-	if _, err := netip.ParseAddr(host); err != nil {
-		host, _, _ = strings.Cut(host, ".")
-	}
-	return elide(host, 6, 8)
+	g.FillText(style, vg.Point{X: g.Min.X - either[vg.Length](every == 1, namesWidth, 44), Y: g.Center().Y}, "client's rank")
 }
 
 // drawLegend also lists the worst links, since the ranks of one cell among thousands are hard to read off.
@@ -163,7 +144,10 @@ func (h *heatMap) drawLegend(canvas draw.Canvas, at vg.Point, worstFirst []*cell
 		}
 		canvas.FillText(textStyle(9, text.XLeft, text.YBottom), at.Add(indent), words)
 	}
-	line(nil, "Median: "+short(scale.median))
+	if address := h.ends[0].address; address != "" { // which tells one network's map from another's
+		line(nil, "Rank 0 is "+elide(address, 12, 8))
+	}
+	line(nil, "Usual: "+short(scale.usual))
 	for i, shade := range shades {
 		line(shade.fill, scale.describe(i))
 	}

@@ -3,6 +3,7 @@ package chart
 import (
 	"fmt"
 	"image/color"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -33,6 +34,7 @@ func between(client, server int64, us float64) result.Result {
 	return result.Result{
 		Test: "send-lat", Size: 64, Engine: "io_uring", RoundTrip: result.Half, P50US: &us, ClientRank: &client, ServerRank: &server,
 		ClientHost: fmt.Sprint("node", client), ServerHost: fmt.Sprint("node", server),
+		ClientAddress: fmt.Sprint("192.0.2.", client), ServerAddress: fmt.Sprint("192.0.2.", server),
 	}
 }
 
@@ -66,8 +68,8 @@ func TestAHeatMapShowsSlowAndMissingPairs(t *testing.T) {
 			t.Fatal(err)
 		}
 		for p, want := range map[pair]color.Color{
-			{0, 1}: shades[1].fill, {0, 2}: shades[5].fill, {2, 0}: shades[5].fill, {1, 3}: shades[4].fill,
-			{2, 4}: missingFill, {4, 2}: missingFill, {3, 3}: color.White,
+			{0, 1}: shades[1].fill, {0, 2}: shades[5].fill, {2, 0}: missingFill, {1, 3}: shades[4].fill,
+			{2, 4}: missingFill, {3, 3}: color.White,
 		} {
 			if got := colorOfCell(&drawn, ranks, p); got != want {
 				t.Errorf("of %d ranks, %v is %v, want %v", ranks, p, got, want)
@@ -83,7 +85,7 @@ func TestTheWordsOfAHeatMap(t *testing.T) {
 		options Options
 		wants   []string
 	}{
-		{oneWay, Options{}, []string{"send-lat, 64 B", "node2  2", "Median: 20", "0 → 2: 30\n0 → 1: 10", "1 pair without", "none", "shown twice"}},
+		{oneWay, Options{}, []string{"send-lat, 64 B", "node2  2", "Rank 0 is 192.0.2.0", "Usual: 10", "0 → 2: 30\n0 → 1: 10", "4 pairs without", "none"}},
 		{append(job(3, nil), between(1, 0, 77)), Options{}, []string{"server's rank", "1 → 0: 77", "2 pairs without"}},
 		{oneWay, Options{Bars: true}, []string{"to 1 on node1", "to 2 on node2"}},
 	} {
@@ -101,12 +103,13 @@ func TestOnlyRepeatsShareACell(t *testing.T) {
 		change func(*result.Result)
 		maps   int
 	}{
-		"a repeat":        {func(*result.Result) {}, 1},
-		"another size":    {func(r *result.Result) { r.Size = 8 }, 2},
-		"another label":   {func(r *result.Result) { r.Label = "x" }, 2},
-		"another host":    {func(r *result.Result) { r.ServerHost = "x" }, 2},
-		"another network": {func(r *result.Result) { r.ServerAddress = "::1" }, 2},
-		"no ranks":        {func(r *result.Result) { r.ClientRank, r.ServerRank = nil, nil }, 2},
+		"a repeat":                          {func(*result.Result) {}, 1},
+		"another size":                      {func(r *result.Result) { r.Size = 8 }, 2},
+		"another label":                     {func(r *result.Result) { r.Label = "x" }, 2},
+		"another host":                      {func(r *result.Result) { r.ServerHost = "x" }, 2},
+		"another network":                   {func(r *result.Result) { r.ServerAddress = "::1" }, 2},
+		"a further rank on another network": {func(r *result.Result) { *r.ServerRank, r.ClientAddress = 3, "::1" }, 2},
+		"no ranks":                          {func(r *result.Result) { r.ClientRank, r.ServerRank = nil, nil }, 2},
 	} {
 		again := between(0, 1, 30)
 		tc.change(&again)
@@ -124,21 +127,23 @@ func TestShades(t *testing.T) {
 	for _, tc := range []struct {
 		name   string
 		isRate bool
-		values []float64
+		values []float64 // worst first; negative for a pair within a host
 		want   []int
 	}{
-		{"noise", false, []float64{9, 10, 11}, []int{1, 1, 1}},
-		{"times", false, []float64{2, 10, 10, 15, 40}, []int{0, 1, 1, 3, 5}},
+		{"noise", false, []float64{11, 10, 9}, []int{1, 1, 1}},
+		{"times", false, []float64{40, 15, 10, 10, 2}, []int{5, 3, 1, 1, 0}},
+		{"a slow host of three", false, []float64{200, 200, 200, 200, 10, 10}, []int{5, 5, 5, 5, 1, 1}},
+		{"two ranks to a host", false, []float64{10, 10, -1, -1}, []int{1, 1, 0, 0}},
 		{"rates", true, []float64{0, 5, 10, 10, 20}, []int{5, 4, 1, 1, 0}},
-		{"retransmits", false, []float64{0, 0, 3}, []int{0, 0, 5}},
+		{"retransmits", false, []float64{3, 0, 0}, []int{5, 0, 0}},
 	} {
 		var cells []*cell
 		for _, value := range tc.values {
-			cells = append(cells, &cell{repeats: []float64{value}})
+			cells = append(cells, &cell{repeats: []float64{math.Abs(value)}, withinAHost: value < 0})
 		}
 		var got []int
-		for _, value := range tc.values {
-			got = append(got, slices.Index(shades, newScale(cells, tc.isRate).shadeOf(value)))
+		for _, c := range cells {
+			got = append(got, slices.Index(shades, newScale(cells, tc.isRate).shadeOf(c.value())))
 		}
 		if !slices.Equal(got, tc.want) {
 			t.Errorf("%s: shades %v, want %v", tc.name, got, tc.want)
@@ -157,6 +162,23 @@ func TestHeatMapsThatCannotBeDrawn(t *testing.T) {
 	} {
 		if _, err := group([]File{{"a", results}}, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v, want %q", err, want)
+		}
+	}
+}
+
+func TestLongHostNamesStayApart(t *testing.T) {
+	for format, want := range map[string]string{
+		"gpu-%d.rack7.cluster.example.org":                         "from gpu-8",
+		"gpu.a-rack-with-the-number-%d.in-the.cluster.example.org": "9: io_uring",
+	} {
+		var results []result.Result
+		for i := range 9 {
+			r := between(0, 1, 10)
+			r.ClientHost, r.ClientRank, r.ServerRank = fmt.Sprintf(format, i), nil, nil
+			results = append(results, r)
+		}
+		if words := wordsOfSVG(t, results, Options{}); !strings.Contains(words, want) {
+			t.Errorf("no %q in:\n%s", want, words)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package chart
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 
@@ -62,11 +63,16 @@ func (e entry) link() link {
 
 func (e entry) hasRanks() bool { return e.ClientRank != nil && e.ServerRank != nil }
 
-// settingsAndLink adds the two ends to an entry's settings. It gives an address only for a host that has several.
+// settingsAndLink adds the two ends to an entry's settings. It gives an address only for a host that has
+// several, and a domain only where two hosts would have one name without.
 func settingsAndLink(entries []entry) func(entry) []string {
 	firstAddress, hasSeveral := map[string]string{}, map[string]bool{}
+	firstHost, isShared := map[string]string{}, map[string]bool{}
 	for _, e := range entries {
 		for _, end := range e.link() {
+			short := withoutDomain(end.host)
+			firstHost[short] = cmp.Or(firstHost[short], end.host)
+			isShared[short] = isShared[short] || firstHost[short] != end.host
 			if first, seen := firstAddress[end.host]; !seen {
 				firstAddress[end.host] = end.address
 			} else if first != end.address {
@@ -75,7 +81,8 @@ func settingsAndLink(entries []entry) func(entry) []string {
 		}
 	}
 	name := func(end end) string {
-		name := cmp.Or(end.host, "unknown")
+		short := withoutDomain(end.host)
+		name := cmp.Or(either(isShared[short], end.host, short), "unknown")
 		if end.rank != noRank {
 			name = fmt.Sprintf("%d on %s", end.rank, name)
 		}
@@ -87,6 +94,13 @@ func settingsAndLink(entries []entry) func(entry) []string {
 	return func(e entry) []string {
 		return append(e.settings(), "from "+name(e.link()[0]), "to "+name(e.link()[1]))
 	}
+}
+
+func withoutDomain(host string) string {
+	if _, err := netip.ParseAddr(host); err != nil {
+		host, _, _ = strings.Cut(host, ".")
+	}
+	return host
 }
 
 // labels names each entry by its engine and by the words that vary. The
@@ -139,6 +153,15 @@ func extendIfAmbiguous(names []string, entries []entry, word func(entry) string)
 
 // shorten is for a line that could crowd its panel out.
 func shorten(line string) string { return elide(line, lineHead, lineTail) }
+
+// caption returns a series' label as it is shown. All are numbered if shortening has made two alike.
+func (p *panel) caption(index int) string {
+	shown := map[string]bool{}
+	for _, s := range p.series {
+		shown[wrap(s.label, len(p.series))] = true
+	}
+	return either(len(shown) < len(p.series), strconv.Itoa(index+1)+": ", "") + wrap(p.series[index].label, len(p.series))
+}
 
 // wrap breaks a label after its commas, into as many lines as each of that many series has room for.
 func wrap(label string, series int) string {

@@ -68,7 +68,7 @@ func (p *panel) drawLines(canvas draw.Canvas, figure *plot.Plot, e extent, color
 	// Bandwidth is read at its top end, so it stays linear. The logarithms are
 	// taken here because plot.LogScale misplaces the axis label and shrinks the panel.
 	isLog := e.least > 0 && e.most/e.least > 30 && p.metric != "bytes_per_s"
-	for _, s := range p.series {
+	for i, s := range p.series {
 		line, marks, err := plotter.NewLinePoints(coordinates(s.main, isLog))
 		if err != nil {
 			return err
@@ -76,7 +76,7 @@ func (p *panel) drawLines(canvas draw.Canvas, figure *plot.Plot, e extent, color
 		line.Color, marks.Shape = colors.look(s.label)
 		line.Width, marks.Color, marks.Radius = 1.5, line.Color, 2.5
 		figure.Add(line, marks)
-		legend.Add(wrap(s.label, len(p.series)), line, marks)
+		legend.Add(p.caption(i), line, marks)
 		if len(s.tail) > 0 {
 			figure.Add(&plotter.Line{XYs: coordinates(s.tail, isLog), LineStyle: draw.LineStyle{Color: line.Color, Width: 1, Dashes: []vg.Length{3, 3}}})
 			figure.Y.Label.Text = strings.Replace(p.unit(), "p50", "p50 and p99 (dashed)", 1)
@@ -114,7 +114,7 @@ func (p *panel) drawBars(canvas draw.Canvas, figure *plot.Plot, e extent, colors
 		if len(s.tail) > 0 {
 			label += " (p99 " + short(s.tail[0].value) + ")"
 		}
-		names[row], longest = wrap(s.label, len(p.series)), max(longest, value)
+		names[row], longest = p.caption(i), max(longest, value)
 		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: value, Y: float64(row)}), append(values.Labels, label)
 	}
 	labels, err := plotter.NewLabels(values)

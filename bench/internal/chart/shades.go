@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"image/color"
 	"slices"
+
+	"github.com/ringfab/ringfab/bench/internal/result"
 )
 
-// shade is the colour of the links that are at least factor times worse than the median.
+// shade is the colour of the links that are at least factor times worse than usual.
 type shade struct {
 	factor     float64
 	fill, text color.Color
@@ -28,18 +30,21 @@ var (
 
 // scale relates a heat map's values to its shades.
 type scale struct {
-	median, unit float64
-	isRate       bool
+	usual, unit float64
+	isRate      bool
 }
 
-func newScale(cells []*cell, isRate bool) scale {
-	values := make([]float64, len(cells))
-	for i, c := range cells {
-		values[i] = c.value()
+// newScale goes by the links that cross the network, if there are any.
+func newScale(worstFirst []*cell, isRate bool) scale {
+	links := slices.DeleteFunc(slices.Clone(worstFirst), func(c *cell) bool { return c.withinAHost })
+	if len(links) == 0 {
+		links = slices.Clone(worstFirst)
 	}
+	slices.Reverse(links)
+	usual := result.Usual(links).value()
 	// Most links have no retransmits. Then the worst gets the darkest shade.
-	darkest := shades[len(shades)-1].factor
-	return scale{median(values), cmp.Or(median(values), slices.Max(values)/darkest, 1), isRate}
+	most, darkest := max(worstFirst[0].value(), links[0].value()), shades[len(shades)-1].factor
+	return scale{usual, cmp.Or(usual, most/darkest, 1), isRate}
 }
 
 // start is the best value that has the shade.

@@ -85,3 +85,13 @@ func TestSlowLinksKeepSizesApartAndSkipPartialResults(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestALinkThatIsSlowAtTwoSizesCountsOnce(t *testing.T) {
+	var results []*result.Result
+	for size := range int64(2) {
+		results = append(results, measured("ab", func(p Pair, r *result.Result) { r.Size, r.P50US = size, new(float64(1+9*p.Client)) })...)
+	}
+	if slow := SlowLinks(results, 2); len(slow) != 2 || CountPairs(slow) != 1 {
+		t.Errorf("%d links in %v", CountPairs(slow), slow)
+	}
+}

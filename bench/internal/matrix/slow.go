@@ -23,10 +23,6 @@ func (l SlowLink) String() string {
 }
 
 // SlowLinks returns the results that are worse than usual by more than factor, the worst first.
-//
-// The usual result is the one that a quarter of its kind beat. The median would not do:
-// one bad host of four spoils half of all pairs. Pairs within a host are a kind of their
-// own, since they do not cross the network.
 func SlowLinks(results []*result.Result, factor float64) (slow []SlowLink) {
 	type kind struct {
 		size        int64
@@ -35,20 +31,29 @@ func SlowLinks(results []*result.Result, factor float64) (slow []SlowLink) {
 	kinds := map[kind][]*result.Result{}
 	for _, r := range results {
 		if !r.Partial {
-			k := kind{r.Size, r.ClientAddress == r.ServerAddress}
+			k := kind{r.Size, r.WithinAHost()}
 			kinds[k] = append(kinds[k], r)
 		}
 	}
 	for _, alike := range kinds {
 		slices.SortFunc(alike, func(a, b *result.Result) int { return cmp.Compare(secondsPerOp(a), secondsPerOp(b)) })
 		for _, r := range alike {
-			if link := (SlowLink{r, alike[(len(alike)-1)/4]}); link.Factor() > factor {
+			if link := (SlowLink{r, result.Usual(alike)}); link.Factor() > factor {
 				slow = append(slow, link)
 			}
 		}
 	}
 	slices.SortFunc(slow, func(a, b SlowLink) int { return cmp.Compare(b.Factor(), a.Factor()) })
 	return slow
+}
+
+// CountPairs returns how many links those are about, since each may be slow at several sizes.
+func CountPairs(slow []SlowLink) int {
+	pairs := map[Pair]bool{}
+	for _, link := range slow {
+		pairs[Pair{int(*link.Result.ClientRank), int(*link.Result.ServerRank)}] = true
+	}
+	return len(pairs)
 }
 
 // secondsPerOp goes by the rate of a test that has one, and otherwise by the median latency.

@@ -68,3 +68,11 @@ func TestASemicolonIsQuoted(t *testing.T) {
 		t.Errorf("the cell is %s", got)
 	}
 }
+
+func TestNoFigureLooksLikeGroupedThousands(t *testing.T) {
+	for figure, want := range map[float64]string{259.839: "259.8390", 259.83: "259.83", 259839: "259839"} {
+		if got := formatCell(&figure); got != want {
+			t.Errorf("the cell is %s, want %s", got, want)
+		}
+	}
+}

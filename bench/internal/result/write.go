@@ -48,7 +48,11 @@ func formatCell(field any) string {
 	case *int64:
 		return strconv.FormatInt(*field, 10)
 	case *float64:
-		return strconv.FormatFloat(*field, 'f', -1, 64)
+		number := strconv.FormatFloat(*field, 'f', -1, 64)
+		if thousands.MatchString(number) { // a spreadsheet with decimal commas would take 259.839 for 259839
+			number += "0"
+		}
+		return number
 	case *bool:
 		// Spreadsheets translate the words true and false.
 		if *field {
