@@ -250,7 +250,7 @@ func (s *sender) waitSpace(ctx context.Context, to op.Peer) error {
 			return err != nil || quota.Free() > 0 || quota.Obstacle() != signal || (quota.CQ != nil && quota.CQ.Closed)
 		}
 		err = s.domain.await(wait, signal, changed)
-		if quota.Shared.Offer(); err != nil {
+		if quota.Shared.PassOn(); err != nil {
 			return err
 		}
 	}

@@ -21,35 +21,10 @@ type Quota struct {
 	Space   progress.Signal
 }
 
-// SharedDepth bounds the posts of several quotas together. Blocking calls do not count: those to one
-// stalled peer could take it all.
-type SharedDepth struct {
-	Depth, Pending int
-	Space          progress.Signal
-}
-
-func (s *SharedDepth) isFull() bool { return s != nil && s.Pending >= s.Depth }
-
-// Offer wakes one who waits for a place, if there is one. Each who has waited does so in turn,
-// since it may leave the place free. Waking all would cost each post as much as there are peers.
-func (s *SharedDepth) Offer() {
-	if s != nil && !s.isFull() {
-		s.Space.RaiseFirst()
-	}
-}
-
 // Add counts operations in, or out.
 func (q *Quota) Add(n int) {
 	q.Pending += n
 	*q.Total += n
-}
-
-// endPost counts one out.
-func (q *Quota) endPost() {
-	if q.Add(-1); q.Shared != nil {
-		q.Shared.Pending--
-		q.Shared.Offer()
-	}
 }
 
 // Obstacle returns the signal of whatever keeps Free at 0.
@@ -57,7 +32,7 @@ func (q *Quota) Obstacle() *progress.Signal {
 	switch {
 	case q.Pending >= q.Depth:
 		return &q.Space
-	case q.Shared.isFull():
+	case q.Shared.IsFull():
 		return &q.Shared.Space
 	}
 	return &q.CQ.Space
@@ -70,14 +45,14 @@ func (q *Quota) Free() int {
 		free = min(free, q.CQ.Size-q.CQ.reserved)
 	}
 	if q.Shared != nil {
-		free = min(free, q.Shared.Depth-q.Shared.Pending)
+		free = min(free, q.Shared.Depth-q.Shared.pending)
 	}
 	return max(free, 0)
 }
 
-// Admits reports whether a post would be admitted now.
+// Admits reports whether a post would be admitted now, Shared aside.
 func (q *Quota) Admits() bool {
-	return q.Pending < q.Depth && q.CQ != nil && q.CQ.reserved < q.CQ.Size && !q.CQ.Closed && !q.Shared.isFull()
+	return q.Pending < q.Depth && q.CQ != nil && q.CQ.reserved < q.CQ.Size && !q.CQ.Closed
 }
 
 // WhyNot returns why Admits does not.
@@ -94,21 +69,19 @@ func (q *Quota) WhyNot(stats *Stats) error {
 
 // Reserve admits a post that Admits has allowed. Commit or Release follows.
 func (q *Quota) Reserve() {
+	q.Add(1)
 	q.CQ.reserved++
-	if q.Add(1); q.Shared != nil {
-		q.Shared.Pending++
-	}
 }
 
 // Commit ends a post, and returns its completion to be filled in.
 func (q *Quota) Commit() *op.Completion {
-	q.endPost()
+	q.Add(-1)
 	return q.CQ.push()
 }
 
 // Release ends a post that has no completion.
 func (q *Quota) Release() {
-	q.endPost()
+	q.Add(-1)
 	q.CQ.reserved--
 	q.CQ.Space.Raise()
 }

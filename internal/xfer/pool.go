@@ -69,8 +69,9 @@ func (o *Op) Admit(quota *cq.Quota, stats *cq.Stats) error {
 	switch {
 	case o.Blocking:
 		quota.Add(1)
-	case quota.Admits():
+	case quota.Admits() && !quota.Shared.IsFull():
 		quota.Reserve()
+		quota.Shared.Reserve()
 	default:
 		return quota.WhyNot(stats)
 	}
@@ -110,6 +111,7 @@ func (p *Pool) Finish(o *Op, err error) {
 	default:
 		o.Describe(quota.Commit())
 	}
+	quota.Shared.Release()
 	p.Put(o)
 }
 
