@@ -61,6 +61,24 @@ func TestMayReplyCountsRepliesAndResponses(t *testing.T) {
 	}
 }
 
+func TestMayHoldResultsCountsThoseThatWait(t *testing.T) {
+	r := newRig(t)
+	r.out.room = 0
+	for range maxAwaited + 1 {
+		if !r.Lane.MayHoldResults() {
+			t.Fatal("refused below the limit")
+		}
+		r.Lane.QueueResponse(r.newOp("results", Answer, small))
+	}
+	if r.Lane.MayHoldResults() {
+		t.Fatal("allowed beyond the limit")
+	}
+	r.out.room = 1
+	if r.Lane.Pump(); !r.Lane.MayHoldResults() {
+		t.Fatal("refused after an answer has left")
+	}
+}
+
 func TestMayClearHasALimitOfItsOwn(t *testing.T) {
 	r := newRig(t)
 	r.out.room = 0
