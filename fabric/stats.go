@@ -82,20 +82,19 @@ func newCauses(c cq.Causes) Causes {
 }
 
 func newStats(t *cq.Counts, faults cq.Faults) Stats {
-	connections := t[cq.Dialed].Count + t[cq.Accepted].Count
+	connections := t.Of[cq.Dialed] + t.Of[cq.Accepted]
 	for _, ended := range faults.Ends {
 		connections -= ended
 	}
 	return Stats{
-		Sends: t[op.Send].Count, Recvs: t[op.Recv].Count,
-		Writes: t[op.Write].Count, Reads: t[op.Read].Count, Atomics: t[op.Atomic].Count,
-		RemoteWrites: t[op.RemoteWrite].Count, RemoteReads: t[cq.RemoteRead].Count, RemoteAtomics: t[cq.RemoteAtomic].Count,
-		Errors:        t[cq.Failure].Count,
-		BytesSent:     t[op.Send].Bytes + t[op.Write].Bytes + t[cq.RemoteRead].Bytes,
-		BytesReceived: t[op.Recv].Bytes + t[op.Read].Bytes + t[op.RemoteWrite].Bytes,
-		ZeroCopySends: t[cq.ZeroCopy].Count, Evictions: t[cq.Eviction].Count,
-		QueueFull: t[cq.QueueFull].Count, CreditStalls: t[cq.CreditStall].Count, RecvStalls: t[cq.RecvStall].Count,
-		Dialed: t[cq.Dialed].Count, Accepted: t[cq.Accepted].Count, Connections: int(connections),
+		Sends: t.Of[op.Send], Recvs: t.Of[op.Recv],
+		Writes: t.Of[op.Write], Reads: t.Of[op.Read], Atomics: t.Of[op.Atomic],
+		RemoteWrites: t.Of[op.RemoteWrite], RemoteReads: t.Of[cq.RemoteRead], RemoteAtomics: t.Of[cq.RemoteAtomic],
+		Errors:    t.Of[cq.Failure],
+		BytesSent: t.Bytes[cq.Sent], BytesReceived: t.Bytes[cq.Received],
+		ZeroCopySends: t.Of[cq.ZeroCopy], Evictions: t.Of[cq.Eviction],
+		QueueFull: t.Of[cq.QueueFull], CreditStalls: t.Of[cq.CreditStall], RecvStalls: t.Of[cq.RecvStall],
+		Dialed: t.Of[cq.Dialed], Accepted: t.Of[cq.Accepted], Connections: int(connections),
 		ErrorsBy: newCauses(faults.Operations), Ended: newCauses(faults.Ends), Failed: newCauses(faults.Attempts),
 	}
 }

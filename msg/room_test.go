@@ -28,7 +28,7 @@ func leave(t *testing.T, host *testlink.Host, tags ...uint64) op.Peer {
 
 func (e end) wantEvictions(want uint64) {
 	e.t.Helper()
-	if got := e.Stats.Counts[cq.Eviction].Count; got != want {
+	if got := e.Stats.Counts.Of[cq.Eviction]; got != want {
 		e.t.Fatalf("%d evictions, want %d", got, want)
 	}
 }

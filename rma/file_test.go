@@ -68,7 +68,7 @@ func TestNoReadCompletesBeforeASilentOne(t *testing.T) {
 	e.postAs(1, xfer.Read, first, file, nil) // its pieces take all the memory, and queue behind the next
 	e.postAs(2, xfer.Read, silent, file, func(o *xfer.Op) { o.Silent = true })
 	e.postAs(3, xfer.Read, make([]byte, 1), file, nil)
-	for e.Settle(); e.Stats.Counts[op.Read].Count == 0; e.Settle() {
+	for e.Settle(); e.Stats.Counts.Of[op.Read] == 0; e.Settle() {
 		e.Far.Device.Finish(len(e.Far.Device.Running)-1, nil)
 	}
 	wantBytes(t, "the silent read", silent, data)

@@ -32,8 +32,8 @@ func TestWriteAndReadBack(t *testing.T) {
 			total += uint64(size)
 		}
 		e.Far.Completions(0)
-		for _, kind := range []op.Kind{op.RemoteWrite, cq.RemoteRead} {
-			if got := e.Far.Stats.Counts[kind]; got.Count != uint64(len(sizes)) || got.Bytes != total {
+		for kind, direction := range map[op.Kind]int{op.RemoteWrite: cq.Received, cq.RemoteRead: cq.Sent} {
+			if got := e.Far.Stats.Counts; got.Of[kind] != uint64(len(sizes)) || got.Bytes[direction] != total {
 				t.Errorf("the target counts %+v of kind %d, want %d and %d", got, kind, len(sizes), total)
 			}
 		}

@@ -86,8 +86,8 @@ func TestRefuseSaysWhy(t *testing.T) {
 	} {
 		stats := Stats{Totals: new(Totals)}
 		q := Quota{CQ: c.cq, Depth: 1, Total: new(int)}
-		if err := q.WhyNot(&stats); q.Admits() || !errors.Is(err, c.want) || stats.Counts[QueueFull].Count != c.counted {
-			t.Errorf("Admits is %v, with %v counted %d times; want %v", q.Admits(), err, stats.Counts[QueueFull].Count, c.want)
+		if err := q.WhyNot(&stats); q.Admits() || !errors.Is(err, c.want) || stats.Counts.Of[QueueFull] != c.counted {
+			t.Errorf("Admits is %v, with %v counted %d times; want %v", q.Admits(), err, stats.Counts.Of[QueueFull], c.want)
 		}
 	}
 }

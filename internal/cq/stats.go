@@ -17,8 +17,24 @@ const (
 	kinds
 )
 
-// Counts are the numbers of operations and of their bytes, by kind.
-type Counts [kinds]struct{ Count, Bytes uint64 }
+// The ways in which an operation's payload can go.
+const (
+	nowhere = iota
+	Sent
+	Received
+	directions
+)
+
+var directionOf = [kinds]uint8{
+	op.Send: Sent, op.Write: Sent, RemoteRead: Sent,
+	op.Recv: Received, op.Read: Received, op.RemoteWrite: Received,
+}
+
+// Counts are the numbers of operations by kind, and of their bytes by direction.
+type Counts struct {
+	Of    [kinds]uint64
+	Bytes [directions]uint64
+}
 
 // Faults are what has gone wrong, and how connections have ended.
 type Faults struct{ Operations, Attempts, Ends Causes }
@@ -54,11 +70,11 @@ func (s *Stats) Bind(kind op.Kind, c *Counter) {
 func (s *Stats) Count(kind op.Kind) { s.add(kind, 0) }
 
 func (s *Stats) add(kind op.Kind, bytes int) {
-	own, total := &s.Counts[kind], &s.Totals.Counts[kind]
-	own.Count++
-	own.Bytes += uint64(bytes)
-	total.Count++
-	total.Bytes += uint64(bytes)
+	own, total, direction := &s.Counts, &s.Totals.Counts, directionOf[kind]
+	own.Of[kind]++
+	own.Bytes[direction] += uint64(bytes)
+	total.Of[kind]++
+	total.Bytes[direction] += uint64(bytes)
 }
 
 // Succeed is Record for a success.
