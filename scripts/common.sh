@@ -18,3 +18,9 @@ make_scratch() {
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
 }
+
+# conda_install PREFIX NAME=VERSION
+conda_install() {
+  command -v micromamba >/dev/null || die "$2 comes from conda-forge: install micromamba first"
+  micromamba create -q -y -p "$1" --override-channels -c conda-forge "$2" >&2
+}
