@@ -2,6 +2,7 @@ package fabric_test
 
 import (
 	"errors"
+	"runtime"
 	"testing"
 
 	"github.com/ringfab/ringfab/fabric"
@@ -49,6 +50,7 @@ func TestASendQueueBoundsWhatStalledPeersCost(t *testing.T) {
 	const peers, depth, size = 24, 64, 8 << 10
 	e, payload := newEnd(t, fabric.Config{ManualProgress: true}), make([]byte, size)
 	e.config.SendQueue = must(e.domain.NewSendQueue(fabric.SendQueueConfig{Depth: depth}))
+	e.config.SendDepth = depth / peers // or the first peer would take all places
 	var all []*fabric.Endpoint
 	for range peers {
 		connectRaw(t, e, 0) // which never reads
@@ -77,6 +79,21 @@ func TestBlockingCallsLeaveASharedDepthToPosts(t *testing.T) {
 	check(t, client.PostSend(nil, 1))
 	must(server.Recv(bounded(t), nil))
 	check(t, sent())
+}
+
+func TestAWaitForASharedDepthEndsWithItsEndpoint(t *testing.T) {
+	testenv.CheckLeaks(t)
+	e := newEnd(t, fabric.Config{})
+	e.config.SendQueue = must(e.domain.NewSendQueue(fabric.SendQueueConfig{Depth: 1}))
+	connectEnds(t, e, newEnd(t, fabric.Config{}))
+	check(t, e.PostSendMsg(matched(nil, 1)))
+	for range 20 {
+		connectEnds(t, e, newEnd(t, fabric.Config{}))
+		waited := background(func() error { return e.WaitSendSpace(bounded(t)) })
+		runtime.Gosched()
+		check(t, e.Close())
+		wantErr(t, waited(), op.ErrClosed)
+	}
 }
 
 func TestAllWhoWaitForASharedDepthHearOfAPlaceThatStaysFree(t *testing.T) {
