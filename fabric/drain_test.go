@@ -129,7 +129,7 @@ func TestDrainTakesWhatAnRDMHasSentToItself(t *testing.T) {
 		check(t, n.PostSend(self, make([]byte, announcedSize), 1))
 		drained := background(func() error { return n.Drain(bounded(t)) })
 		eventually(t, "its sends are stopped", func() bool {
-			health, _ := n.Health(self)
+			health := n.Link(self).Health()
 			return health.PeerDraining
 		})
 		_, _, err := n.Recv(bounded(t), make([]byte, announcedSize))

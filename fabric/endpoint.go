@@ -161,6 +161,10 @@ func (e *Endpoint) Context() context.Context {
 	return e.lifetime.ctx
 }
 
+func (e *Endpoint) contextOf(op.Peer) context.Context { return e.Context() }
+
+func (e *Endpoint) checkPeer(op.Peer) error { return nil }
+
 // Confirm tells a server with [cm.Options.AwaitConfirm] that this client, which
 // has [cm.Options.ManualConfirm], is ready. Otherwise it does nothing.
 func (e *Endpoint) Confirm() error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
@@ -129,6 +130,84 @@ func ExampleRDM() {
 	// Output: two true
 }
 
+// One function serves both kinds of endpoint.
+func ExampleLink() {
+	ctx := context.Background()
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	greet := func(near, far fabric.Link) {
+		fatalIf(near.Send(ctx, []byte("hello")))
+		buf := make([]byte, 64)
+		fmt.Println(string(buf[:must(far.Recv(ctx, buf))]))
+	}
+
+	client, server := connectPair(dom, fabric.EndpointConfig{})
+	greet(client.Link(), server.Link())
+
+	a, b := must(dom.OpenRDM("127.0.0.1:0", fabric.RDMConfig{})), must(dom.OpenRDM("127.0.0.1:0", fabric.RDMConfig{}))
+	greet(a.Link(must(a.Insert(b.Addr()))), b.Link(must(b.Insert(a.Addr()))))
+	// Output:
+	// hello
+	// hello
+}
+
+func ExampleDomain_RegisterFile() {
+	ctx := context.Background()
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	client, _ := connectPair(dom, fabric.EndpointConfig{})
+
+	file := must(os.CreateTemp("", "blocks"))
+	defer os.Remove(file.Name())
+	defer file.Close()
+	region := must(dom.RegisterFile(mr.FileRange{File: file, Len: 1 << 20}, mr.RemoteWrite, mr.Options{}))
+	defer region.Close()
+
+	fatalIf(client.WriteMsg(ctx, rma.Write{Bufs: [][]byte{[]byte("synced")}, Remotes: []mr.Remote{region.Remote()}, Level: op.Durable}))
+	fmt.Println(string(must(os.ReadFile(file.Name()))))
+	// Output: synced
+}
+
+// Both sides show a certificate, as with net/http.
+func Example_mutualTLS() {
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	ctx := context.Background()
+	serverTLS, clientTLS := authority.Config("server"), authority.Config("client") // ordinary *tls.Config values
+
+	ln := must(dom.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: cm.Options{TLS: serverTLS}}))
+	accepted := make(chan *fabric.Endpoint)
+	go func() { accepted <- must(ln.Accept(ctx, fabric.EndpointConfig{})) }()
+	client := must(dom.Dial(ctx, ln.Addr().String(), fabric.EndpointConfig{Conn: cm.Options{TLS: clientTLS}}))
+
+	for _, end := range []*fabric.Endpoint{client, <-accepted} {
+		fmt.Println("talking to", end.TLS().PeerCertificates[0].Subject.CommonName)
+	}
+	// Output:
+	// talking to server
+	// talking to client
+}
+
+// A server stops without losing a request.
+func ExampleEndpoint_Drain() {
+	ctx := context.Background()
+	dom := must(fabric.Open(fabric.Config{}))
+	defer dom.Close()
+	client, server := connectPair(dom, fabric.EndpointConfig{})
+
+	fatalIf(client.Send(ctx, []byte("in time")))
+	fatalIf(server.Drain(ctx))
+	fmt.Println(errors.Is(client.Send(ctx, []byte("too late")), op.ErrDraining))
+
+	buf := make([]byte, 64)
+	for n, err := server.Recv(ctx, buf); err == nil; n, err = server.Recv(ctx, buf) {
+		fmt.Println(string(buf[:n]))
+	}
+	// Output:
+	// true
+	// in time
+}
+
 func ExampleRecvQueue() {
 	ctx := context.Background()
 	dom := must(fabric.Open(fabric.Config{}))
@@ -238,10 +317,10 @@ func ExampleOpenScalable() {
 	first, second := must(fabric.Open(fabric.Config{})), must(fabric.Open(fabric.Config{}))
 	defer first.Close()
 	defer second.Close()
-	server := must(fabric.OpenScalable("127.0.0.1:0", fabric.RDMConfig{}, []fabric.RDMContext{{Domain: first}, {Domain: second}}))
+	server := must(fabric.OpenScalable("127.0.0.1:0", fabric.RDMConfig{}, []fabric.ScalableContext{{Domain: first}, {Domain: second}}))
 
 	client := must(first.OpenRDM("127.0.0.1:0", fabric.RDMConfig{}))
-	fatalIf(client.Send(ctx, must(client.InsertContext(server[0].Addr(), 1)), []byte("for the second core")))
+	fatalIf(client.Send(ctx, must(client.InsertScalable(server[0].Addr(), 1)), []byte("for the second core")))
 
 	buf := make([]byte, 64)
 	n, _, err := server[1].Recv(ctx, buf)

@@ -27,10 +27,7 @@ func (e *Endpoint) RegisterFile(file mr.FileRange, access mr.Access, options mr.
 
 // RegisterFile is [Domain.RegisterFile] for one peer alone.
 func (r *RDM) RegisterFile(to op.Peer, file mr.FileRange, access mr.Access, options mr.Options) (*Region, error) {
-	if _, known := r.Lookup(to); !known {
-		return nil, op.ErrUnknownPeer
-	}
-	return r.domain.registerFile(to, file, access, options)
+	return r.Link(to).RegisterFile(file, access, options)
 }
 
 func (d *Domain) registerFile(to op.Peer, file mr.FileRange, access mr.Access, options mr.Options) (*Region, error) {

@@ -9,8 +9,8 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// Health is a snapshot of the way to one peer. The guide's "When something is stuck"
-// says how to read it. Without a connection, only Pending and OldestPending are set.
+// Health is a snapshot of the way to one peer. docs/troubleshooting.md says how to read it.
+// Without a connection, only Pending and OldestPending are set.
 type Health struct {
 	_ struct{}
 
@@ -25,8 +25,9 @@ type Health struct {
 	OldestPending time.Duration
 	// UnsentBytes have been framed, and have not reached the peer's host.
 	UnsentBytes int
-	// Credit is what is left of Window, the peer's backlog. Both are 0 for libfabric.
-	Credit, Window int
+	// Credit is the part of the peer's [Queues.Backlog] that our messages may still fill.
+	// Both are 0 for libfabric.
+	Credit, PeerBacklog int
 	// AwaitingMatch counts the sends that the peer knows of, and has no receive for.
 	AwaitingMatch int
 	// Paused says that we have stopped reading, until the program receives or reads a CQ.
@@ -57,7 +58,7 @@ func (d *Domain) health(o endpoint.Outlook) Health {
 	spent, _ := link.Messages().Credit()
 	h.Connected, h.PeerDraining, h.UnsentBytes, h.Paused = true, link.PeerDrains(), unsent, paused
 	h.SinceHeard, h.RTT, h.Retransmits = tcp.SinceData, tcp.RTT, tcp.Retransmits
-	h.Credit, h.Window, h.AwaitingMatch = link.Theirs.Window-spent, link.Theirs.Window, link.AwaitingMatch()
+	h.Credit, h.PeerBacklog, h.AwaitingMatch = link.Theirs.Window-spent, link.Theirs.Window, link.AwaitingMatch()
 	lanes := o.Conn.Lanes()
 	h.BulkLane, h.Rails, h.LaneErr = lanes.Bulk, lanes.Rails, lanes.Err
 	return h
@@ -70,14 +71,15 @@ func (e *Endpoint) Health() Health {
 	return e.domain.health(e.core.Outlook())
 }
 
-// Health is [Endpoint.Health] for a peer. It reports false for one that is not in the table.
-func (r *RDM) Health(peer op.Peer) (Health, bool) {
+func (e *Endpoint) healthOf(op.Peer) Health { return e.Health() }
+
+func (r *RDM) healthOf(peer op.Peer) Health {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
 	if e := r.core.Roster.Lookup(peer); e != nil {
-		return r.domain.health(r.core.Outlook(e)), true
+		return r.domain.health(r.core.Outlook(e))
 	}
-	return Health{}, false
+	return Health{}
 }
 
 // Endpoints lists the domain's endpoints that have not ended, oldest first.

@@ -38,14 +38,14 @@ func TestRDMReportsPeersThatConnectAndAreLost(t *testing.T) {
 		} {
 			client := plainNode(t, config)
 			_, peer := greet(t, client, server, server.Addr())
-			ctx := server.PeerContext(peer)
+			ctx := server.Link(peer).Context()
 			if e := expectEvent(t, eq, fabric.EventPeerConnected); e.Peer != peer || e.RDM != server.RDM || ctx.Err() != nil {
 				t.Fatalf("got %+v, and a context that has ended with %v", e, ctx.Err())
 			}
 			check(t, leave(client))
 			wantErr(t, expectEvent(t, eq, fabric.EventPeerLost).Err, cause)
 			wantErr(t, context.Cause(ctx), cause)
-			wantErr(t, context.Cause(server.PeerContext(peer)), cause)
+			wantErr(t, context.Cause(server.Link(peer).Context()), cause)
 		}
 
 		client := plainNode(t, config)
@@ -54,16 +54,16 @@ func TestRDMReportsPeersThatConnectAndAreLost(t *testing.T) {
 			var to op.Peer
 			to, peer = greet(t, client, server, server.Addr())
 			check(t, client.Remove(to))
-			<-server.PeerContext(peer).Done()
+			<-server.Link(peer).Context().Done()
 		}
 		greet(t, client, server, server.Addr())
 		expectEvent(t, eq, fabric.EventPeerConnected)
 		expectNoEvent(t, eq)
-		ctx := server.PeerContext(peer)
+		ctx := server.Link(peer).Context()
 		check(t, ctx.Err())
 		check(t, server.Remove(peer))
 		wantErr(t, context.Cause(ctx), op.ErrUnknownPeer)
-		wantErr(t, context.Cause(server.PeerContext(peer)), op.ErrUnknownPeer)
+		wantErr(t, context.Cause(server.Link(peer).Context()), op.ErrUnknownPeer)
 		wantErr(t, expectEvent(t, eq, fabric.EventPeerLost).Err, op.ErrUnknownPeer)
 
 		_, peer = greet(t, plainNode(t, config), server, server.Addr())
@@ -71,7 +71,7 @@ func TestRDMReportsPeersThatConnectAndAreLost(t *testing.T) {
 		expectNoEvent(t, eq)
 
 		greet(t, plainNode(t, config), server, server.Addr())
-		ctx = server.PeerContext(must(server.Insert(client.Addr())))
+		ctx = server.Link(must(server.Insert(client.Addr()))).Context()
 		check(t, server.Close())
 		wantErr(t, context.Cause(ctx), op.ErrClosed)
 		expectNoEvent(t, eq)
@@ -90,9 +90,9 @@ func TestDomainListsItsEndpointsAndPeers(t *testing.T) {
 	if !slices.Equal(n.Peers(), []op.Peer{idle, sender}) {
 		t.Errorf("the RDM lists %v", n.Peers())
 	}
-	for peer, want := range map[op.Peer][2]bool{idle: {true, false}, sender: {true, true}, client.Peer(): {false, false}} {
-		if h, known := n.Health(peer); known != want[0] || h.Connected != want[1] || (h.RTT > 0) != want[1] {
-			t.Errorf("known is %v, with %+v; want known and connected to be %v", known, h, want)
+	for peer, want := range map[op.Peer]bool{idle: false, sender: true, client.Peer(): false} {
+		if h := n.Link(peer).Health(); h.Connected != want || (h.RTT > 0) != want {
+			t.Errorf("%+v; want connected to be %v", h, want)
 		}
 	}
 	check(t, client.Shutdown(bounded(t)))
@@ -139,7 +139,7 @@ func TestHealthShowsAStoppedPeer(t *testing.T) {
 	eventually(t, "the silence shows", func() bool {
 		return e.Health().SinceHeard > 50*time.Millisecond && e.Health().OldestPending > 50*time.Millisecond
 	})
-	if h := e.Health(); !h.Connected || h.Pending != 1 || h.OldestPending > time.Since(began) || h.UnsentBytes == 0 || h.Credit != h.Window || h.AwaitingMatch > 0 {
+	if h := e.Health(); !h.Connected || h.Pending != 1 || h.OldestPending > time.Since(began) || h.UnsentBytes == 0 || h.Credit != h.PeerBacklog || h.AwaitingMatch > 0 {
 		t.Errorf("got %+v", h)
 	}
 }
@@ -153,8 +153,8 @@ func TestHealthShowsAFullBacklog(t *testing.T) {
 			check(t, client.PostSendMsg(to, msg.Send{Bufs: [][]byte{make([]byte, size)}, Tagged: true}))
 		}
 		eventually(t, "the sends wait for a match", func() bool {
-			h, _ := client.Health(to)
-			return h.AwaitingMatch == 2 && h.Pending == 2 && h.OldestPending > 0 && h.UnsentBytes == 0 && h.Credit < size && h.Window == 4*size
+			h := client.Link(to).Health()
+			return h.AwaitingMatch == 2 && h.Pending == 2 && h.OldestPending > 0 && h.UnsentBytes == 0 && h.Credit < size && h.PeerBacklog == 4*size
 		})
 
 		e := newEnd(t, config)
@@ -288,7 +288,7 @@ func TestHeartbeatSparesAPeerThatIsIdleOrHasPaused(t *testing.T) {
 		check(t, rdms[0].PostWriteMsg(to, rma.Write{Remotes: []mr.Remote{region}, HasData: true, Level: op.Local, Silent: true}))
 		pass()
 	}
-	if h, _ := rdms[1].Health(rdms[1].Peers()[0]); !h.Paused || rdms[0].Stats().Ended != (fabric.Causes{}) {
+	if h := rdms[1].Link(rdms[1].Peers()[0]).Health(); !h.Paused || rdms[0].Stats().Ended != (fabric.Causes{}) {
 		t.Errorf("the receiver has %+v, and the sender %+v", h, rdms[0].Stats())
 	}
 }

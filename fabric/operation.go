@@ -83,7 +83,7 @@ func maySendFast(m *msg.Send) bool {
 
 // mayRecvFast is maySendFast for a receive.
 func mayRecvFast(m *msg.Recv) bool {
-	return len(m.Bufs) == 1 && m.From == op.AnyPeer && m.Ignore == 0 && m.Claim == 0 && !m.Multi && (m.Tagged || m.Tag == 0)
+	return len(m.Bufs) == 1 && m.Ignore == 0 && m.Claim == 0 && !m.Multi && (m.Tagged || m.Tag == 0)
 }
 
 // fillPattern takes only what says which messages m accepts.

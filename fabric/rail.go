@@ -8,7 +8,7 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// MaxRails is the most rails that a connection can have.
+// MaxRails is the most rails that a connection can have: 8.
 const MaxRails = wire.MaxRails
 
 // Rail is one path to a peer, with a TCP connection of its own. The zero value is the

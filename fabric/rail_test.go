@@ -95,7 +95,7 @@ func TestAnRDMOpensRailsWhoeverHasDialled(t *testing.T) {
 		moveUntil := func(rails int) {
 			seed := uint64(0)
 			eventually(t, "the rails are open", func() bool {
-				h, _ := a.Health(toB)
+				h := a.Link(toB).Health()
 				seed++
 				check(t, a.Write(ctx, toB, pattern(bulkSize, seed), remote))
 				if check(t, a.Read(ctx, toB, got, remote)); !bytes.Equal(got, pattern(bulkSize, seed)) {

@@ -64,7 +64,7 @@ func TestClientBehindANATInheritsNothing(t *testing.T) {
 				_, p1 := greet(t, first, server, nat.addr)
 				granted := must(server.Register(p1, make([]byte, 8), mr.RemoteRead)).Remote()
 				check(t, first.Close())
-				<-server.PeerContext(p1).Done()
+				<-server.Link(p1).Context().Done()
 
 				to, p2 := greet(t, second, server, nat.addr)
 				if p2 == p1 {
@@ -111,9 +111,9 @@ func TestRedialReplacesAHalfOpenConnection(t *testing.T) {
 		client, server := plainNode(t, config), plainNode(t, config)
 		firewall := newRelay(t, server.Addr(), "127.0.0.1")
 		to, from := greet(t, client, server, firewall.addr)
-		stale := server.PeerContext(from)
+		stale := server.Link(from).Context()
 		firewall.forget()
-		<-client.PeerContext(to).Done()
+		<-client.Link(to).Context().Done()
 		if _, again := greet(t, client, server, firewall.addr); again != from {
 			t.Error("the client has become another peer")
 		}
@@ -156,7 +156,7 @@ func TestOneEndpointWorksUnderTwoAddresses(t *testing.T) {
 				}
 				check(t, server.Shutdown(bounded(t)))
 				for _, name := range names {
-					<-client.PeerContext(name).Done()
+					<-client.Link(name).Context().Done()
 					client.take(t, name, "held")
 				}
 			})

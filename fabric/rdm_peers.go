@@ -17,11 +17,11 @@ import (
 //
 // Two addresses may turn out to be one endpoint. Their peers then share its connection,
 // its messages and its grants, and a receive from any peer names the one that was met first.
-func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) { return r.InsertContext(addr, 0) }
+func (r *RDM) Insert(addr netip.AddrPort) (op.Peer, error) { return r.InsertScalable(addr, 0) }
 
-// InsertContext is Insert for one context of a scalable endpoint, counted from 0. If the endpoint
+// InsertScalable is Insert for one context of a scalable endpoint, counted from 0. If the endpoint
 // has no such context, operations that name the peer fail with [op.ErrNotOffered].
-func (r *RDM) InsertContext(addr netip.AddrPort, index int) (op.Peer, error) {
+func (r *RDM) InsertScalable(addr netip.AddrPort, index int) (op.Peer, error) {
 	addr, err := netif.Canonical(addr)
 	switch {
 	case index < 0 || index >= maxContexts:
@@ -63,13 +63,13 @@ func (r *RDM) Remove(peer op.Peer) error {
 // Lookup returns a peer's address. That names a sender who was never inserted. One
 // whose listening address is another peer's, as behind a NAT, has its source port instead.
 func (r *RDM) Lookup(peer op.Peer) (netip.AddrPort, bool) {
-	addr, _, known := r.LookupContext(peer)
+	addr, _, known := r.LookupScalable(peer)
 	return addr, known
 }
 
-// LookupContext is Lookup that also says which context of a scalable endpoint the peer is. For any other that is 0.
+// LookupScalable is Lookup that also says which context of a scalable endpoint the peer is. For any other that is 0.
 // Insert and Find, given only the address, would name context 0.
-func (r *RDM) LookupContext(peer op.Peer) (addr netip.AddrPort, index int, known bool) {
+func (r *RDM) LookupScalable(peer op.Peer) (addr netip.AddrPort, index int, known bool) {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
 	if e := r.core.Roster.Lookup(peer); e != nil {
@@ -102,10 +102,14 @@ func (r *RDM) Peers() []op.Peer {
 	return peers
 }
 
-// PeerContext returns a context that ends when the peer's connection does, when the attempts
-// to reach it are given up, or when it is removed. [context.Cause] says why. It does not
-// connect. For a peer that is lost it has ended already; ask again once that is dialled or has connected anew.
-func (r *RDM) PeerContext(peer op.Peer) context.Context {
+func (r *RDM) checkPeer(peer op.Peer) error {
+	if _, known := r.Lookup(peer); !known {
+		return op.ErrUnknownPeer
+	}
+	return nil
+}
+
+func (r *RDM) contextOf(peer op.Peer) context.Context {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
 	if e := r.core.Roster.Lookup(peer); e != nil {

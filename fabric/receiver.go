@@ -18,24 +18,26 @@ type receiver struct {
 
 // PostRecv posts p for the next untagged message. The library owns p until the
 // completion with id is read.
-func (r *receiver) PostRecv(p []byte, id uint64) error {
+func (r *receiver) PostRecv(p []byte, id uint64) error { return r.postRecv(op.AnyPeer, p, id) }
+
+// PostRecvMsg is the general form of PostRecv.
+func (r *receiver) PostRecvMsg(m msg.Recv) error { return r.postRecvMsg(&m) }
+
+func (r *receiver) postRecv(from op.Peer, p []byte, id uint64) (err error) {
 	driver := r.domain.driver
 	driver.Lock()
-	var err error
-	if !r.base.PostRecvFast(p, id, 0, false) {
-		err = r.post(&msg.Recv{Bufs: [][]byte{p}, ID: id})
+	if !r.base.MayRecvFast(from) || !r.base.Queue.PostFast(p, id, 0, false, from, r.base.Stats) {
+		err = r.post(&msg.Recv{Bufs: [][]byte{p}, ID: id, From: from})
 	}
 	driver.Unlock()
 	return err
 }
 
-// PostRecvMsg is the general form of PostRecv.
-func (r *receiver) PostRecvMsg(m msg.Recv) error {
+func (r *receiver) postRecvMsg(m *msg.Recv) (err error) {
 	driver := r.domain.driver
 	driver.Lock()
-	var err error
-	if !mayRecvFast(&m) || !r.base.PostRecvFast(m.Bufs[0], m.ID, m.Tag, m.Tagged) {
-		err = r.post(&m)
+	if !mayRecvFast(m) || !r.base.MayRecvFast(m.From) || !r.base.Queue.PostFast(m.Bufs[0], m.ID, m.Tag, m.Tagged, m.From, r.base.Stats) {
+		err = r.post(m)
 	}
 	driver.Unlock()
 	return err
@@ -106,8 +108,8 @@ func (r *receiver) call(call call, o *xfer.Op, err error, routine bool, c *op.Co
 // learn a message's length, and then receive that very message. It ignores m's buffers.
 //
 // A probe has its turn among the receives, and ends as one would. The message counts against
-// the backlog until it is taken, so after a receive that has timed out, try again or Discard it. If its bytes never come, because its sender cancels it
-// or goes, the receive fails and does not wait.
+// the backlog until it is taken, so after a receive that has timed out, try again or Discard it.
+// If its bytes never come, because its sender cancels it or goes, the receive fails and does not wait.
 func (r *receiver) Probe(ctx context.Context, m msg.Recv) (c op.Completion, claim msg.Claim, err error) {
 	call := newCall(ctx)
 	o := r.domain.begin(xfer.Probe)

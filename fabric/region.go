@@ -47,10 +47,7 @@ func (r *RDM) Register(to op.Peer, p []byte, access mr.Access) (*Region, error) 
 
 // RegisterWith is [RDM.Register] with options.
 func (r *RDM) RegisterWith(to op.Peer, p []byte, access mr.Access, options mr.Options) (*Region, error) {
-	if _, known := r.Lookup(to); !known {
-		return nil, op.ErrUnknownPeer
-	}
-	return r.domain.register(to, p, access, options)
+	return r.Link(to).RegisterWith(p, access, options)
 }
 
 func (d *Domain) register(to op.Peer, p []byte, access mr.Access, options mr.Options) (*Region, error) {

@@ -14,8 +14,8 @@ import (
 // maxContexts is what the handshake can name.
 const maxContexts = math.MaxUint16 + 1
 
-// RDMContext is one context of a scalable endpoint: its domain, and what it has of that domain's.
-type RDMContext struct {
+// ScalableContext is one context of a scalable endpoint: its domain, and what it has of that domain's.
+type ScalableContext struct {
 	_ struct{}
 
 	Domain *Domain
@@ -27,9 +27,9 @@ type RDMContext struct {
 // core. It returns an [RDM] for each of the contexts, which share config but nothing on the data path.
 // Each has its own address table, connections, queues and regions.
 //
-// A peer names a context with [RDM.InsertContext]. One that names none, as libfabric, reaches context 0, and
+// A peer names a context with [RDM.InsertScalable]. One that names none, as libfabric, reaches context 0, and
 // sees the others as clients that it cannot dial. Context 0 also has the listening socket: close it last, and with ManualProgress keep driving it.
-func OpenScalable(addr string, config RDMConfig, contexts []RDMContext) ([]*RDM, error) {
+func OpenScalable(addr string, config RDMConfig, contexts []ScalableContext) ([]*RDM, error) {
 	all, err := openContexts(addr, config, contexts)
 	if err == nil {
 		err = all[0].domain.locked(func() error {
@@ -51,7 +51,7 @@ func OpenScalable(addr string, config RDMConfig, contexts []RDMContext) ([]*RDM,
 }
 
 // openContexts returns those that it has opened, also after an error.
-func openContexts(addr string, config RDMConfig, contexts []RDMContext) (all []*RDM, err error) {
+func openContexts(addr string, config RDMConfig, contexts []ScalableContext) (all []*RDM, err error) {
 	addrs, err := listenAddrs(addr)
 	if err = cmp.Or(err, checkContexts(&config, contexts)); err != nil {
 		return nil, err
@@ -68,12 +68,12 @@ func openContexts(addr string, config RDMConfig, contexts []RDMContext) (all []*
 	return all, nil
 }
 
-func checkContexts(config *RDMConfig, contexts []RDMContext) error {
+func checkContexts(config *RDMConfig, contexts []ScalableContext) error {
 	switch {
 	case len(contexts) == 0 || len(contexts) > maxContexts:
 		return invalid("%d contexts, want 1 to %d", len(contexts), maxContexts)
 	case config.EQ != nil || !reflect.ValueOf(config.Queues).IsZero():
-		return invalid("Queues and EQ belong to one domain, so set them in each RDMContext")
+		return invalid("Queues and EQ belong to one domain, so set them in each ScalableContext")
 	case config.Conn.Withhold&cm.Extended != 0:
 		return invalid("a scalable endpoint cannot withhold the extensions")
 	}

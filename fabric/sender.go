@@ -18,6 +18,7 @@ import (
 type sender receiver
 
 func (r *receiver) out() *sender { return (*sender)(r) }
+func (s *sender) in() *receiver  { return (*receiver)(s) }
 
 func (s *sender) postSend(to op.Peer, buf []byte, id uint64) error {
 	d := s.domain

@@ -206,12 +206,12 @@ func (s *simService) finish() {
 	s.pass(2 * simHeartbeat)
 	s.require(s.server.Stats().Ended == before.Ended && before.SendsPending == 0, "a connection ends in calm weather, or an answer hangs")
 	for _, peer := range s.server.Peers() {
-		health, _ := s.server.Health(peer)
+		health := s.server.Link(peer).Health()
 		s.require(health.Connected == s.connected[peer], "the events of %#x are not true", peer)
-		s.require(health.Connected == (s.server.PeerContext(peer).Err() == nil), "nor is its context")
+		s.require(health.Connected == (s.server.Link(peer).Context().Err() == nil), "nor is its context")
 	}
 	for _, c := range s.clients {
-		health, _ := s.server.Health(s.peerOf[c.run])
+		health := s.server.Link(s.peerOf[c.run]).Health()
 		s.require(s.Stock || !c.frozen || !health.Connected, "frozen run %d goes unnoticed", c.run)
 	}
 	s.close()

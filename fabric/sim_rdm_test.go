@@ -120,9 +120,9 @@ func (j *simJob) start(r *simRank) {
 		r.RDM = must(r.node.domain.OpenRDM(r.addr.String(), config))
 		return
 	}
-	var contexts []fabric.RDMContext
+	var contexts []fabric.ScalableContext
 	for _, c := range r.contexts {
-		if contexts = append(contexts, fabric.RDMContext{Domain: c.node.domain, Queues: j.queuesOf(c)}); c.RDM != nil {
+		if contexts = append(contexts, fabric.ScalableContext{Domain: c.node.domain, Queues: j.queuesOf(c)}); c.RDM != nil {
 			j.kill(c)
 		}
 	}
@@ -139,11 +139,11 @@ func (j *simJob) kill(r *simRank) {
 }
 
 func (r *simRank) insert(addr life.Address) op.Peer {
-	return must(r.InsertContext(addr.AddrPort, int(addr.Context)))
+	return must(r.InsertScalable(addr.AddrPort, int(addr.Context)))
 }
 
 func (r *simRank) lookUp(peer op.Peer) (life.Address, bool) {
-	addr, index, known := r.LookupContext(peer)
+	addr, index, known := r.LookupScalable(peer)
 	return life.Address{AddrPort: addr, Context: uint16(index)}, known
 }
 

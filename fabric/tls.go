@@ -20,9 +20,9 @@ func (e *Endpoint) TLS() *tls.ConnectionState {
 	return inspect(e, (*conn.Conn).Credential).ConnectionState()
 }
 
-// TLS is [Request.TLS] for a peer's last connection. It is nil until there has been one, and for a
-// peer that is not in the table. A peer keeps its identity until it is removed.
-func (r *RDM) TLS(peer op.Peer) *tls.ConnectionState {
+func (e *Endpoint) tlsOf(op.Peer) *tls.ConnectionState { return e.TLS() }
+
+func (r *RDM) tlsOf(peer op.Peer) *tls.ConnectionState {
 	r.domain.driver.Lock()
 	defer r.domain.driver.Unlock()
 	if e := r.core.Roster.Lookup(peer); e != nil {

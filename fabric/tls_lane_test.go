@@ -109,7 +109,7 @@ func TestARailOfTheAcceptingRDMExpectsTheInsertedName(t *testing.T) {
 	to := must(server.Insert(netip.AddrPortFrom(inserted, client.Addr().Port())))
 	check(t, server.SetRails(to, make([]fabric.Rail, 1)))
 	check(t, server.PostSend(to, make([]byte, bulkSize), 1))
-	eventually(t, "the rail is settled", func() bool { h, _ := server.Health(to); return h.Rails == 1 || h.LaneErr != nil })
-	h, _ := server.Health(to)
+	eventually(t, "the rail is settled", func() bool { h := server.Link(to).Health(); return h.Rails == 1 || h.LaneErr != nil })
+	h := server.Link(to).Health()
 	check(t, h.LaneErr)
 }

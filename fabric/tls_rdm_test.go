@@ -20,7 +20,7 @@ func TestAnRDMKnowsEachPeerByItsCertificate(t *testing.T) {
 		for name, insertFirst := range map[string]bool{"met": false, "inserted": true} {
 			client, inserted := securedNode(t, config, "127.0.0.1:0", authority.Config(name)), op.AnyPeer
 			if insertFirst {
-				if inserted = must(server.Insert(client.Addr())); server.TLS(inserted) != nil {
+				if inserted = must(server.Insert(client.Addr())); server.Link(inserted).TLS() != nil {
 					t.Error("a peer has an identity before it is met")
 				}
 			}
@@ -28,12 +28,12 @@ func TestAnRDMKnowsEachPeerByItsCertificate(t *testing.T) {
 			if from != must(server.Insert(client.Addr())) || (insertFirst && from != inserted) {
 				t.Errorf("the sender that was %s is not the peer at its address", name)
 			}
-			wantName(t, client.TLS(to), "server")
+			wantName(t, client.Link(to).TLS(), "server")
 			check(t, client.Shutdown(bounded(t)))
-			wantName(t, server.TLS(from), name)
+			wantName(t, server.Link(from).TLS(), name)
 		}
 		self, from := greet(t, server, server, server.Addr())
-		if wantName(t, server.TLS(self), "server"); from != self {
+		if wantName(t, server.Link(self).TLS(), "server"); from != self {
 			t.Error("an endpoint does not know itself")
 		}
 	})
@@ -47,7 +47,7 @@ func TestAnotherCertificateInheritsNothingAtAPeersAddress(t *testing.T) {
 		addr, remote := owner.Addr(), must(server.Register(peer, make([]byte, 8), anyAccess)).Remote()
 		replace := func(old *node, name string) *node {
 			check(t, old.Shutdown(ctx))
-			<-server.PeerContext(peer).Done()
+			<-server.Link(peer).Context().Done()
 			return securedNode(t, config, addr.String(), authority.Config(name))
 		}
 
@@ -56,7 +56,7 @@ func TestAnotherCertificateInheritsNothingAtAPeersAddress(t *testing.T) {
 		if found, _ := server.Find(addr); from == peer || found != peer {
 			t.Fatal("the intruder has the owner's place")
 		}
-		wantName(t, server.TLS(from), "intruder")
+		wantName(t, server.Link(from).TLS(), "intruder")
 		wantErr(t, intruder.Read(ctx, to, make([]byte, 8), remote), op.ErrBadKey)
 		wantErr(t, server.deliver(t, peer, "secret"), op.ErrTLS, op.ErrNotSent)
 

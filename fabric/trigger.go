@@ -25,14 +25,10 @@ type Trigger struct {
 
 // After returns a trigger that fires once n operations in all have succeeded on a counter
 // of the endpoint's domain. Failures do not count, so they never start anything.
-func (e *Endpoint) After(counter *Counter, n uint64) Trigger {
-	return Trigger{e.out(), e.Peer(), counter, n}
-}
+func (e *Endpoint) After(counter *Counter, n uint64) Trigger { return e.Link().After(counter, n) }
 
-// After is [Endpoint.After] for posts to a peer. The first of them connects to it, without waiting for the counter.
-func (r *RDM) After(to op.Peer, counter *Counter, n uint64) Trigger {
-	return Trigger{r.out(), to, counter, n}
-}
+// After is [Endpoint.After]. On an RDM the trigger's first post connects, without waiting for the counter.
+func (l Link) After(counter *Counter, n uint64) Trigger { return Trigger{l.out, l.peer, counter, n} }
 
 // PostSendMsg is [Endpoint.PostSendMsg] that waits for the trigger.
 func (t Trigger) PostSendMsg(m msg.Send) error {

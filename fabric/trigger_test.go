@@ -26,7 +26,7 @@ func TestAReceiveTriggersTheSendOfWhatItGot(t *testing.T) {
 		for i, size := range sizes {
 			buf := make([]byte, size)
 			check(t, relay.PostRecv(buf, 0))
-			check(t, relay.After(next, arrivals, uint64(i+1)).PostSendMsg(msg.Send{Bufs: [][]byte{buf}}))
+			check(t, relay.Link(next).After(arrivals, uint64(i+1)).PostSendMsg(msg.Send{Bufs: [][]byte{buf}}))
 		}
 		for i, size := range sizes { // the relay's program does no more
 			check(t, first.Send(ctx, must(first.Insert(relay.Addr())), pattern(size, uint64(i))))
@@ -108,8 +108,8 @@ func TestATriggerKeepsAnRDMDiallingButNotFromShuttingDown(t *testing.T) {
 	client := newNode(t, fabric.Config{}, "127.0.0.1:0", fabric.RDMConfig{Conn: cm.Options{ConnectTimeout: -1}})
 	addr, counter := server.Addr(), client.domain.NewCounter()
 	check(t, server.Close())
-	check(t, client.After(must(client.Insert(addr)), counter, 1).PostSendMsg(msg.Send{ID: 1}))
-	check(t, client.After(must(client.Insert(netip.AddrPortFrom(netip.MustParseAddr("127.0.0.9"), addr.Port()))), counter, 2).PostSendMsg(msg.Send{ID: 2}))
+	check(t, client.Link(must(client.Insert(addr))).After(counter, 1).PostSendMsg(msg.Send{ID: 1}))
+	check(t, client.Link(must(client.Insert(netip.AddrPortFrom(netip.MustParseAddr("127.0.0.9"), addr.Port())))).After(counter, 2).PostSendMsg(msg.Send{ID: 2}))
 	for syscalls := client.domain.Stats().Syscalls; client.domain.Stats().Syscalls < syscalls+50; {
 		client.domain.Progress() // through a few attempts
 	}

@@ -113,7 +113,7 @@ func (j *Job) Shutdown(ctx context.Context) error {
 // flush must precede the last barrier, after which a rank accepts no more connections.
 func (j *Job) flush(ctx context.Context) error {
 	for rank, peer := range j.peers {
-		if health, _ := j.rdm.Health(peer); !health.Connected && health.Pending == 0 {
+		if health := j.rdm.Link(peer).Health(); !health.Connected && health.Pending == 0 {
 			continue // a flush would connect
 		}
 		if err := j.rdm.Flush(ctx, peer); err != nil {

@@ -25,7 +25,7 @@ func TestJoinAsksLittleAndConnectsLittle(t *testing.T) {
 			t.Errorf("rank %d is rank %d of %d, with %d peers", rank, j.Rank(), j.Size(), len(peers))
 		}
 		for _, peer := range peers {
-			if health, _ := j.RDM().Health(peer); health.Connected {
+			if health := j.RDM().Link(peer).Health(); health.Connected {
 				t.Errorf("the RDM of rank %d is connected already", rank)
 			}
 		}

@@ -35,7 +35,7 @@ func (a arrival) run(t *testing.T, piece int) int {
 		o = rx.Op(xfer.Recv, 4, buf[:a.room/2], buf[a.room/2:])
 		o.Tag, o.Tagged = a.tag, tagged
 		rx.Queue.Post(o)
-	} else if !rx.Queue.PostFast(buf, 4, a.tag, tagged, &rx.Stats) {
+	} else if !rx.Queue.PostFast(buf, 4, a.tag, tagged, op.AnyPeer, &rx.Stats) {
 		t.Fatal("an empty queue refused a fast receive")
 	}
 	tx.Settle()

@@ -13,14 +13,19 @@ import (
 // the message, which halves the cost of a small one. Whatever else happens first promotes
 // the fast receives to ordinary posted ones, and all of those are older than any fast one.
 
-// fastRecv is a post of one buffer, for one tag from any peer.
+// fastRecv is a post of one buffer, for one tag.
 type fastRecv struct {
 	buf          []byte
 	id, tag, seq uint64
+	from         op.Peer
 	owner        *cq.Stats
 }
 
-func (q *queue) PostFast(buf []byte, id, tag uint64, tagged bool, owner *cq.Stats) bool {
+func (r *fastRecv) accepts(tag uint64, from op.Peer) bool {
+	return r.tag == tag && (r.from == op.AnyPeer || r.from == from)
+}
+
+func (q *queue) PostFast(buf []byte, id, tag uint64, tagged bool, from op.Peer, owner *cq.Stats) bool {
 	s := q.side(tagged)
 	if s.held.Len() > 0 || !q.quota.Admits() {
 		return false
@@ -28,7 +33,7 @@ func (q *queue) PostFast(buf []byte, id, tag uint64, tagged bool, owner *cq.Stat
 	q.quota.Reserve()
 	r := s.fastRecvs.Push()
 	q.posts++
-	r.buf, r.id, r.tag, r.seq, r.owner = buf, id, tag, q.posts, owner
+	r.buf, r.id, r.tag, r.seq, r.from, r.owner = buf, id, tag, q.posts, from, owner
 	return true
 }
 
@@ -37,7 +42,7 @@ func (q *queue) promote(s *side) {
 	r, o := s.fastRecvs.Head(), q.pool.Get(xfer.Recv)
 	o.ID, o.Len, o.Tag, o.Tagged, o.Quota, o.Seq = r.id, len(r.buf), r.tag, s != &q.untagged, q.quota, r.seq
 	o.Bufs.Add(r.buf)
-	o.Stats = r.owner
+	o.Peer, o.Stats = r.from, r.owner
 	q.recvs.Add(o)
 	s.fastRecvs.Pop()
 	s.posted.add(o)
@@ -85,7 +90,7 @@ func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 		q.pool.Finish(recv, nil)
 	case s.fastRecvs.Len() > 0:
 		r := s.fastRecvs.Head()
-		if r.tag != tag || len(r.buf) < len(payload) || !mem.CopyToUser(r.buf[:len(payload)], payload) {
+		if !r.accepts(tag, c.peer) || len(r.buf) < len(payload) || !mem.CopyToUser(r.buf[:len(payload)], payload) {
 			return false
 		}
 		done := q.quota.Commit()

@@ -48,7 +48,7 @@ func (x *matcher) send(from end, m envelope) {
 }
 
 func (x *matcher) post(r envelope) {
-	if r.ignore != 0 || r.peer != op.AnyPeer || !x.rx.Queue.PostFast(nil, r.id, r.tag, r.tagged, &x.rx.Stats) {
+	if r.ignore != 0 || r.peer != op.AnyPeer || !x.rx.Queue.PostFast(nil, r.id, r.tag, r.tagged, op.AnyPeer, &x.rx.Stats) {
 		o := x.rx.Op(xfer.Recv, r.id)
 		o.Tag, o.Ignore, o.Tagged, o.Peer = r.tag, r.ignore, r.tagged, r.peer
 		x.rx.Queue.Post(o)

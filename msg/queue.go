@@ -144,6 +144,7 @@ func (q *queue) repost(recv *xfer.Op) {
 }
 
 func (q *queue) Redirect(named, to op.Peer) {
+	q.Promote()
 	recvs := append(q.discards.AllNaming(named), q.recvs.AllNaming(named)...)
 	slices.SortFunc(recvs, func(a, b *xfer.Op) int { return cmp.Compare(a.Seq, b.Seq) })
 	for _, recv := range recvs {

@@ -37,22 +37,22 @@ func (l Loan) register(endpoint *fabric.Endpoint) (*fabric.Region, error) {
 	return endpoint.Register(l.memory, l.access)
 }
 
-// Bulk is a handler's side of a [Loan], or of a part of one. Each transfer begins at its start, and may be shorter.
+// Borrowed is a handler's side of a [Loan], or of a part of one. Each transfer begins at its start, and may be shorter.
 // Several may run at once, and each has given its buffer back when it returns.
 //
 // Once the caller has given up, transfers fail with [op.ErrAccess] or with the context's cause, and may have moved some
 // of their bytes.
-type Bulk struct {
+type Borrowed struct {
 	endpoint *fabric.Endpoint
 	grant
 	err error // why there is nothing to reach
 }
 
 // Len returns its size in bytes.
-func (b Bulk) Len() int64 { return int64(b.remote.Len) }
+func (b Borrowed) Len() int64 { return int64(b.remote.Len) }
 
 // Range returns the n bytes that start at an offset. If they lie outside b, transfers fail with [op.ErrOutOfBounds].
-func (b Bulk) Range(offset, n int64) Bulk {
+func (b Borrowed) Range(offset, n int64) Borrowed {
 	part, err := b.remote.Range(uint64(offset), uint64(n))
 	if err != nil && b.err == nil {
 		b.err = fmt.Errorf("%w: %d bytes at offset %d of a loan of %d", op.ErrOutOfBounds, n, offset, b.Len())
@@ -62,18 +62,18 @@ func (b Bulk) Range(offset, n int64) Bulk {
 }
 
 // Pull fills p from the loan.
-func (b Bulk) Pull(ctx context.Context, p []byte) error {
+func (b Borrowed) Pull(ctx context.Context, p []byte) error {
 	return b.pull(ctx, int64(len(p)), rma.Read{Bufs: [][]byte{p}})
 }
 
 // PullFile fills a range of a file from the loan. At [op.Durable] it returns once the bytes are on stable
 // storage, as [rma.Read.Level] says.
-func (b Bulk) PullFile(ctx context.Context, file mr.FileRange, level op.Level) error {
+func (b Borrowed) PullFile(ctx context.Context, file mr.FileRange, level op.Level) error {
 	return b.pull(ctx, file.Len, rma.Read{File: file, Level: level})
 }
 
 // Push writes p to the loan, and waits until it is in place.
-func (b Bulk) Push(ctx context.Context, p []byte) error {
+func (b Borrowed) Push(ctx context.Context, p []byte) error {
 	for len(p) > maxWrite && int64(len(p)) <= b.Len() {
 		if err := b.Push(ctx, p[:maxWrite]); err != nil {
 			return err
@@ -84,11 +84,11 @@ func (b Bulk) Push(ctx context.Context, p []byte) error {
 }
 
 // PushFile is Push from a range of a file.
-func (b Bulk) PushFile(ctx context.Context, file mr.FileRange) error {
+func (b Borrowed) PushFile(ctx context.Context, file mr.FileRange) error {
 	return b.push(ctx, file.Len, rma.Write{File: file})
 }
 
-func (b Bulk) pull(ctx context.Context, n int64, read rma.Read) error {
+func (b Borrowed) pull(ctx context.Context, n int64, read rma.Read) error {
 	err := b.allows(n, mr.RemoteRead, "RemoteRead")
 	if err == nil {
 		read.Remotes = []mr.Remote{b.remote}
@@ -100,7 +100,7 @@ func (b Bulk) pull(ctx context.Context, n int64, read rma.Read) error {
 	return nil
 }
 
-func (b Bulk) push(ctx context.Context, n int64, write rma.Write) error {
+func (b Borrowed) push(ctx context.Context, n int64, write rma.Write) error {
 	err := b.allows(n, mr.RemoteWrite, "RemoteWrite")
 	if err == nil {
 		write.Remotes = []mr.Remote{b.remote}
@@ -113,12 +113,12 @@ func (b Bulk) push(ctx context.Context, n int64, write rma.Write) error {
 }
 
 // allows spares the client an access that it would refuse, and gives the better message.
-func (b Bulk) allows(n int64, access mr.Access, name string) error {
+func (b Borrowed) allows(n int64, access mr.Access, name string) error {
 	switch {
 	case b.err != nil:
 		return b.err
 	case b.endpoint == nil:
-		return invalid("a Bulk that no Request has given")
+		return invalid("a Borrowed that no Request has given")
 	case b.access&access == 0:
 		return fmt.Errorf("%w: the loan lacks %s", op.ErrDenied, name)
 	case n > b.Len():

@@ -63,7 +63,7 @@ func TestTransfersThatALoanDoesNotAllow(t *testing.T) {
 			{source.PullFile(ctx, mr.FileRange{Len: 1}, op.Durable), op.ErrInvalid},
 			{r.Loan(3).Pull(ctx, nil), op.ErrInvalid},
 			{r.Loan(-1).Range(0, 1).Pull(ctx, nil), op.ErrInvalid},
-			{rpc.Bulk{}.Pull(ctx, nil), op.ErrInvalid},
+			{rpc.Borrowed{}.Pull(ctx, nil), op.ErrInvalid},
 			{r.Loan(2).Pull(ctx, nil), nil},
 			{source.Pull(ctx, p[:8]), nil},
 		} {
@@ -83,7 +83,7 @@ func TestTransfersThatALoanDoesNotAllow(t *testing.T) {
 
 func TestALateHandlerTouchesNothing(t *testing.T) {
 	for _, abandoned := range []bool{true, false} {
-		g, loans := newGate(t), make(chan rpc.Bulk, 1)
+		g, loans := newGate(t), make(chan rpc.Borrowed, 1)
 		s, c := pair(t, rpc.ServerConfig{Handlers: handlers{"echo": echo, "keep": func(ctx context.Context, r *rpc.Request) ([]byte, error) {
 			loans <- r.Loan(0)
 			return g.handle(ctx, r)

@@ -33,11 +33,11 @@ type Request struct {
 func (r *Request) Loans() int { return len(r.loans) }
 
 // Loan returns the call's loan number i, counted from 0. If there is none, it is empty and its transfers fail.
-func (r *Request) Loan(i int) Bulk {
+func (r *Request) Loan(i int) Borrowed {
 	if i < 0 || i >= len(r.loans) {
-		return Bulk{err: invalid("loan %d of a call that has %d", i, len(r.loans))}
+		return Borrowed{err: invalid("loan %d of a call that has %d", i, len(r.loans))}
 	}
-	return Bulk{endpoint: r.call.conn.endpoint, grant: r.loans[i]}
+	return Borrowed{endpoint: r.call.conn.endpoint, grant: r.loans[i]}
 }
 
 // Buffer returns n bytes from a pool, for the reply or for a transfer. They are not cleared, and may hold another

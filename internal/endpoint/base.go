@@ -48,6 +48,8 @@ type peers interface {
 	hold(tx *TxQueue, o *xfer.Op)
 	// aim turns the peer that a directed receive names into the one whose messages it takes.
 	aim(o *xfer.Op)
+	// hears reports whether a receive that names a peer needs neither aim nor checkSource.
+	hears(from op.Peer) bool
 	// checkSource returns an error for a directed receive whose peer is not the endpoint's,
 	// or else, as gone, why no more messages can come from there.
 	checkSource(o *xfer.Op) (gone, err error)

@@ -78,6 +78,8 @@ func (e *Connected) txQueue(op.Peer) *TxQueue     { return &e.tx }
 func (e *Connected) hold(tx *TxQueue, o *xfer.Op) { tx.link.Post(o) }
 func (*Connected) aim(*xfer.Op)                   {}
 
+func (e *Connected) hears(op.Peer) bool { return false }
+
 func (e *Connected) checkSource(o *xfer.Op) (gone, err error) {
 	if o.Peer != op.AnyPeer && o.Peer != e.tx.Peer {
 		return nil, op.ErrUnknownPeer

@@ -121,6 +121,11 @@ func (r *RDM) hold(tx *TxQueue, o *xfer.Op) {
 
 func (r *RDM) aim(o *xfer.Op) { r.aimAt(r.Roster.Lookup(o.Peer), o) }
 
+func (r *RDM) hears(from op.Peer) bool {
+	tx := r.recentTx(from)
+	return tx.isOpen() && tx.link.Peer == from
+}
+
 func (r *RDM) aimAt(e life.Entry, o *xfer.Op) {
 	if e == nil || e.Primary() == o.Peer {
 		return

@@ -51,7 +51,7 @@ func (h *rosterHost) AcceptLoopback(e life.Entry, r life.Request, greeting []byt
 
 func (h *rosterHost) Waiting(e life.Entry) (sends, recvs bool) {
 	link := h.peerOf(e).waitingLink()
-	return link != nil && !link.Settled(), h.Rx.recvs.Naming(e.Peer()) != nil
+	return link != nil && !link.Settled(), h.Rx.awaits(e.Peer())
 }
 
 func (h *rosterHost) Connected(e life.Entry, connection life.Connection) {

@@ -45,7 +45,14 @@ func (q *RxQueue) fail(cause error, find func(*xfer.Pending) *xfer.Op) {
 
 // failFrom cancels the receives that are directed at a peer.
 func (q *RxQueue) failFrom(peer op.Peer, cause error) {
+	q.queue.Promote()
 	q.fail(cause, func(p *xfer.Pending) *xfer.Op { return p.Naming(peer) })
+}
+
+// awaits reports whether a receive is directed at a peer.
+func (q *RxQueue) awaits(peer op.Peer) bool {
+	q.queue.Promote()
+	return q.recvs.Naming(peer) != nil
 }
 
 // failRecvs cancels the receives that were posted here.
@@ -70,9 +77,9 @@ func (b *Base) promote() {
 	}
 }
 
-// PostRecvFast may post one buffer, for one tag from any peer. It leaves every error to Recv.
-func (b *Base) PostRecvFast(buf []byte, id, tag uint64, tagged bool) bool {
-	return b.recvErr == nil && b.only == op.AnyPeer && b.Queue.PostFast(buf, id, tag, tagged, b.Stats)
+// MayRecvFast reports whether a receive needs none of Recv's checks.
+func (b *Base) MayRecvFast(from op.Peer) bool {
+	return b.recvErr == nil && b.only == op.AnyPeer && (from == op.AnyPeer || (b.peers != nil && b.peers.hears(from)))
 }
 
 // direct narrows o to the peers that it may hear. It returns, as gone, why it cannot

@@ -71,8 +71,8 @@ type RecvQueue interface {
 
 	// Post takes a receive that has been admitted, or a discard, which needs no quota.
 	Post(o *Op)
-	// PostFast may admit and post one buffer, for one tag from any peer, without an Op.
-	PostFast(buf []byte, id, tag uint64, tagged bool, owner *cq.Stats) bool
+	// PostFast may admit and post one buffer, for one tag, without an Op.
+	PostFast(buf []byte, id, tag uint64, tagged bool, from op.Peer, owner *cq.Stats) bool
 	// Pending returns what has been posted, except for those. Promote adds them.
 	Pending() (recvs, discards *Pending)
 	Promote()

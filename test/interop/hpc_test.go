@@ -15,7 +15,7 @@ import (
 func TestLibfabricAndAScalableEndpoint(t *testing.T) {
 	onRelease2(t, func(t *testing.T, lib libfabric) {
 		l := &link{peer: lib.start(t, peerConfig{rdm: true}), ours: open(t)}
-		contexts := must(fabric.OpenScalable(l.peer.anyPort(), fabric.RDMConfig{}, []fabric.RDMContext{
+		contexts := must(fabric.OpenScalable(l.peer.anyPort(), fabric.RDMConfig{}, []fabric.ScalableContext{
 			{Domain: l.domain, Queues: fabric.Queues{CQ: l.cq}}, {Domain: open(t).domain}, {Domain: open(t).domain},
 		}))(t)
 		l.rdm = contexts[0]
@@ -29,7 +29,7 @@ func TestLibfabricAndAScalableEndpoint(t *testing.T) {
 				sameBytes(t, into.bytes[:l.peer.want("recv", 1).len], pattern(100))
 			}
 		}
-		err := l.rdm.Flush(l.ctx, must(l.rdm.InsertContext(l.peer.listen(), 1))(t))
+		err := l.rdm.Flush(l.ctx, must(l.rdm.InsertScalable(l.peer.listen(), 1))(t))
 		wantError(t, "naming a context of theirs", err, op.ErrNotOffered)
 		l.receiveFromPeer(pattern(8))
 		for _, c := range contexts {

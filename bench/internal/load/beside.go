@@ -83,10 +83,10 @@ func (s *Side) postBulk(l *link, t ticket) error {
 	}
 	if s.plan.File && !s.plan.WritesFile() {
 		s.bulk.read.ID = uint64(t)
-		return l.postReadMsg(&s.bulk.read)
+		return l.PostReadMsg(s.bulk.read)
 	}
 	s.bulk.write.ID = uint64(t)
-	return l.postWriteMsg(&s.bulk.write)
+	return l.PostWriteMsg(s.bulk.write)
 }
 
 func (s *Side) onBulk(t ticket) error {

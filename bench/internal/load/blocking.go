@@ -41,9 +41,9 @@ func (s *Side) exchangeBlocking(ctx context.Context, phase *meter.Phase) error {
 
 // access changes nothing in the side but its own slot.
 func (s *Side) access(ctx context.Context, t ticket) error {
-	path, buffer, remote := &s.links[t.link()].Path, s.source(t), s.nextAccess(t)
+	l, buffer, remote := s.links[t.link()].Link, s.source(t), s.nextAccess(t)
 	if s.plan.WritesFile() {
-		if err := path.writeMsg(ctx, &rma.Write{Bufs: [][]byte{buffer}, Remotes: []mr.Remote{remote}, Level: s.level}); err != nil {
+		if err := l.WriteMsg(ctx, rma.Write{Bufs: [][]byte{buffer}, Remotes: []mr.Remote{remote}, Level: s.level}); err != nil {
 			return fmt.Errorf("write: %w", err)
 		}
 		if s.slots == nil {
@@ -51,7 +51,7 @@ func (s *Side) access(ctx context.Context, t ticket) error {
 		}
 		clear(buffer) // to read it back
 	}
-	if err := path.read(ctx, buffer, remote); err != nil {
+	if err := l.Read(ctx, buffer, remote); err != nil {
 		return fmt.Errorf("read: %w", err)
 	}
 	if s.slots == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/ringfab/ringfab/bench/internal/meter"
 	"github.com/ringfab/ringfab/bench/internal/pattern"
 	"github.com/ringfab/ringfab/bench/internal/plan"
+	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/msg"
 )
 
@@ -42,9 +43,9 @@ func (s *Side) call(ctx context.Context, phase *meter.Phase) error {
 // caller shares the side with the other callers, so it changes nothing there
 // but its own buffers: a target for the request and a source for the reply.
 func (s *Side) caller(ctx context.Context, phase *meter.Phase, t ticket) (calls int64, err error) {
-	path, request, reply := &s.links[t.link()].Path, s.target(t), s.source(t)
+	l, request, reply := s.links[t.link()].Link, s.target(t), s.source(t)
 	send := msg.Send{Bufs: [][]byte{request}, Level: s.level}
-	recv := msg.Recv{Bufs: [][]byte{reply}, From: path.Peer, Tag: uint64(t.slot()), Tagged: true}
+	recv := msg.Recv{Bufs: [][]byte{reply}, Tag: uint64(t.slot()), Tagged: true}
 	binary.BigEndian.PutUint32(request, uint32(t.slot()))
 	for ; phase.Claim(); calls++ {
 		if s.plan.Beside > 0 {
@@ -57,7 +58,7 @@ func (s *Side) caller(ctx context.Context, phase *meter.Phase, t ticket) (calls 
 		if s.plan.Verify {
 			key.Fill(request[requestHeaderSize:])
 		}
-		err := roundTrip(ctx, path, &send, &recv)
+		err := roundTrip(ctx, l, &send, &recv)
 		if err == nil && s.plan.Verify {
 			err = key.Check(reply)
 		}
@@ -69,13 +70,13 @@ func (s *Side) caller(ctx context.Context, phase *meter.Phase, t ticket) (calls 
 	return calls, nil
 }
 
-func roundTrip(ctx context.Context, path *Path, request *msg.Send, reply *msg.Recv) error {
+func roundTrip(ctx context.Context, l fabric.Link, request *msg.Send, reply *msg.Recv) error {
 	ctx, cancel := context.WithTimeout(ctx, plan.CallTimeout)
 	defer cancel()
-	if err := path.sendMsg(ctx, request); err != nil {
+	if err := l.SendMsg(ctx, *request); err != nil {
 		return err
 	}
-	got, err := path.recvMsg(ctx, reply)
+	got, err := l.RecvMsg(ctx, *reply)
 	if want := len(reply.Bufs[0]); err == nil && got.Len != want {
 		return fmt.Errorf("length mismatch: got %d bytes, want %d", got.Len, want)
 	}
@@ -109,8 +110,8 @@ func (s *Side) serveCalls(ctx context.Context) error {
 
 // takeCall receives one request, and starts a goroutine to answer it.
 func (s *Side) takeCall(ctx, reading context.Context, handlers *errgroup.Group, link int) error {
-	path, request := &s.links[link].Path, s.target(newTicket(receive, link, 0))
-	got, err := path.recvMsg(reading, &msg.Recv{Bufs: [][]byte{request}})
+	l, request := s.links[link].Link, s.target(newTicket(receive, link, 0))
+	got, err := l.RecvMsg(reading, msg.Recv{Bufs: [][]byte{request}})
 	if err != nil {
 		return err
 	}
@@ -129,7 +130,7 @@ func (s *Side) takeCall(ctx, reading context.Context, handlers *errgroup.Group, 
 		if s.plan.Verify {
 			key.Fill(reply)
 		}
-		return path.sendMsg(ctx, &msg.Send{Bufs: [][]byte{reply}, Level: s.level, Tag: uint64(key.Caller), Tagged: true})
+		return l.SendMsg(ctx, msg.Send{Bufs: [][]byte{reply}, Level: s.level, Tag: uint64(key.Caller), Tagged: true})
 	})
 	return nil
 }

@@ -38,12 +38,12 @@ func (s *Side) nextAccess(t ticket) mr.Remote {
 func (s *Side) postAccess(l *link, t ticket) error {
 	switch {
 	case t.purpose() == readBack:
-		return l.postRead(s.source(t), s.file.at(s.slot(t).offset), uint64(t))
+		return l.PostRead(s.source(t), s.file.at(s.slot(t).offset), uint64(t))
 	case s.plan.WritesFile():
 		s.segment[0], s.remotes[0], s.write.ID = s.source(t), s.nextAccess(t), uint64(t)
-		return l.postWriteMsg(&s.write)
+		return l.PostWriteMsg(s.write)
 	}
-	return l.postRead(s.source(t), s.nextAccess(t), uint64(t))
+	return l.PostRead(s.source(t), s.nextAccess(t), uint64(t))
 }
 
 // verifyAccess is verifyTransfer for the file.

@@ -48,17 +48,17 @@ func connect(t *testing.T, clientPlan, serverPlan plan.Plan) func(*meter.Phase) 
 	serverDomain, server := open(t, serverPlan, Server)
 	listener, err := serverDomain.Listen("127.0.0.1:0", fabric.ListenConfig{})
 	must(t, err)
-	var near, far Path
+	var near, far *fabric.Endpoint
 	var accepting errgroup.Group
 	accepting.Go(func() (err error) {
-		far.Endpoint, err = listener.Accept(ctx, fabric.EndpointConfig{Queues: server.Queues()})
+		far, err = listener.Accept(ctx, fabric.EndpointConfig{Queues: server.Queues()})
 		return err
 	})
-	near.Endpoint, err = clientDomain.Dial(ctx, listener.Addr().String(), fabric.EndpointConfig{Queues: client.Queues()})
+	near, err = clientDomain.Dial(ctx, listener.Addr().String(), fabric.EndpointConfig{Queues: client.Queues()})
 	must(t, err)
 	must(t, accepting.Wait())
-	must(t, client.Attach([]Path{near}, server.Remote()))
-	must(t, server.Attach([]Path{far}, client.Remote()))
+	must(t, client.Attach([]fabric.Link{near.Link()}, server.Remote()))
+	must(t, server.Attach([]fabric.Link{far.Link()}, client.Remote()))
 	return func(phase *meter.Phase) error {
 		group, ctx := errgroup.WithContext(ctx)
 		group.Go(func() error { return server.Respond(ctx) })

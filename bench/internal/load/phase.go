@@ -171,7 +171,7 @@ func (s *Side) signal(l *link, index, kind int) error {
 
 func (s *Side) postSignal(l *link, t ticket) error {
 	// At Delivered the loop keeps running until the signal has left.
-	return l.postSendMsg(&msg.Send{
+	return l.PostSendMsg(msg.Send{
 		ID: uint64(t), Level: op.Delivered, Tag: signalTag, Tagged: true,
 		Data: uint64(l.started)<<signalBits | uint64(t.slot()), HasData: true,
 	})

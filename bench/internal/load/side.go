@@ -116,17 +116,17 @@ func (s *Side) Queues() fabric.Queues {
 }
 
 // Attach gives the side its connections and the peer's memory, and posts the first receives.
-func (s *Side) Attach(paths []Path, peer mr.Remote) error {
+func (s *Side) Attach(links []fabric.Link, peer mr.Remote) error {
 	if peer.Len != s.Remote().Len {
 		return fmt.Errorf("the peer offers %d bytes of memory, want %d", peer.Len, s.Remote().Len)
 	}
-	s.peer, s.links = peer, make([]link, len(paths))
+	s.peer, s.links = peer, make([]link, len(links))
 	receives := 0
 	if s.seesArrivals && s.plan.Test.Verb != plan.Write && (s.role == Server || s.plan.Both) {
 		receives = s.plan.Window
 	}
-	for i, path := range paths {
-		s.links[i].Path = path
+	for i := range links {
+		s.links[i].Link = links[i]
 		err := s.post(newTicket(signalIn, i, 0))
 		for slot := 0; slot < receives && err == nil; slot++ {
 			err = s.post(newTicket(receive, i, slot))
@@ -149,7 +149,7 @@ func (s *Side) post(t ticket) error {
 		case s.slots == nil:
 			err = s.postTransfer(l, t)
 		case t.purpose() == readBack:
-			err = l.postRead(s.source(t), s.remote(t), uint64(t))
+			err = l.PostRead(s.source(t), s.remote(t), uint64(t))
 		default:
 			err = s.postVerified(l, t)
 		}
@@ -158,7 +158,7 @@ func (s *Side) post(t ticket) error {
 	case signalOut:
 		err = s.postSignal(l, t)
 	case signalIn:
-		err = l.postRecvMsg(&msg.Recv{ID: uint64(t), From: l.Peer, Tag: signalTag, Tagged: true})
+		err = l.PostRecvMsg(msg.Recv{ID: uint64(t), Tag: signalTag, Tagged: true})
 	case bulkTransfer:
 		err = s.postBulk(l, t)
 	}
@@ -184,30 +184,30 @@ func (s *Side) postTransfer(l *link, t ticket) error {
 	switch s.plan.Test.Verb {
 	case plan.Send:
 		if s.level == op.Local {
-			return l.postSend(s.source(t), uint64(t))
+			return l.PostSend(s.source(t), uint64(t))
 		}
 	case plan.Write:
 		s.segment[0], s.remotes[0], s.write.ID = s.source(t), s.remote(t), uint64(t)
 		if s.write.HasData {
 			s.write.Data = uint64(t.link()) // the target's completion has no id to name it
 		}
-		return l.postWriteMsg(&s.write)
+		return l.PostWriteMsg(s.write)
 	case plan.Read:
-		return l.postRead(s.source(t), s.remote(t), uint64(t))
+		return l.PostRead(s.source(t), s.remote(t), uint64(t))
 	case plan.Atomic:
-		return l.postAtomic(&rma.Atomic{Op: rma.Add, Remote: s.remote(t), Operand: 1, ID: uint64(t)})
+		return l.PostAtomic(rma.Atomic{Op: rma.Add, Remote: s.remote(t), Operand: 1, ID: uint64(t)})
 	case plan.Tag:
-		return l.postTaggedSend(s.source(t), dataTag, uint64(t), s.level)
+		return l.PostSendMsg(msg.Send{Bufs: [][]byte{s.source(t)}, Tagged: true, Tag: dataTag, ID: uint64(t), Level: s.level})
 	}
 	s.segment[0], s.send.ID = s.source(t), uint64(t)
-	return l.postSendMsg(&s.send)
+	return l.PostSendMsg(s.send)
 }
 
 func (s *Side) postReceive(l *link, t ticket) (err error) {
 	if s.plan.Test.Verb == plan.Tag {
-		err = l.postTaggedRecv(s.target(t), dataTag, uint64(t))
+		err = l.PostRecvMsg(msg.Recv{Bufs: [][]byte{s.target(t)}, Tagged: true, Tag: dataTag, ID: uint64(t)})
 	} else {
-		err = l.postRecv(s.target(t), uint64(t))
+		err = l.PostRecv(s.target(t), uint64(t))
 	}
 	if s.slots != nil && err == nil {
 		s.expectNext(l, t)

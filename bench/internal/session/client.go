@@ -34,7 +34,7 @@ type client struct {
 	domain  *fabric.Domain
 	control *control
 	welcome message
-	paths   []load.Path // the measured ones; none for the net baseline
+	links   []fabric.Link // the measured ones; none for the net baseline
 
 	drive   func(context.Context, *meter.Phase) error
 	tcp     tcpReader
@@ -84,12 +84,12 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	if c.plan.File {
 		side.AimAtFile(c.welcome.File)
 	}
-	c.paths = make([]load.Path, c.plan.Conns)
-	err = inParallel(ctx, len(c.paths), func(ctx context.Context, i int) (err error) {
+	c.links = make([]fabric.Link, c.plan.Conns)
+	err = inParallel(ctx, len(c.links), func(ctx context.Context, i int) (err error) {
 		if c.plan.Endpoint == plan.Connectionless {
-			c.paths[i], err = c.joinConnectionless(ctx, side.Queues(), i)
+			c.links[i], err = c.joinConnectionless(ctx, side.Queues(), i)
 		} else {
-			c.paths[i].Endpoint, err = c.join(ctx, fabric.EndpointConfig{Queues: side.Queues(), Rails: c.railsToServer()}, i)
+			c.links[i], err = linkOf(c.join(ctx, fabric.EndpointConfig{Queues: side.Queues(), Rails: c.railsToServer()}, i))
 		}
 		return err
 	})
@@ -99,8 +99,8 @@ func (c *client) connect(ctx context.Context, address string, serverCPU *int) (e
 	if err != nil {
 		return err
 	}
-	c.tcp = tcpOfPaths(c.paths)
-	return side.Attach(c.paths, c.welcome.Memory)
+	c.tcp = tcpOfLinks(c.links)
+	return side.Attach(c.links, c.welcome.Memory)
 }
 
 // explain prefers the server's reason for a failure to its symptom here.
@@ -164,23 +164,31 @@ func (c *client) joinIdle(ctx context.Context, queues fabric.Queues) error {
 }
 
 // joinConnectionless sends the token, by which the server learns its peer.
-func (c *client) joinConnectionless(ctx context.Context, queues fabric.Queues, index int) (path load.Path, err error) {
+func (c *client) joinConnectionless(ctx context.Context, queues fabric.Queues, index int) (link fabric.Link, err error) {
 	server, err := c.serverPort(index)
 	if err != nil {
-		return path, err
+		return link, err
 	}
-	if path.RDM, err = openRDM(c.domain, c.control, queues, c.tls); err != nil {
-		return path, err
+	rdm, err := openRDM(c.domain, c.control, queues, c.tls)
+	if err != nil {
+		return link, err
 	}
-	if path.Peer, err = path.RDM.Insert(server); err != nil {
-		return path, err
+	peer, err := rdm.Insert(server)
+	if err == nil && len(c.rails) > 0 {
+		err = rdm.SetRails(peer, c.railsToServer())
 	}
-	if len(c.rails) > 0 {
-		if err := path.RDM.SetRails(path.Peer, c.railsToServer()); err != nil {
-			return path, err
-		}
+	if err != nil {
+		return link, err
 	}
-	return path, path.RDM.SendMsg(ctx, path.Peer, msg.Send{Tag: c.welcome.Token, Tagged: true, Level: op.Delivered})
+	link = rdm.Link(peer)
+	return link, link.SendMsg(ctx, msg.Send{Tag: c.welcome.Token, Tagged: true, Level: op.Delivered})
+}
+
+func linkOf(endpoint *fabric.Endpoint, err error) (fabric.Link, error) {
+	if err != nil {
+		return fabric.Link{}, err
+	}
+	return endpoint.Link(), nil
 }
 
 func (c *client) connectNet(ctx context.Context) error {

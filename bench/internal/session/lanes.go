@@ -49,8 +49,8 @@ func (cs clients) checkRails() (opening bool, err error) {
 // checkRails reports a connection that lacks a rail, and whether that may yet open.
 // The library would carry on without it, and the figure would pass for a striped one.
 func (c *client) checkRails() (opening bool, err error) {
-	for i := 0; i < len(c.paths) && c.plan.Rails > 0; i++ {
-		health := c.paths[i].Health()
+	for i := 0; i < len(c.links) && c.plan.Rails > 0; i++ {
+		health := c.links[i].Health()
 		if health.Rails >= c.plan.Rails {
 			continue
 		}
@@ -65,8 +65,8 @@ func (c *client) checkRails() (opening bool, err error) {
 
 // laneErr says why the writes of --beside had to share a connection with the test, if they did.
 func (c *client) laneErr() error {
-	for i := 0; i < len(c.paths) && c.plan.Beside > 0; i++ {
-		if health := c.paths[i].Health(); health.LaneErr != nil && !health.BulkLane {
+	for i := 0; i < len(c.links) && c.plan.Beside > 0; i++ {
+		if health := c.links[i].Health(); health.LaneErr != nil && !health.BulkLane {
 			return health.LaneErr
 		}
 	}

@@ -145,53 +145,53 @@ func (r *served) connect(ctx context.Context, s *Server) error {
 		return err
 	}
 	welcome.Memory, welcome.Bulk = side.Remote(), side.BulkTarget()
-	paths := make([]load.Path, r.plan.Conns+r.plan.Idle)
-	var connectionless []load.Path
+	links := make([]fabric.Link, r.plan.Conns+r.plan.Idle)
+	var rdms []*fabric.RDM
 	if r.plan.Endpoint == plan.Connectionless {
-		connectionless = paths[:r.plan.Conns]
+		rdms = make([]*fabric.RDM, r.plan.Conns)
 	}
-	for i := range connectionless {
-		if paths[i].RDM, err = openRDM(r.domain, r.control, side.Queues(), r.tls); err != nil {
+	for i := range rdms {
+		if rdms[i], err = openRDM(r.domain, r.control, side.Queues(), r.tls); err != nil {
 			return err
 		}
-		welcome.Ports = append(welcome.Ports, paths[i].RDM.Addr().Port())
+		welcome.Ports = append(welcome.Ports, rdms[i].Addr().Port())
 	}
 	if err := r.control.send(ctx, welcome); err != nil {
 		return err
 	}
-	for i := range connectionless {
-		if paths[i].Peer, err = awaitPeer(ctx, paths[i].RDM, token); err != nil {
+	for i, rdm := range rdms {
+		if links[i], err = awaitPeer(ctx, rdm, token); err != nil {
 			return err
 		}
 	}
-	for range len(paths) - len(connectionless) {
-		if err := r.acceptJoiner(ctx, joiners, side.Queues(), paths); err != nil {
+	for range len(links) - len(rdms) {
+		if err := r.acceptJoiner(ctx, joiners, side.Queues(), links); err != nil {
 			return err
 		}
 	}
-	r.tcp = tcpOfPaths(paths[:r.plan.Conns])
-	return side.Attach(paths[:r.plan.Conns], r.greeting.Memory)
+	r.tcp = tcpOfLinks(links[:r.plan.Conns])
+	return side.Attach(links[:r.plan.Conns], r.greeting.Memory)
 }
 
-func awaitPeer(ctx context.Context, rdm *fabric.RDM, token uint64) (op.Peer, error) {
+func awaitPeer(ctx context.Context, rdm *fabric.RDM, token uint64) (fabric.Link, error) {
 	ctx, cancel := withPatience(ctx)
 	defer cancel()
 	first, err := rdm.RecvMsg(ctx, msg.Recv{Tag: token, Tagged: true})
-	return first.Peer, causeOf(ctx, err)
+	return rdm.Link(first.Peer), causeOf(ctx, err)
 }
 
-func (r *served) acceptJoiner(ctx context.Context, joiners <-chan joiner, queues fabric.Queues, paths []load.Path) (err error) {
+func (r *served) acceptJoiner(ctx context.Context, joiners <-chan joiner, queues fabric.Queues, links []fabric.Link) (err error) {
 	ctx, cancel := withPatience(ctx)
 	defer cancel()
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case j := <-joiners:
-		if j.index < 0 || j.index >= len(paths) || paths[j.index] != (load.Path{}) {
+		if j.index < 0 || j.index >= len(links) || links[j.index] != (fabric.Link{}) {
 			err := fmt.Errorf("connection %d is not awaited", j.index)
 			return errors.Join(err, j.request.Reject([]byte(err.Error())))
 		}
-		paths[j.index].Endpoint, err = j.request.Accept(ctx, r.domain, fabric.EndpointConfig{Queues: queues})
+		links[j.index], err = linkOf(j.request.Accept(ctx, r.domain, fabric.EndpointConfig{Queues: queues}))
 		return err
 	}
 }

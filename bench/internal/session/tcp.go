@@ -4,17 +4,16 @@ import (
 	"time"
 
 	"github.com/ringfab/ringfab/bench/internal/host"
-	"github.com/ringfab/ringfab/bench/internal/load"
 	"github.com/ringfab/ringfab/fabric"
 )
 
 // tcpReader returns the kernel's account of each connection that one domain measures.
 type tcpReader func() []host.TCP
 
-func tcpOfPaths(paths []load.Path) tcpReader {
+func tcpOfLinks(links []fabric.Link) tcpReader {
 	return func() (accounts []host.TCP) {
-		for i := range paths {
-			accounts = append(accounts, tcpOf(paths[i].Health()))
+		for i := range links {
+			accounts = append(accounts, tcpOf(links[i].Health()))
 		}
 		return accounts
 	}
