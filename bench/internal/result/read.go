@@ -2,10 +2,10 @@ package result
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -17,27 +17,52 @@ const (
 	maxResults   = 150_000
 )
 
-var errTooMany = fmt.Errorf("more than %d results", maxResults)
+var (
+	errTooMany = fmt.Errorf("more than %d results", maxResults)
+	errNotUTF8 = errors.New("is not UTF-8; save the file in that encoding")
+
+	// A title may start with a bracket too: "[rack 7] latency".
+	jsonStart = regexp.MustCompile(`^\s*(\{|\[\s*([{\]]|$))`)
+)
 
 // Read reads a CSV or JSON result file, also after a spreadsheet or an editor
-// has changed its encoding, line ends, separators or layout.
+// has changed its encoding, line ends, separators or layout, or added a title.
 func Read(r io.Reader) ([]Result, error) {
 	text, err := readText(r)
 	if err != nil {
 		return nil, err
 	}
-	read := readCSV
-	if start := bytes.TrimSpace(text); bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {
-		read = readJSON
-	}
-	results, err := read(text)
+	results, err := readBelowTitle(text)
 	if err == nil && len(results) == 0 {
 		return nil, errors.New("it holds no results")
 	}
 	return results, err
 }
 
-// readText returns UTF-8 with plain line ends and no byte order marks.
+// readBelowTitle starts at the first line that opens JSON or is a CSV header.
+func readBelowTitle(text []byte) ([]Result, error) {
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, nil
+	}
+	start := 0
+	for line := range bytes.Lines(text) {
+		if jsonStart.Match(line) {
+			return readJSON(text[start:])
+		}
+		if header, separator := parseHeader(line, text[start:]); header != nil {
+			if err := checkTitle(text[:start], header, separator); err != nil {
+				return nil, err
+			}
+			return readCSV(text, start, separator)
+		}
+		start += len(line)
+	}
+	return nil, errors.New(`it has neither JSON objects nor a CSV header with "format", "test" and "size" in cells of their own; ` +
+		"write results with --csv or --json")
+}
+
+// readText returns text with plain line ends and no byte order marks. Bytes that
+// are not UTF-8 stay, since they do no harm in a title or a column of notes.
 func readText(r io.Reader) ([]byte, error) {
 	raw, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
 	switch {
@@ -48,44 +73,13 @@ func readText(r io.Reader) ([]byte, error) {
 	case bytes.HasPrefix(raw, []byte("PK\x03\x04")), bytes.HasPrefix(raw, []byte("\xd0\xcf\x11\xe0")):
 		return nil, errors.New("it is a spreadsheet's own format; save it as CSV")
 	}
-	unmarked := unicode.UTF8
-	if len(raw) > 1 && raw[1] == 0 {
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(unmarked.NewDecoder()), raw)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	if err != nil || bytes.IndexByte(text, 0) >= 0 {
-		return nil, errors.New("it is not text in UTF-8 or UTF-16")
+		return nil, errors.New("it is not text, or is UTF-16 without a byte order mark; save it as UTF-8")
 	}
 	text = bytes.ReplaceAll(text, []byte("\ufeff"), nil) // joined files have several
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 	return bytes.ReplaceAll(text, []byte("\r"), []byte("\n")), nil
-}
-
-// readJSON takes a sequence of objects, or one array of them.
-func readJSON(text []byte) ([]Result, error) {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	isArray := bytes.TrimSpace(text)[0] == '['
-	if isArray {
-		if _, err := decoder.Token(); err != nil {
-			return nil, err
-		}
-	}
-	var results []Result
-	for decoder.More() {
-		r := Result{Size: -1}
-		err := decoder.Decode(&r)
-		if err = r.check(err); err != nil {
-			return nil, fmt.Errorf("JSON object %d: %w", len(results)+1, err)
-		}
-		if results = append(results, r); len(results) > maxResults {
-			return nil, errTooMany
-		}
-	}
-	rest := bytes.TrimSpace(text[decoder.InputOffset():])
-	if (isArray && string(rest) != "]") || (!isArray && len(rest) > 0) {
-		return nil, fmt.Errorf("unbalanced brackets after JSON object %d", len(results))
-	}
-	return results, nil
 }
 
 // check judges a decoded result. A later format explains any error of decoding.

@@ -67,22 +67,36 @@ func TestReadAfterOtherProgramsSavedIt(t *testing.T) {
 	}
 	replace := func(text string, pairs ...string) string { return strings.NewReplacer(pairs...).Replace(text) }
 	lines := strings.SplitAfter(goldenCSV, "\n")
+	semicolons := replace(goldenCSV, "192.0.2.", "192.0.2.", ",", ";", ".", ",")
 	for name, text := range map[string]string{
 		"CSV":                     goldenCSV,
 		"JSON":                    goldenJSON,
 		"CSV with BOM and CRLF":   "\ufeff" + replace(goldenCSV, "\n", "\r\n"),
 		"JSON with BOM and CRLF":  "\ufeff" + replace(goldenJSON, "\n", "\r\n"),
 		"CR alone":                replace(goldenCSV, "\n", "\r"),
-		"decimal commas":          "sep=;\n" + replace(goldenCSV, "192.0.2.", "192.0.2.", ",", ";", ".", ","),
+		"decimal commas":          "sep=;\n" + semicolons,
 		"quoted decimal commas":   replace(goldenCSV, "4.5", `"4,5"`),
 		"UTF-16 with tabs":        utf16(unicode.LittleEndian, unicode.UseBOM, replace(goldenCSV, ",", "\t")),
 		"big-endian UTF-16":       utf16(unicode.BigEndian, unicode.UseBOM, goldenJSON),
-		"UTF-16 without a mark":   utf16(unicode.LittleEndian, unicode.IgnoreBOM, goldenJSON),
 		"exponents":               replace(goldenCSV, "12000000", "1.2E+07"),
 		"empty rows, new columns": "Notes," + lines[0] + ",,,\nfast," + lines[1] + "," + lines[2] + "," + lines[3] + ",,,\n",
 		"joined files":            lines[0] + lines[1] + "\ufeff" + lines[0] + lines[2] + lines[3],
 		"indented JSON":           replace(goldenJSON, ",", ",\n  ", "{", `{"later_key":1,`),
 		"JSON array":              "[" + strings.Replace(goldenJSON, "\n", ",", 2) + "]",
+
+		"title with a comma":       "Latency by engine, test, size\n\n" + semicolons,
+		"title with quotes":        "\"Fast\" net; 19\" rack\n" + goldenCSV,
+		"title in brackets":        "[rack 7]\tlatency\n" + goldenCSV,
+		"title in Windows-1252":    "K\xf6ln;;;\n;;;\nsep=;\n" + semicolons,
+		"comments":                 "# before\n" + lines[0] + lines[1] + "# between, too\n" + lines[2] + lines[3],
+		"joined files with titles": "Monday\n" + lines[0] + lines[1] + "Tuesday, late\nsep=,\n" + lines[0] + lines[2] + lines[3],
+		"name of two lines":        strings.Replace(goldenCSV, "\n", ",\"My\nnotes\"\n", 1),
+		"comment above JSON":       "# rack 7, after the upgrade\n\n" + goldenJSON,
+		"indented JSON array":      "[\n" + strings.Replace(goldenJSON, "\n", ",\n", 2) + "]\n",
+		"1.0 in CSV":               replace(goldenCSV, "\n1,", "\n1.0,", ",1,", ",1.0,", ",0,", ",0.0,", ",1000,", ",1000.000,"),
+		"1,0 in CSV":               replace(semicolons, "\n1;", "\n1,0;", ";1;", ";1,0;", ";0;", ";0,0;"),
+		"1.0 in JSON":              replace(goldenJSON, ":1,", ":1.0,", ":64,", ":64.000,", ":1000,", ":1e3,", ":3,", ":3.0,"),
+		"JSON from a data frame":   replace(goldenJSON, "true", "1.0", "false", "0", "{", `{"max_us":null,`),
 	} {
 		if got, err := Read(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, samples()) {
 			t.Errorf("%s: %+v, %v", name, got, err)
@@ -107,7 +121,7 @@ func TestUnreadableFilesNameTheCause(t *testing.T) {
 		header:                           "no results",
 		"PK\x03\x04":                     "save it as CSV",
 		"\x89PNG\x00\x00":                "not text",
-		"send-lat: engine io_uring":      "line 1 is neither",
+		"send-lat: engine io_uring":      "neither JSON objects nor a CSV header",
 		header + "2,rpc,many,1":          "line 2: format 2 is newer",
 		header + "1,rpc,64,4,5":          "decimal commas",
 		header + `1,rpc,"4,000",1`:       "thousands separators",
@@ -116,11 +130,29 @@ func TestUnreadableFilesNameTheCause(t *testing.T) {
 		header + "1,rpc,,1":              `no "size"`,
 		`{"format":2,"size":"4k"}`:       "format 2 is newer",
 		`{"name":"x"}`:                   "not a ringbench result",
-		goldenJSON + `{"format":1,"test`: "JSON object 4",
+		goldenJSON + `{"format":1,"test`: "JSON object 4: the file ends",
 		goldenJSON + "}":                 "unbalanced",
 
 		"format,test,size,client_rank\n1,rpc,1,0":                "only one of",
 		"format,test,size,client_rank,server_rank\n1,rpc,1,0,-1": "negative rank",
+
+		"f\x00o\x00r\x00":                     "UTF-16 without a byte order mark",
+		"\x00f\x00o\x00r":                     "UTF-16 without a byte order mark",
+		"Title\n\n" + header + "1,rpc,x,1":    `line 4: size "x"`,
+		"Title\n" + header + `1,r"pc,1,1`:     "line 3",
+		"1,rpc,8,1\n" + header + "1,rpc,64,1": "line 1 is a result above the header",
+		header + "1,rpc,8,1\nmean,,,1":        `line 3: format "mean"`,
+		header + "oops\n1,rpc,8,1\n" + header: `line 2: format "oops"`,
+		header + ",rpc,8,1\n" + header:        `line 2: no "format"`,
+		header + "1,K\xf6ln,8,1":              `test "K\xf6ln" is not UTF-8`,
+		"{\"label\":\"K\xf6ln\"}":             "JSON object 1: its text is not UTF-8",
+		`{"format":1,"size":1.5}`:             `size "1.5" is not a whole number`,
+		`{"format":1,"size":1e30}`:            `size "1e30" is too large`,
+		`{"format":1,"size":"4k"}`:            `size "4k" is not a plain number`,
+		`{"format":1,"p50_us":1e999}`:         `p50_us "1e999" is not a plain number`,
+		`{"format":1,"tls":"yes"}`:            `tls "yes" is not 0, 1, true or false`,
+		`{"format":1,"label":["a"]}`:          "label is a list or an object",
+		goldenJSON + "7":                      "JSON object 4: it is not an object",
 	} {
 		if _, err := Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)
