@@ -118,6 +118,12 @@ func TestRemoteRunsWithTLS(t *testing.T) {
 	crlf := func(path string) string { return strings.ReplaceAll(readFile(t, path), "\n", "\r\n") }
 	fromWindows := pemFiles{writeFile(t, "\ufeff"+crlf(own.cert)), writeFile(t, "\ufeff"+crlf(own.key)), writeFile(t, "\ufeff"+crlf(own.ca))}
 	start(t, "run send-lat"+briefly+byName+fromWindows.String()).succeedsWithTLS()
+
+	utf16 := func(path string) string {
+		return writeFile(t, "\xff\xfe"+strings.Join(strings.Split(crlf(path), ""), "\x00")+"\x00")
+	}
+	fromPowerShell := pemFiles{utf16(own.cert), utf16(own.key), utf16(own.ca)}
+	start(t, "run send-lat"+briefly+byName+fromPowerShell.String()).succeedsWithTLS()
 }
 
 func TestFailedHandshakesNameTheCause(t *testing.T) {

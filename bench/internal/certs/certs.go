@@ -9,6 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Load returns the configuration for the PEM files of --cert, --key and --ca.
@@ -21,20 +24,24 @@ func Load(certPath, keyPath, caPath string) (*tls.Config, error) {
 	}
 	own, err := tls.X509KeyPair(cert, key)
 	if err != nil {
-		return nil, fmt.Errorf("--cert %q, --key %q: %w (want PEM, and an unencrypted key)", certPath, keyPath, err)
+		return nil, fmt.Errorf("--cert %q, --key %q: %w (want PEM in UTF-8, and an unencrypted key)", certPath, keyPath, err)
 	}
 	authorities := x509.NewCertPool()
 	if !authorities.AppendCertsFromPEM(ca) {
-		return nil, fmt.Errorf("--ca %q holds no certificate in PEM", caPath)
+		return nil, fmt.Errorf("--ca %q holds no certificate in PEM (want UTF-8 text)", caPath)
 	}
 	return mutual(own, authorities), nil
 }
 
 // readPEM drops byte order marks. The block after one would be skipped in silence, also in a bundle.
 func readPEM(path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
+	raw, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %q: %w", path, errors.Unwrap(err))
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %q: %w", path, err)
 	}
 	return bytes.ReplaceAll(text, []byte("\ufeff"), nil), nil
 }
