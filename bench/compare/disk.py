@@ -1,4 +1,5 @@
 """The file that the file rows measure on, and local fio's rate on it."""
+
 import json
 import os
 import shutil
@@ -49,11 +50,29 @@ def fio(path: Path, like: Result) -> Result:
     """Random O_DIRECT reads with the size, window and duration of ringbench's result, on the server's CPU."""
     name = str(path).replace(":", "\\:")  # a bare colon separates files
     done = subprocess.run(
-        ["fio", "--readonly", "--output-format=json", "--name=reads", f"--filename={name}", "--ioengine=io_uring", "--direct=1",
-         "--rw=randread", f"--bs={like['size']}", f"--iodepth={like['window']}", "--cpus_allowed=0", "--invalidate=0",
-         "--time_based", f"--runtime={like['seconds'] * 1000:.0f}ms"], text=True, capture_output=True, timeout=TIMEOUT_S, check=False)
+        [
+            "fio",
+            "--readonly",
+            "--output-format=json",
+            "--name=reads",
+            f"--filename={name}",
+            "--ioengine=io_uring",
+            "--direct=1",
+            "--rw=randread",
+            f"--bs={like['size']}",
+            f"--iodepth={like['window']}",
+            "--cpus_allowed=0",
+            "--invalidate=0",
+            "--time_based",
+            f"--runtime={like['seconds'] * 1000:.0f}ms",
+        ],
+        text=True,
+        capture_output=True,
+        timeout=TIMEOUT_S,
+        check=False,
+    )
     if done.returncode:
         raise Failure(f"fio: status {done.returncode}: {' '.join((done.stderr or done.stdout).split())[-300:]}")
-    rate = json.loads(done.stdout[done.stdout.index("{"):])["jobs"][0]["read"]["iops"]  # notes may come first
+    rate = json.loads(done.stdout[done.stdout.index("{") :])["jobs"][0]["read"]["iops"]  # notes may come first
     settings = {key: like[key] for key in ("format", "test", "size", "window", "conns", "file_size", "direct")}
     return {**settings, "engine": "local fio", "msgs_per_s": rate, "bytes_per_s": rate * like["size"]}

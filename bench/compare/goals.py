@@ -1,4 +1,5 @@
 """What is compared, and the leads that ringfab is meant to keep."""
+
 from typing import NamedTuple
 
 from runners import Beside, Row
@@ -37,7 +38,7 @@ BESIDE_TARGETS = [("p50", "p50_us", 8.0), ("p99", "p99_us", 5.0), ("bulk", "besi
 
 class RailsRow(NamedTuple):
     name: str
-    mbits: list[int]      # the limit of each veth pair, fastest first
+    mbits: list[int]  # the limit of each veth pair, fastest first
     target: float | None  # the gain over ringfab without rails on the first pair
 
 
@@ -51,6 +52,7 @@ RAILS_ROWS = [
 
 class Ratio(NamedTuple):
     """ringbench against itself: how many times better `subject` is than `reference`."""
+
     name: str
     key: str
     common: str
@@ -86,8 +88,9 @@ RATIOS = [
     Ratio("connectionless to plain, 64 B", "msgs_per_s", "send-bw --size 64", "--endpoint rdm", "", 0.8),
     Ratio("connectionless to plain, 4 KiB", "msgs_per_s", "send-bw --size 4k", "--endpoint rdm", "", 0.8),
     Ratio("beside 10,000 idle to alone", "p50_us", "send-lat", "--idle 10000", "", 1 / 1.1),
-    Ratio("10,000 busy to 1,000 busy, 64 B", "msgs_per_s", "send-bw --size 64 --window 8 --duration 2s",
-          "--conns 10000", "--conns 1000", 0.5),
+    Ratio(
+        "10,000 busy to 1,000 busy, 64 B", "msgs_per_s", "send-bw --size 64 --window 8 --duration 2s", "--conns 10000", "--conns 1000", 0.5
+    ),
 ]
 
 # These rows get --file. The reference FIO is the subject's reads without a network.

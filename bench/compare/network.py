@@ -1,4 +1,5 @@
 """Private networks to measure on, and the processes that run in them."""
+
 import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,8 +26,13 @@ class Namespace(NamedTuple):
     @contextmanager
     def start(self, command: Sequence[object], env: Mapping[str, str] | None = None) -> Iterator["subprocess.Popen[str]"]:
         """Starts a command, and kills it when the block ends."""
-        with subprocess.Popen(["nsenter", f"--target={self.holder}", "--net", "--mount", *map(str, command)], text=True,
-                              env={**os.environ, **(env or {})}, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            ["nsenter", f"--target={self.holder}", "--net", "--mount", *map(str, command)],
+            text=True,
+            env={**os.environ, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as process:
             try:
                 yield process
             finally:
@@ -47,7 +53,7 @@ class Namespace(NamedTuple):
 
 class Link(NamedTuple):
     address: str  # the server's
-    device: str   # the same name on both sides
+    device: str  # the same name on both sides
 
 
 class Network(NamedTuple):
@@ -67,8 +73,13 @@ def namespace() -> Iterator[Namespace]:
     """A nameless namespace with only loopback. It ends with this process, however that ends."""
     # UCX looks for devices in /sys, so the namespace has its own view of that.
     script = "mount -t sysfs sysfs /sys && ip link set lo up && echo up && exec cat"
-    with subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", script], text=True,
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as holder:
+    with subprocess.Popen(
+        ["unshare", "--net", "--mount", "sh", "-c", script],
+        text=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as holder:
         answer = holder.stdout.readline().strip() if holder.stdout else ""
         if answer != "up":
             raise Failure(f"cannot make a network namespace, which needs root and iproute2: {answer}")

@@ -1,4 +1,5 @@
 """One measurement by each of the compared programs, in the keys of ringbench's results."""
+
 import json
 import time
 from collections.abc import Sequence
@@ -18,9 +19,9 @@ class Row(NamedTuple):
     test: str
     size: int
     window: int
-    iters: int            # for the peers; about a quarter of a second
-    fast_iters: int       # for the bare socket and ringbench
-    ucx_test: str         # the nearest in ucx_perftest
+    iters: int  # for the peers; about a quarter of a second
+    fast_iters: int  # for the bare socket and ringbench
+    ucx_test: str  # the nearest in ucx_perftest
     target: float | None  # ringfab's lead over the best peer, spinning on loopback
 
     @property
@@ -34,6 +35,7 @@ class Row(NamedTuple):
 
 class Beside(NamedTuple):
     """A ping-pong of messages beside a stream of writes."""
+
     size: int
     bulk_size: int
     seconds: float
@@ -57,24 +59,34 @@ class Bench(NamedTuple):
             figures["round_trip"] = "half" if row.test == "send-lat" else "whole"
         else:
             figures["bytes_per_s"] = figures["msgs_per_s"] * row.size
-        return {"format": 1, **figures, "test": row.test, "size": row.size, "engine": who,
-                "wait": wait, "window": row.window, "conns": 1}
+        return {"format": 1, **figures, "test": row.test, "size": row.size, "engine": who, "wait": wait, "window": row.window, "conns": 1}
 
     def measure_beside(self, who: str, work: Beside) -> Result:
         """`who` is ringfab or a libfabric: ucx_perftest runs one test at a time."""
         if who == RINGFAB:
             return self.ringfab(["send-lat", "--size", work.size, "--beside", work.bulk_size, "--duration", work.seconds])
         figures = self.c_peer(who, "ofi_beside", [work.size, work.bulk_size, work.seconds])
-        return {"format": 1, **figures, "test": "send-lat", "size": work.size, "beside": work.bulk_size,
-                "round_trip": "half", "engine": who, "wait": "spin", "window": 1, "conns": 1}
+        return {
+            "format": 1,
+            **figures,
+            "test": "send-lat",
+            "size": work.size,
+            "beside": work.bulk_size,
+            "round_trip": "half",
+            "engine": who,
+            "wait": "spin",
+            "window": 1,
+            "conns": 1,
+        }
 
     def measure_striped(self, row: Row) -> Result:
         """ringfab with a rail on each link."""
         return self.ringfab_row(row, "spin", "--rails", ",".join(link.address for link in self.network.links))
 
     def ringfab_row(self, row: Row, wait: str, *flags: str) -> Result:
-        return self.ringfab([row.test, "--size", row.size, "--iters", row.fast_iters, "--window", row.window,
-                             "--level", "local", "--wait", wait, *flags])
+        return self.ringfab(
+            [row.test, "--size", row.size, "--iters", row.fast_iters, "--window", row.window, "--level", "local", "--wait", wait, *flags]
+        )
 
     def ringfab(self, arguments: Sequence[object]) -> Result:
         # Naming the engine forbids the fallback, so the label hides nothing.
@@ -111,8 +123,13 @@ class Bench(NamedTuple):
     def ucx(self, row: Row, wait: str) -> Result:
         network, tool = self.network, self.peers / "env/bin/ucx_perftest"
         # Larger segments than UCX's 8 KiB default, as its users set for bulk transfers.
-        env = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256K", "UCX_TCP_RX_SEG_SIZE": "256K",
-               "UCX_NET_DEVICES": ",".join(link.device for link in network.links), "UCX_MAX_RMA_RAILS": str(len(network.links))}
+        env = {
+            "UCX_TLS": "tcp",
+            "UCX_TCP_TX_SEG_SIZE": "256K",
+            "UCX_TCP_RX_SEG_SIZE": "256K",
+            "UCX_NET_DEVICES": ",".join(link.device for link in network.links),
+            "UCX_MAX_RMA_RAILS": str(len(network.links)),
+        }
         with network.server.start([tool, "-c", 0, "-p", UCX_PORT], env) as server:
             deadline = time.monotonic() + 10
             while not network.server.run(["ss", "-Hltn", f"sport = {UCX_PORT}"]):
@@ -120,8 +137,30 @@ class Bench(NamedTuple):
                     raise Failure("the ucx_perftest server did not start")
                 time.sleep(0.02)
             fields = network.client.run(
-                [tool, network.address, "-p", UCX_PORT, "-c", 1, "-f", "-v", "-t", row.ucx_test, "-s", row.size, "-n", row.iters,
-                 "-w", row.iters // 10, "-O", row.window, "-E", "sleep" if wait == "sleep" else "poll"], env).split(",")
+                [
+                    tool,
+                    network.address,
+                    "-p",
+                    UCX_PORT,
+                    "-c",
+                    1,
+                    "-f",
+                    "-v",
+                    "-t",
+                    row.ucx_test,
+                    "-s",
+                    row.size,
+                    "-n",
+                    row.iters,
+                    "-w",
+                    row.iters // 10,
+                    "-O",
+                    row.window,
+                    "-E",
+                    "sleep" if wait == "sleep" else "poll",
+                ],
+                env,
+            ).split(",")
         # The tool rounds its own rate to whole operations, too coarse for a slow link.
         median_us, overall_us = float(fields[1]), float(fields[3])
         return {row.key: median_us if row.key == "p50_us" else 1e6 / overall_us}
