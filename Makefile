@@ -4,6 +4,13 @@ SOAK ?= 10m
 SCRIPTS ?= 200
 TESTFLAGS ?=
 
+# $(call programs,EXTENSION,INTERPRETER) finds files by either, committed or not.
+shebang := ^\#!
+programs = $(sort $(shell git grep --untracked -l '' -- '*.$1'; \
+	git grep --untracked -InE '$(shebang).*\b$2\b' | sed -n 's/:1:.*//p'))
+python_files = $(call programs,py,python[0-9.]*)
+shell_files = $(call programs,sh,(ba|da)?sh)
+
 .PHONY: build test test-allocs test-simulation test-grpc test-release lint bench compare compare-bulk soak dist test-linux-6.1 test-big-endian \
 	cross api api-check install-check clean
 
@@ -31,6 +38,10 @@ lint:
 	scripts/tool golangci-lint run ./...
 	go vet -C test/grpc ./...
 	scripts/tool -C test/grpc golangci-lint run ./...
+	scripts/tool shellcheck -x $(shell_files)
+	scripts/tool ruff check --no-cache $(python_files)
+	scripts/tool ruff format --no-cache --check $(python_files)
+	scripts/tool mypy --strict --python-version 3.11 --scripts-are-modules --cache-dir /dev/null $(filter-out %_test.py,$(python_files))
 
 bench: build
 	bin/ringbench
