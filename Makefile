@@ -11,7 +11,7 @@ programs = $(sort $(shell git grep --untracked -l '' -- '*.$1'; \
 python_files = $(call programs,py,python[0-9.]*)
 shell_files = $(call programs,sh,(ba|da)?sh)
 
-.PHONY: build test test-allocs test-simulation test-grpc test-release lint bench compare compare-bulk soak dist test-linux-6.1 test-big-endian \
+.PHONY: build test test-allocs test-simulation test-grpc test-compare test-release lint bench compare compare-bulk soak dist test-linux-6.1 test-big-endian \
 	cross api api-check install-check clean
 
 build:
@@ -29,6 +29,9 @@ test-simulation:
 
 test-grpc:
 	go test -C test/grpc -race $(TESTFLAGS) ./...
+
+test-compare:
+	python3 -B -m unittest discover -s bench/compare -p '*_test.py'
 
 test-release:
 	scripts/test-release
