@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/ringfab/ringfab/cm"
@@ -25,7 +26,23 @@ const (
 )
 
 func (w *worker) startConnected() error {
-	ln, err := w.domain.Listen(w.Peers[w.Index].Listener.String(), fabric.ListenConfig{})
+	for range clientsPerWorker {
+		scratch, err := w.scratchFile()
+		if err != nil {
+			return err
+		}
+		buf := make([]byte, maxPayload)
+		w.repeat(func() error {
+			return w.visit(func(ctx context.Context, p peer) error {
+				return (&session{worker: w, buf: buf, scratch: scratch}).run(ctx, p)
+			})
+		})
+	}
+	return errors.Join(w.listen(plain), w.listen(secure))
+}
+
+func (w *worker) listen(m mode) error {
+	ln, err := w.domain.Listen(w.Peers[w.Index][m].Listener.String(), fabric.ListenConfig{Conn: w.options[m]})
 	if err != nil {
 		return err
 	}
@@ -34,24 +51,18 @@ func (w *worker) startConnected() error {
 		if err == nil {
 			go func() {
 				defer e.Close()
-				if err := serve(e); !isDeath(err) {
+				if err := w.serve(e); !isDeath(err) {
 					w.failed <- fmt.Errorf("serve %v: %w", e.PeerAddr(), err)
 				}
 			}()
 		}
 		return err
 	})
-	for range clientsPerWorker {
-		buf := make([]byte, maxPayload)
-		w.repeat(func() error {
-			return w.visit(func(ctx context.Context, p peer) error { return w.runSession(ctx, p, buf) })
-		})
-	}
 	return nil
 }
 
-// serve grants a region, and echoes messages until the connection ends.
-func serve(e *fabric.Endpoint) error {
+// serve grants memory and a file, and echoes messages until the connection ends.
+func (w *worker) serve(e *fabric.Endpoint) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	defer cancel()
 	region, err := e.RegisterWith(make([]byte, counterSize+maxPayload), mr.RemoteRead|mr.RemoteWrite|mr.RemoteAtomic, mr.Options{Pin: rand.IntN(2) == 0})
@@ -59,8 +70,19 @@ func serve(e *fabric.Endpoint) error {
 		return err
 	}
 	defer region.Close()
+	file, err := w.scratchFile()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	fileRegion, err := e.RegisterFile(mr.FileRange{File: file, Len: maxPayload}, mr.RemoteRead|mr.RemoteWrite, mr.Options{CopyReads: rand.IntN(4) == 0})
+	if err != nil {
+		return err
+	}
+	defer fileRegion.Close()
 	buf := make([]byte, maxPayload)
-	message, err := region.Remote().MarshalBinary()
+	message, _ := region.Remote().AppendBinary(nil) // it never fails
+	message, err = fileRegion.Remote().AppendBinary(message)
 	for err == nil {
 		if err = e.Send(ctx, message); err == nil {
 			var n int
@@ -75,31 +97,41 @@ func serve(e *fabric.Endpoint) error {
 type session struct {
 	*worker
 	*fabric.Endpoint
-	cq            *fabric.CQ
-	buf           []byte
-	counter, room mr.Remote
-	count         uint64 // what the counter must hold
+	tally
+	stock               bool // it speaks libfabric's dialect, which has no atomics, lanes or durable writes
+	cq                  *fabric.CQ
+	buf                 []byte
+	scratch             *os.File
+	counter, room, file mr.Remote
+	count               uint64 // what the counter must hold
 }
 
-func (w *worker) runSession(ctx context.Context, p peer, buf []byte) (err error) {
-	s := &session{worker: w, buf: buf}
-	if s.cq, err = w.domain.NewCQ(fabric.CQConfig{Size: 2 * mostBurst}); err != nil {
+func (s *session) run(ctx context.Context, p peer) (err error) {
+	if s.cq, err = s.domain.NewCQ(fabric.CQConfig{Size: 2 * mostBurst}); err != nil {
 		return err
 	}
 	defer s.cq.Close()
-	config := fabric.EndpointConfig{Queues: fabric.Queues{CQ: s.cq, Backlog: backlog}}
-	steps := []func(context.Context) error{s.echoBurst, s.writeAndRead, s.abandonRead, s.add}
-	if rand.IntN(4) == 0 {
-		config.Conn.Withhold, steps = cm.Extended, steps[:3] // libfabric's dialect has no atomics
+	m, lane := rand.N(modes), new(laneMeter)
+	s.tally, s.stock = s.tallyOf(connected, m), m == plain && rand.IntN(3) == 0
+	config := fabric.EndpointConfig{Conn: s.options[m], Queues: fabric.Queues{CQ: s.cq, Backlog: backlog}}
+	steps := []func(context.Context) error{s.echoBurst, s.writeAndRead, s.abandonRead, s.writeAndReadFile, s.uploadAndDownload}
+	if s.stock {
+		config.Conn.Withhold = cm.Extended
+	} else {
+		steps = append(steps, s.add, s.addBesideBulk)
+		config.Conn.Control = pick(lane.control, lane.control, nil) // a dial without one takes another path
 	}
-	if s.Endpoint, err = w.domain.Dial(ctx, p.Listener.String(), config); err != nil {
+	if s.Endpoint, err = s.domain.Dial(ctx, p[m].Listener.String(), config); err != nil {
 		return err
 	}
 	defer s.Close()
-	w.sessions.Add(1)
-	err = s.learnRegion(ctx)
+	s.sessions.Add(1)
+	err = s.learnRegions(ctx)
 	for i := rand.IntN(mostSteps); i > 0 && err == nil; i-- {
-		err = steps[rand.IntN(len(steps))](ctx)
+		err = pick(steps...)(ctx)
+		if s.Health().BulkLane {
+			s.done[laned].Add(lane.news())
+		}
 	}
 	if err == nil && rand.IntN(2) == 0 {
 		return s.Shutdown(ctx)
@@ -107,13 +139,13 @@ func (w *worker) runSession(ctx context.Context, p peer, buf []byte) (err error)
 	return err
 }
 
-func (s *session) learnRegion(ctx context.Context) error {
+func (s *session) learnRegions(ctx context.Context) error {
 	n, err := s.Recv(ctx, s.buf)
 	if err != nil {
 		return err
 	}
 	var remote mr.Remote
-	err = remote.UnmarshalBinary(s.buf[:n])
+	err = errors.Join(remote.UnmarshalBinary(s.buf[:n/2]), s.file.UnmarshalBinary(s.buf[n/2:n]))
 	s.counter = mr.Remote{Addr: remote.Addr, Len: counterSize, Key: remote.Key}
 	s.room = mr.Remote{Addr: remote.Addr + counterSize, Len: maxPayload, Key: remote.Key}
 	return err
@@ -170,7 +202,7 @@ func (s *session) writeAndRead(ctx context.Context) error {
 func (s *session) abandonRead(ctx context.Context) error {
 	brief, cancel := context.WithTimeout(ctx, rand.N(time.Millisecond))
 	defer cancel()
-	if err := s.Read(brief, s.buf[:rand.IntN(len(s.buf))], s.room); !errors.Is(err, context.DeadlineExceeded) {
+	if err := s.Read(brief, s.buf[:rand.IntN(len(s.buf))], pick(s.room, s.file)); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return ctx.Err()

@@ -14,16 +14,21 @@ import (
 // corpusKey is the key under which every worker lets its corpus be read.
 const corpusKey = 1
 
-// startConnectionless keeps one endpoint for life, which must find each successor
+// startConnectionless keeps one endpoint of each mode for life, which must find each successor
 // of a killed peer by itself. A message's data is its place in the corpus.
 func (w *worker) startConnectionless() error {
 	if _, err := w.domain.RegisterWith(corpus, mr.RemoteRead, mr.Options{Key: corpusKey, UseKey: true}); err != nil {
 		return err
 	}
-	rdm, err := w.domain.OpenRDM(w.Peers[w.Index].RDM.String(), fabric.RDMConfig{Queues: fabric.Queues{Backlog: backlog}})
+	return errors.Join(w.startRDM(plain), w.startRDM(secure))
+}
+
+func (w *worker) startRDM(m mode) error {
+	rdm, err := w.domain.OpenRDM(w.Peers[w.Index][m].RDM.String(), fabric.RDMConfig{Conn: w.options[m], Queues: fabric.Queues{Backlog: backlog}})
 	if err != nil {
 		return err
 	}
+	t := w.tallyOf(connectionless, m)
 	received, read := make([]byte, maxPayload), make([]byte, maxPayload)
 	w.repeat(func() error {
 		c, err := rdm.RecvMsg(context.Background(), msg.Recv{Bufs: [][]byte{received}, Tagged: true, Ignore: ^uint64(0)})
@@ -33,11 +38,11 @@ func (w *worker) startConnectionless() error {
 		if c.Data >= maxPayload || c.Tag != uint64(c.Len) {
 			return fmt.Errorf("%w: a message of %d bytes with tag %d and data %d", errCorrupt, c.Len, c.Tag, c.Data)
 		}
-		return w.verify("a tagged message", received[:c.Len], corpus[c.Data:][:c.Len])
+		return t.verify("a tagged message", received[:c.Len], corpus[c.Data:][:c.Len])
 	})
 	w.repeat(func() error {
 		return w.visit(func(ctx context.Context, p peer) error {
-			to, err := rdm.Insert(p.RDM)
+			to, err := rdm.Insert(p[m].RDM)
 			if err != nil {
 				return err
 			}
@@ -50,7 +55,7 @@ func (w *worker) startConnectionless() error {
 			if err != nil {
 				return fmt.Errorf("connectionless: %w", err)
 			}
-			return w.verify("a connectionless read", read[:size], payload)
+			return t.verify("a connectionless read", read[:size], payload)
 		})
 	})
 	return nil

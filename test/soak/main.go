@@ -1,6 +1,8 @@
 // Command soak runs several processes that exchange verified data over loopback,
-// and kills some of them at random. It fails if a byte is wrong, an operation
-// hangs, or the memory or descriptors of the processes that it spares grow.
+// and kills some of them at random. They use connected and connectionless endpoints,
+// lanes, files and package rpc, with TLS and without. It fails if a byte is wrong, an
+// operation hangs, one of those kinds of work stops, or the memory, descriptors or
+// goroutines of the processes that it spares grow.
 //
 //	go run ./test/soak -duration 10m
 package main

@@ -43,3 +43,27 @@ func TestGrowthIsToldFromLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestEachKindMustKeepMoving(t *testing.T) {
+	// history has one kind stop halfway.
+	history := func(stops kind) (samples []sample) {
+		for i := range int64(30) {
+			s := sample{PeersLost: 1}
+			for k := range kinds {
+				if s.Done[k] = i; k == stops {
+					s.Done[k] = min(i, 15)
+				}
+			}
+			samples = append(samples, s)
+		}
+		return samples
+	}
+	if err := checkProgress(history(kinds)); err != nil {
+		t.Errorf("with all kinds moving: %v", err)
+	}
+	for k := range kinds {
+		if err := checkProgress(history(k)); err == nil || !strings.HasSuffix(err.Error(), "with "+kindNames[k]) {
+			t.Errorf("with %s stopped: %v", kindNames[k], err)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 )
 
 const maxPayload = 1 << 20
@@ -24,10 +25,27 @@ func randomPayload() (payload []byte, offset int) {
 	return corpus[offset:][:rand.IntN(maxPayload>>rand.IntN(20))], offset
 }
 
-func (w *worker) verify(what string, got, want []byte) error {
+func pick[T any](choices ...T) T { return choices[rand.IntN(len(choices))] }
+
+// tally counts what it verifies towards some kinds of progress.
+type tally struct {
+	counters *[kinds]atomic.Int64
+	kinds    []kind
+}
+
+func (w *worker) tallyOf(k kind, m mode) tally {
+	if m == secure {
+		return tally{&w.done, []kind{k, secured}}
+	}
+	return tally{&w.done, []kind{k}}
+}
+
+func (t tally) verify(what string, got, want []byte, also ...kind) error {
 	if !bytes.Equal(got, want) {
 		return fmt.Errorf("%w: %s gave %d bytes that are not the %d expected", errCorrupt, what, len(got), len(want))
 	}
-	w.verified.Add(int64(len(got)))
+	for _, k := range append(also, t.kinds...) {
+		t.counters[k].Add(int64(len(got)))
+	}
 	return nil
 }

@@ -18,13 +18,14 @@ const (
 // sample is what a worker has done so far, and what it holds now.
 type sample struct {
 	Engine                            string
-	Sessions, Verified, PeersLost     int64
+	Done                              progress
+	Sessions, PeersLost               int64
 	Heap, Resident, Files, Goroutines int64
 }
 
 func (s sample) String() string {
-	return fmt.Sprintf("%s, %d connections, %d MiB verified, %d lost to kills; heap %d MiB, resident %d MiB, %d descriptors, %d goroutines",
-		s.Engine, s.Sessions, s.Verified/mebibyte, s.PeersLost, s.Heap/mebibyte, s.Resident/mebibyte, s.Files, s.Goroutines)
+	return fmt.Sprintf("%s, %d connections, %d lost to kills; heap %d MiB, resident %d MiB, %d descriptors, %d goroutines\n\t%v",
+		s.Engine, s.Sessions, s.PeersLost, s.Heap/mebibyte, s.Resident/mebibyte, s.Files, s.Goroutines, s.Done)
 }
 
 // measure fills in what this process holds.
@@ -41,10 +42,6 @@ func (s *sample) measure() error {
 	return errors.Join(listErr, readErr, scanErr)
 }
 
-func canJudge(samples []sample) bool {
-	return len(samples) >= leastSamples && samples[len(samples)-1].Verified > 0 && samples[len(samples)-1].PeersLost > 0
-}
-
 // gauges must stay flat. Their slack is for pools that are still filling.
 var gauges = []struct {
 	name  string
@@ -53,7 +50,7 @@ var gauges = []struct {
 }{
 	{"heap bytes", func(s sample) int64 { return s.Heap }, 16 * mebibyte},
 	{"resident bytes", func(s sample) int64 { return s.Resident }, 128 * mebibyte},
-	{"descriptors", func(s sample) int64 { return s.Files }, 16},
+	{"descriptors", func(s sample) int64 { return s.Files }, 48}, // 32 can be pipes for files
 	{"goroutines", func(s sample) int64 { return s.Goroutines }, 16},
 }
 

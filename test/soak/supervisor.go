@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -25,7 +26,7 @@ const (
 // supervisor starts, kills and watches the workers.
 type supervisor struct {
 	settings
-	peers []peer
+	common assignment // all but the index
 
 	mu      sync.Mutex
 	history [survivors][]sample
@@ -36,16 +37,28 @@ func soak(ctx context.Context, s settings, out io.Writer) error {
 	if s.workers <= survivors || s.duration <= 0 || s.killEvery <= 0 {
 		return fmt.Errorf("want more than %d workers, and positive times", survivors)
 	}
-	sup := &supervisor{settings: s, peers: make([]peer, s.workers)}
-	for i := range sup.peers {
-		for _, addr := range []*netip.AddrPort{&sup.peers[i].Listener, &sup.peers[i].RDM} {
-			fd, err := reservePort(addr)
-			if err != nil {
-				return fmt.Errorf("reserve a port: %w", err)
+	dir, err := os.MkdirTemp("", "soak")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }() // the verdict matters more
+	if err := os.WriteFile(filepath.Join(dir, corpusName), corpus, 0o600); err != nil {
+		return err
+	}
+	peers := make([]peer, s.workers)
+	for i := range peers {
+		for m := range modes {
+			at := &peers[i][m]
+			for _, addr := range []*netip.AddrPort{&at.Listener, &at.RDM, &at.Calls} {
+				fd, err := reservePort(addr)
+				if err != nil {
+					return fmt.Errorf("reserve a port: %w", err)
+				}
+				defer syscall.Close(fd)
 			}
-			defer syscall.Close(fd)
 		}
 	}
+	sup := &supervisor{settings: s, common: assignment{Peers: peers, Identity: newIdentity(s.duration), Dir: dir}}
 	ctx, stop := context.WithCancelCause(ctx)
 	var slots sync.WaitGroup
 	for i := range s.workers {
@@ -57,7 +70,7 @@ func soak(ctx context.Context, s settings, out io.Writer) error {
 			}
 		})
 	}
-	err := sup.watch(ctx, out)
+	err = sup.watch(ctx, out)
 	stop(nil)
 	slots.Wait()
 	return err
@@ -90,7 +103,9 @@ func (s *supervisor) runWorker(ctx context.Context, index int) error {
 		life, cancel = context.WithTimeout(ctx, rand.N(2*s.killEvery*time.Duration(s.workers-survivors)))
 		defer cancel()
 	}
-	cmd, reports, err := startWorker(assignment{Index: index, Peers: s.peers})
+	a := s.common
+	a.Index = index
+	cmd, reports, err := startWorker(a)
 	if err != nil {
 		return err
 	}
@@ -138,11 +153,11 @@ func (s *supervisor) watch(ctx context.Context, out io.Writer) error {
 		s.mu.Lock()
 		history, kills := s.history, s.kills
 		s.mu.Unlock()
-		elapsed, ready := time.Since(began), canJudge(history[0]) && canJudge(history[1])
+		elapsed, lacking := time.Since(began), errors.Join(checkProgress(history[0]), checkProgress(history[1]))
 		switch over := elapsed >= s.duration; {
-		case elapsed > s.duration+patience:
-			return errors.New("the workers moved no data, or none lost a peer")
-		case ready && (over || time.Since(summarised) >= summaryEvery):
+		case lacking != nil && elapsed > s.duration+patience:
+			return lacking
+		case lacking == nil && (over || time.Since(summarised) >= summaryEvery):
 			summarised = time.Now()
 			for i, samples := range history {
 				fmt.Fprintf(out, "%v, %d kills: worker %d: %v\n", elapsed.Round(time.Second), kills, i, samples[len(samples)-1])

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/op"
 )
@@ -26,20 +27,25 @@ const (
 )
 
 // peer is where a worker, and each of its successors, listens.
-type peer struct{ Listener, RDM netip.AddrPort }
+type peer [modes]struct{ Listener, RDM, Calls netip.AddrPort }
 
 type assignment struct {
-	Index int
-	Peers []peer
+	Index    int
+	Peers    []peer
+	Identity identity
+	Dir      string // for files
 }
 
 // worker is a server and a client of every worker, itself included.
 type worker struct {
 	assignment
-	domain *fabric.Domain
-	failed chan error
+	domain      *fabric.Domain
+	options     [modes]cm.Options
+	corpusFiles []*os.File
+	failed      chan error
 
-	sessions, verified, peersLost atomic.Int64
+	done                [kinds]atomic.Int64
+	sessions, peersLost atomic.Int64
 }
 
 // becomeWorkerIfAsked does not return in a worker, which runs until it fails or is killed.
@@ -66,7 +72,13 @@ func (w *worker) run() (err error) {
 	if w.domain, err = fabric.Open(fabric.Config{Engine: []fabric.Engine{fabric.AnyEngine, fabric.Epoll}[choice]}); err != nil {
 		return err
 	}
-	if err := errors.Join(w.startConnected(), w.startConnectionless()); err != nil {
+	if w.options[secure], err = w.Identity.options(); err != nil {
+		return err
+	}
+	if err := w.openCorpus(); err != nil {
+		return err
+	}
+	if err := errors.Join(w.startConnected(), w.startConnectionless(), w.startCalls()); err != nil {
 		return err
 	}
 	// Once the supervisor has gone, the next report ends this process.
@@ -77,7 +89,10 @@ func (w *worker) run() (err error) {
 			return err
 		case <-ticks:
 		}
-		s := sample{Engine: w.domain.Info().Engine.String(), Sessions: w.sessions.Load(), Verified: w.verified.Load(), PeersLost: w.peersLost.Load()}
+		s := sample{Engine: w.domain.Info().Engine.String(), Sessions: w.sessions.Load(), PeersLost: w.peersLost.Load()}
+		for k := range kinds {
+			s.Done[k] = w.done[k].Load()
+		}
 		if err := errors.Join(s.measure(), reports.Encode(&s)); err != nil {
 			return err
 		}
