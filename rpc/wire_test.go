@@ -2,6 +2,8 @@ package rpc
 
 import (
 	"bytes"
+	"context"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -46,6 +48,52 @@ func TestGoldenFile(t *testing.T) {
 	want, err := os.ReadFile("testdata/wire-v1.golden")
 	if err != nil || got.String() != string(want) {
 		t.Errorf("the format has changed to this (%v):\n%s", err, &got)
+	}
+}
+
+// The file's messages need no such test: they equal the samples' encodings, which are decoded below.
+func TestGoldenTermsAndAnswersDecode(t *testing.T) {
+	text, err := os.ReadFile("testdata/wire-v1.golden")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pinned := map[string][][]byte{}
+	for line := range strings.Lines(string(text)) {
+		name, rest, _ := strings.Cut(line, " ")
+		b, err := hex.DecodeString(strings.Join(strings.Fields(rest), ""))
+		if err != nil {
+			t.Fatal(err)
+		}
+		pinned[name] = append(pinned[name], b)
+	}
+	for name, want := range map[string]terms{"terms-client": {1, 16 << 20}, "terms-server": {1, 1024}} {
+		if got, err := decodeTerms(pinned[name][0]); got != want || err != nil {
+			t.Errorf("%s decodes as %+v, error %v", name, got, err)
+		}
+	}
+	if got, err := decodeNotice(binary.BigEndian.Uint64(pinned["notice-reply"][0]), 1<<20); got != (notice{succeeded, 1 << 20}) || err != nil {
+		t.Errorf("a reply's notice decodes as %+v, error %v", got, err)
+	}
+	meaning := func(b []byte) error {
+		n, err := decodeNotice(binary.BigEndian.Uint64(b), 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return answer{n.status, b[8:][:n.length]}.err()
+	}
+	if got, ok := errors.AsType[*Error](meaning(pinned["notice-error"][0])); !ok || got.Code != 28 || got.Text != "full" {
+		t.Errorf("a handler's error decodes as %+v", got)
+	}
+	for i, want := range []struct{ cause, outcome error }{
+		{ErrUnknownMethod, op.ErrNotSent}, {ErrOverloaded, op.ErrNotSent}, {op.ErrDraining, op.ErrNotSent},
+		{ErrTooLarge, op.ErrNotSent}, {op.ErrAccess, op.ErrNotSent},
+		{ErrPanic, op.ErrOutcomeUnknown}, {context.DeadlineExceeded, op.ErrOutcomeUnknown},
+		{ErrTooLarge, op.ErrOutcomeUnknown}, {ErrOverloaded, op.ErrOutcomeUnknown},
+	} {
+		b := pinned["notice-failure"][i]
+		if got := meaning(b); !errors.Is(got, want.cause) || !errors.Is(got, want.outcome) {
+			t.Errorf("the notice %x means %v, want %v", b, got, want)
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/op"
+	"github.com/ringfab/ringfab/rma"
 )
 
 // golden returns the pinned encodings, by name. Released peers speak them, so
@@ -33,7 +34,7 @@ func golden(t *testing.T) map[string][]byte {
 }
 
 func TestExtensionFramesAreFixed(t *testing.T) {
-	pinned := golden(t)
+	pinned, word := golden(t), []wire.IOV{{Addr: 1, Len: 8, Key: 2}}
 	for name, h := range map[string]wire.Header{
 		"atomic":        {Op: wire.Atomic, Code: 10, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}, Value: 3, Compare: 4},
 		"answer":        {Op: wire.Answer, Code: uint8(wire.Misaligned), Value: 5},
@@ -64,6 +65,17 @@ func TestExtensionFramesAreFixed(t *testing.T) {
 		"in-order":      {Op: wire.ReadRequest, Flags: wire.FlagInOrder, IOVs: []wire.IOV{{Addr: 1, Len: 8, Key: 2}}},
 		"vector":        {Op: wire.Vector, Flags: wire.FlagFetch, Code: wire.Multiply, IOVs: []wire.IOV{{Addr: 1, Len: 16, Key: 2}}, Value: uint64(wire.Float64), Payload: 16},
 		"striped":       {Op: wire.Msg, Flags: wire.FlagStriped, Payload: 64 << 10},
+
+		"probe":                   {Op: wire.Write, IOVs: []wire.IOV{}},
+		"flush":                   {Op: wire.Write, Flags: wire.FlagAck, IOVs: []wire.IOV{}},
+		"durable":                 {Op: wire.Write, Flags: wire.FlagCommit, IOVs: word, Payload: 8},
+		"loose":                   {Op: wire.Write, Flags: wire.FlagAck | wire.FlagLoose, IOVs: word, Payload: 8},
+		"unordered":               {Op: wire.ReadRequest, Flags: wire.FlagUnordered, IOVs: word},
+		"last-part-with-data":     {Op: wire.Write, Flags: wire.FlagData | wire.FlagWide, Data: 4, IOVs: word, Value: 3, Payload: 8},
+		"wide-announce-with-data": {Op: wire.Announce, Flags: wire.FlagData | wire.FlagWide, Data: 4, Tag: 5, Count: 6, Value: 256},
+		"wide-body":               {Op: wire.Body, Flags: wire.FlagWide, Payload: 6, Value: 256},
+		"defer-writes":            {Op: wire.Defer, Code: wire.DeferWrites, Count: 3},
+		"plain-vector":            {Op: wire.Vector, Code: wire.Add, IOVs: []wire.IOV{{Addr: 1, Len: 16, Key: 2}}, Value: uint64(wire.Int32), Payload: 16},
 	} {
 		for suffix, bigEndian := range map[string]bool{"": false, "-be": true} {
 			want, swap := pinned[name+suffix], bigEndian != wire.BigEndianHost()
@@ -147,6 +159,12 @@ func TestTicketsAndStripesAreFixed(t *testing.T) {
 func TestExtendedHandshakeIsFixed(t *testing.T) {
 	pinned := golden(t)
 	const all = wire.FeatureExtended | wire.FeatureTagged | wire.FeatureAtomics
+	offer := func(f wire.Features) wire.Control {
+		return wire.Control{Type: wire.Response, Features: wire.FeatureExtended | f, Window: 16 << 10, Data: []byte{}}
+	}
+	nack := func(r wire.Reason) wire.Control {
+		return wire.Control{Type: wire.Nack, Features: wire.FeatureExtended, Reason: r, Data: []byte{}}
+	}
 	for name, c := range map[string]wire.Control{
 		"request":          {Type: wire.Request, Features: all, Window: 4 << 20, Data: []byte("hi")},
 		"long-request":     {Type: wire.Request, Features: all, Window: 4 << 20, Data: make([]byte, 257)},
@@ -155,6 +173,23 @@ func TestExtendedHandshakeIsFixed(t *testing.T) {
 		"introduction":     {Type: wire.Introduction, Features: wire.FeatureExtended, Data: []byte{}},
 		"join":             {Type: wire.Join, Features: wire.FeatureExtended, Data: []byte{}},
 		"nack":             {Type: wire.Nack, Features: wire.FeatureExtended, Reason: wire.Expired, Data: []byte{}},
+
+		"feature-tagged":    offer(wire.FeatureTagged),
+		"feature-atomics":   offer(wire.FeatureAtomics),
+		"feature-confirm":   offer(wire.FeatureConfirm),
+		"feature-upkeep":    offer(wire.FeatureUpkeep),
+		"feature-introduce": offer(wire.FeatureIntroduce),
+		"feature-lanes":     offer(wire.FeatureLanes),
+		"feature-files":     offer(wire.FeatureFiles),
+		"feature-vectors":   offer(wire.FeatureVectors),
+
+		"nack-rejected":    nack(wire.Rejected),
+		"nack-not-offered": nack(wire.NotOffered),
+		"nack-closing":     nack(wire.Closing),
+		"nack-crossed":     nack(wire.Crossed),
+		"nack-uninvited":   nack(wire.Uninvited),
+		"nack-mistrusted":  nack(wire.Mistrusted),
+		"nack-no-context":  nack(wire.NoContext),
 	} {
 		want := slices.Concat(pinned[name], make([]byte, 8))
 		if c.Type != wire.Nack {
@@ -170,6 +205,41 @@ func TestExtendedHandshakeIsFixed(t *testing.T) {
 		if decoded.Swap = false; err != nil || !reflect.DeepEqual(decoded, c) {
 			t.Errorf("%s decodes as %+v, error %v", name, decoded, err)
 		}
+	}
+}
+
+func TestNumbersAreFixed(t *testing.T) {
+	pinned := golden(t)
+	for _, row := range []struct {
+		name string
+		got  []byte
+	}{
+		{"operations", []byte{wire.Add, wire.And, wire.Or, wire.Xor, wire.Min, wire.Max, wire.SignedMin, wire.SignedMax, wire.Swap, wire.CompareAndSwap, wire.Multiply}},
+		{"operations", codes(rma.Add, rma.And, rma.Or, rma.Xor, rma.Min, rma.Max, rma.SignedMin, rma.SignedMax, rma.Swap, rma.CompareAndSwap, rma.Multiply)},
+		{"elements", codes(wire.Int32, wire.Uint32, wire.Float32, wire.Int64, wire.Uint64, wire.Float64)},
+		{"slots", codes(wire.BulkLane, wire.MaxRails, wire.RailNumbers-1)},
+	} {
+		if !bytes.Equal(row.got, pinned[row.name]) {
+			t.Errorf("the %s are %x, want %x", row.name, row.got, pinned[row.name])
+		}
+	}
+}
+
+func codes[T ~uint8](values ...T) (b []byte) {
+	for _, v := range values {
+		b = append(b, byte(v))
+	}
+	return b
+}
+
+func TestTheRefusalsAboutTLSAreFixed(t *testing.T) {
+	alert, nack := golden(t)["needs-tls"], golden(t)["lacks-tls"]
+	var c wire.Control
+	if _, err := c.Decode(alert); wire.NeedsTLS != string(alert) || !errors.Is(err, op.ErrTLS) {
+		t.Errorf("the alert is %x, and decodes with the error %v", wire.NeedsTLS, err)
+	}
+	if _, err := c.Decode(nack); !bytes.Equal(wire.LacksTLS(), nack) || err != nil || c.Type != wire.Nack || c.Reason != wire.NotOffered {
+		t.Errorf("the nack is %x, and decodes as %+v, error %v", wire.LacksTLS(), c, err)
 	}
 }
 
