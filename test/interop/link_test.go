@@ -185,19 +185,27 @@ func (l *link) meet(peer netip.AddrPort) {
 	l.transfers = towards{l.rdm, l.them}
 }
 
-// inBothDirections runs test on 2.6's connectionless endpoints, with each side sending first.
+// inBothDirections runs test on each release's connectionless endpoints, with each side sending first.
 func inBothDirections(t *testing.T, test func(*testing.T, libfabric, linker)) {
-	after := func(first func(*link, []byte)) linker {
-		return func(t *testing.T, lib libfabric, config peerConfig) *link {
-			l := introduce(t, lib, config)
-			first(l, pattern(8))
-			return l
-		}
+	onEachRDM(t, func(t *testing.T, lib libfabric) { eachSideFirst(t, lib, test) })
+}
+
+// withRendezvous is inBothDirections for the releases that have that.
+func withRendezvous(t *testing.T, test func(*testing.T, libfabric, linker)) {
+	onRelease2(t, func(t *testing.T, lib libfabric) { eachSideFirst(t, lib, test) })
+}
+
+func eachSideFirst(t *testing.T, lib libfabric, test func(*testing.T, libfabric, linker)) {
+	for name, first := range map[string]func(*link, []byte){"we dial": (*link).sendToPeer, "they dial": (*link).receiveFromPeer} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel() // 1.17 sleeps as it starts
+			test(t, lib, func(t *testing.T, lib libfabric, config peerConfig) *link {
+				l := introduce(t, lib, config)
+				first(l, pattern(8))
+				return l
+			})
+		})
 	}
-	onRelease2(t, func(t *testing.T, lib libfabric) {
-		t.Run("we dial", func(t *testing.T) { test(t, lib, after((*link).sendToPeer)) })
-		t.Run("they dial", func(t *testing.T) { test(t, lib, after((*link).receiveFromPeer)) })
-	})
 }
 
 // sendToPeer checks that one message of ours arrives. Its ack proves that the

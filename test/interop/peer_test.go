@@ -34,9 +34,10 @@ const peerDirVariable = "RINGFAB_TEST_PEER_DIR"
 
 // libfabric is one release, with the peer program ready to run on it.
 type libfabric struct {
-	version int64 // 117 for 1.17
-	program string
-	env     []string
+	version  int64 // 117 for 1.17
+	provider string
+	program  string
+	env      []string
 }
 
 // onEachRelease runs test in a network namespace, once for each release.
@@ -44,7 +45,19 @@ func onEachRelease(t *testing.T, test func(*testing.T, libfabric)) {
 	t.Parallel() // 1.17 sleeps as it starts
 	t.Run("1.17", func(t *testing.T) {
 		if testenv.InNamespace(t) {
-			test(t, libfabric{version: 117, program: compilePeer(t)})
+			test(t, libfabric{version: 117, provider: "tcp", program: compilePeer(t)})
+		}
+	})
+	t.Run("2.6", func(t *testing.T) { onRelease2(t, test) })
+}
+
+// onEachRDM is onEachRelease for connectionless endpoints. In 1.17 those of our protocol
+// belong to the provider net, which became tcp in 1.18.
+func onEachRDM(t *testing.T, test func(*testing.T, libfabric)) {
+	t.Parallel()
+	t.Run("1.17 net", func(t *testing.T) {
+		if testenv.InNamespace(t) {
+			test(t, libfabric{version: 117, provider: "net", program: compilePeer(t)})
 		}
 	})
 	t.Run("2.6", func(t *testing.T) { onRelease2(t, test) })
@@ -57,7 +70,7 @@ func onRelease2(t *testing.T, test func(*testing.T, libfabric)) {
 	}
 	if testenv.InNamespace(t) {
 		// The ABI is stable, so a program built on 1.17's headers runs on 2.6.
-		test(t, libfabric{206, compilePeer(t), []string{"LD_LIBRARY_PATH=" + filepath.Join(prefix, "lib")}})
+		test(t, libfabric{206, "tcp", compilePeer(t), []string{"LD_LIBRARY_PATH=" + filepath.Join(prefix, "lib")}})
 	}
 }
 
@@ -95,6 +108,7 @@ type peer struct {
 	t       *testing.T
 	config  peerConfig
 	version int64
+	isNet   bool // its provider is the forerunner of tcp
 	ip      netip.Addr
 	input   io.WriteCloser
 	lines   map[string]chan string // by their first word
@@ -108,7 +122,7 @@ type peer struct {
 // start runs a peer until the test ends, and fails the test if it crashes.
 func (l libfabric) start(t *testing.T, config peerConfig) *peer {
 	t.Helper()
-	p := &peer{t: t, config: config, version: l.version, ip: netip.MustParseAddr("127.0.0.1")}
+	p := &peer{t: t, config: config, version: l.version, isNet: l.provider == "net", ip: netip.MustParseAddr("127.0.0.1")}
 	args := []string{"msg", "offset"}
 	if config.rdm {
 		args[0] = "rdm"
@@ -120,7 +134,7 @@ func (l libfabric) start(t *testing.T, config peerConfig) *peer {
 		p.ip = netip.IPv6Loopback()
 	}
 	cmd := exec.Command(l.program, append(args, p.ip.String())...)
-	cmd.Env = append(append(cmd.Environ(), "FI_PROVIDER=tcp"), append(config.env, l.env...)...)
+	cmd.Env = append(append(cmd.Environ(), "FI_PROVIDER="+l.provider), append(config.env, l.env...)...)
 	cmd.ExtraFiles = []*os.File{p.shareMemory()}
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints

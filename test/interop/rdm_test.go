@@ -14,24 +14,28 @@ import (
 const someTag = 0x8877665544332211
 
 func TestTags(t *testing.T) {
-	for name, env := range map[string][]string{"eager": nil, "rendezvous": {"FI_TCP_MAX_SAVED_SIZE=16384"}} {
-		t.Run(name, func(t *testing.T) {
-			inBothDirections(t, func(t *testing.T, lib libfabric, connect linker) {
-				for name, test := range map[string]func(*testing.T, *link){
-					"ours of every size":   ourTagsOfEverySize,
-					"theirs of every size": theirTagsOfEverySize,
-					"ours unexpected":      ourUnexpectedTags,
-					"theirs unexpected":    theirUnexpectedTags,
-					"theirs truncated":     theirTruncatedTag,
-				} {
-					t.Run(name, func(t *testing.T) { test(t, connect(t, lib, peerConfig{env: env})) })
-				}
-			})
-		})
+	with := func(env ...string) func(*testing.T, libfabric, linker) {
+		return func(t *testing.T, lib libfabric, connect linker) {
+			for name, test := range map[string]func(*testing.T, *link){
+				"ours of every size":   ourTagsOfEverySize,
+				"theirs of every size": theirTagsOfEverySize,
+				"ours unexpected":      ourUnexpectedTags,
+				"theirs unexpected":    theirUnexpectedTags,
+				"theirs truncated":     theirTruncatedTag,
+			} {
+				t.Run(name, func(t *testing.T) { test(t, connect(t, lib, peerConfig{env: env})) })
+			}
+		}
 	}
+	t.Run("eager", func(t *testing.T) { inBothDirections(t, with()) })
+	t.Run("rendezvous", func(t *testing.T) { withRendezvous(t, with("FI_TCP_MAX_SAVED_SIZE=16384")) })
 }
 
 func ourTagsOfEverySize(t *testing.T, l *link) {
+	reported := tag(someTag)
+	if l.peer.isNet {
+		reported &^= 1 << 63 // it matches on that bit, and clears it in the completion
+	}
 	for _, size := range sizes {
 		payload, into := pattern(size), l.peer.empty(size+1)
 		l.peer.do("recv", id(1), l.us, into, tag(someTag&^0xff), ignore(0xff))
@@ -41,7 +45,7 @@ func ourTagsOfEverySize(t *testing.T, l *link) {
 		l.want(op.Send, 2)
 		c := l.peer.want("recv", 1)
 		sameBytes(t, into.bytes[:c.len], payload)
-		same(t, "the tag", c.tag, someTag)
+		same(t, "the tag", c.tag, reported)
 		same(t, "the CQ data", c.data, someData)
 		same(t, "the sender", c.source, l.us)
 	}
@@ -65,15 +69,18 @@ func theirTagsOfEverySize(t *testing.T, l *link) {
 }
 
 func ourUnexpectedTags(t *testing.T, l *link) {
-	const count = 10
+	count, size := 10, 1000
+	if l.peer.isNet { // it stops reading at a fifth such message, or at one of over 128 bytes
+		count, size = 4, 125
+	}
 	for i := range uint64(count) {
-		check(t, l.PostSendMsg(msg.Send{Bufs: [][]byte{pattern(1000 + int(i))}, ID: i, Tagged: true, Tag: i, Level: op.Delivered}))
+		check(t, l.PostSendMsg(msg.Send{Bufs: [][]byte{pattern(size + int(i))}, ID: i, Tagged: true, Tag: i, Level: op.Delivered}))
 		l.want(op.Send, i)
 	}
 	for i := count - 1; i >= 0; i-- {
 		into := l.peer.empty(2000)
 		l.peer.do("recv", id(i), into, tag(i))
-		sameBytes(t, into.bytes[:l.peer.want("recv", id(i)).len], pattern(1000+i))
+		sameBytes(t, into.bytes[:l.peer.want("recv", id(i)).len], pattern(size+i))
 	}
 }
 
@@ -115,7 +122,7 @@ func theirTruncatedTag(t *testing.T, l *link) {
 
 // The setting must really switch rendezvous on, or TestTags proves nothing about it.
 func TestRendezvousLeavesTheBytesWithTheSender(t *testing.T) {
-	inBothDirections(t, func(t *testing.T, lib libfabric, connect linker) {
+	withRendezvous(t, func(t *testing.T, lib libfabric, connect linker) {
 		l := connect(t, lib, peerConfig{env: []string{"FI_TCP_MAX_SAVED_SIZE=16384"}})
 		payload, into := pattern(1<<20), make([]byte, 1<<20)
 		l.peer.do("send", id(1), l.us, l.peer.holding(payload), tag(5))
@@ -146,9 +153,10 @@ func TestTheirMultiReceive(t *testing.T) {
 }
 
 func TestSimultaneousConnectsLoseNothing(t *testing.T) {
-	onRelease2(t, func(t *testing.T, lib libfabric) {
+	onEachRDM(t, func(t *testing.T, lib libfabric) {
 		for range 10 { // the ports, and so the winner, differ from round to round
 			t.Run("round", func(t *testing.T) {
+				t.Parallel()
 				l := introduce(t, lib, peerConfig{})
 				payload, here, there := pattern(100), make([]byte, 100), l.peer.empty(100)
 				l.peer.do("recv", id(1), there)
@@ -168,7 +176,7 @@ func TestSimultaneousConnectsLoseNothing(t *testing.T) {
 }
 
 func TestAStrangerIsIdentifiedAndAnswered(t *testing.T) {
-	onRelease2(t, func(t *testing.T, lib libfabric) {
+	onEachRDM(t, func(t *testing.T, lib libfabric) {
 		o, p := open(t), lib.start(t, peerConfig{rdm: true, ipv6: true})
 		rdm := must(o.domain.OpenRDM(p.anyPort(), fabric.RDMConfig{}))(t)
 		payload, here, there := pattern(100), make([]byte, 100), p.empty(100)
@@ -199,7 +207,7 @@ func TestTheirExitFailsDirectedReceives(t *testing.T) {
 
 // An atomic may be posted before the handshake has shown who the peer is.
 func TestAnAtomicNeverReachesAStockRDM(t *testing.T) {
-	onRelease2(t, func(t *testing.T, lib libfabric) {
+	onEachRDM(t, func(t *testing.T, lib libfabric) {
 		l := introduce(t, lib, peerConfig{})
 		add := rma.Atomic{Op: rma.Add, Operand: 1, Remote: l.peer.register(l.peer.empty(8), "readable writable")}
 		for _, when := range []string{"while connecting", "when connected"} {

@@ -27,7 +27,7 @@ func TestWeHoldWhatLibfabricHolds(t *testing.T) {
 
 // Without a rendezvous, the first of these messages would stop the peer's connection.
 func TestWeStartARendezvous(t *testing.T) {
-	inBothDirections(t, func(t *testing.T, lib libfabric, connect linker) {
+	withRendezvous(t, func(t *testing.T, lib libfabric, connect linker) {
 		const saved = 16 << 10
 		l := connect(t, lib, peerConfig{env: []string{"FI_TCP_MAX_SAVED_SIZE=16384"}, rendezvousFrom: saved})
 		sizes := []int{1 << 20, saved + 1, 100_000, saved, 100}

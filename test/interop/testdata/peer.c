@@ -1,4 +1,4 @@
-// A remote-controlled endpoint of libfabric's tcp provider.
+// A remote-controlled endpoint of the libfabric provider that FI_PROVIDER names.
 //
 //   peer msg|rdm offset|virtual IP
 //
@@ -74,6 +74,9 @@ static void open_endpoint(struct fi_info *description)
 
 static void open_fabric(bool connectionless, bool virtual_addresses)
 {
+	const char *provider = getenv("FI_PROVIDER");
+	if (!provider)
+		die("FI_PROVIDER", "not set");
 	struct fi_info *hints = fi_allocinfo();
 	hints->ep_attr->type = connectionless ? FI_EP_RDM : FI_EP_MSG;
 	hints->caps = FI_MSG | FI_RMA;
@@ -82,9 +85,9 @@ static void open_fabric(bool connectionless, bool virtual_addresses)
 	hints->addr_format = strchr(ip, ':') ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	hints->domain_attr->mr_mode = virtual_addresses ? FI_MR_BASIC : 0;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-	hints->fabric_attr->prov_name = strdup("tcp");
+	hints->fabric_attr->prov_name = strdup(provider);
 	MUST(fi_getinfo(FI_VERSION(1, 17), ip, "0", FI_SOURCE, hints, &info));
-	while (info && strcmp(info->fabric_attr->prov_name, "tcp") != 0)
+	while (info && strcmp(info->fabric_attr->prov_name, provider) != 0)
 		info = info->next;
 	if (!info)
 		die("fi_getinfo", "only layered providers are offered");
