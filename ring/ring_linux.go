@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -104,7 +105,7 @@ func (r *Ring) Unsubmitted() int { return int(r.prepared - r.sqHead.Load()) }
 // EBUSY and EINTR mean: reap, then submit again.
 func (r *Ring) Submit() error {
 	count, flags := r.publish()
-	if _, _, errno := unix.RawSyscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), count, 0, flags, 0, 0); errno != 0 {
+	if _, _, errno := syscall.RawSyscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), count, 0, flags, 0, 0); errno != 0 {
 		return errno
 	}
 	return nil

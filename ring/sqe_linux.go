@@ -33,6 +33,10 @@ func start(p []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(p))
 // FixedFile makes a prepared operation use a registered file in place of its descriptor.
 func (s *SQE) FixedFile(slot uint32) { s.flags, s.fd = sqeFixedFile, int32(slot) }
 
+// FixedBuffer says that the memory of a prepared Send or Recv is part of the registered buffer in slot.
+// Before Linux 7.2 that fails it with EINVAL.
+func (s *SQE) FixedBuffer(slot uint16) { s.bufIndex, s.ioprio = slot, sendFixedBuf }
+
 // At gives a prepared read or write its offset in the file, which is otherwise 0.
 func (s *SQE) At(offset int64) { s.off = uint64(offset) }
 

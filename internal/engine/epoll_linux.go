@@ -29,6 +29,7 @@ func (e *epoll) Features() []Feature {
 	return []Feature{
 		{Name: "registered buffers", Remedy: remedy},
 		{Name: "FIXED opcodes on sockets", Remedy: remedy},
+		{Name: fixedSendsFeature, Remedy: remedy},
 		{Name: "zero-copy sends", Remedy: remedy},
 		e.napiFeature(),
 	}

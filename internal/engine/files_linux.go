@@ -8,6 +8,11 @@ const (
 	hotAfter = 256
 )
 
+// becomesHot reports whether t is the read that shows its socket to be spun on.
+func (t *Transfer) becomesHot() bool {
+	return t.Socket.spins == hotAfter-1 && t.Speculative && !t.Socket.registered
+}
+
 // fileTable registers the sockets that are being spun on, which spares each of
 // their SQEs a descriptor lookup. It is only a saving, so failures are ignored.
 type fileTable struct {

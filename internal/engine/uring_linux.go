@@ -16,8 +16,8 @@ import (
 // request is an SQE's user data. For a transfer it is, from the top, its socket's
 // id as a lender (32 bits) and its place in the batch.
 const (
-	requestTry    = MaxBatch + iota // an accept or a connect
-	requestCancel                   // of that
+	requestTry   = MaxBatch + iota // an accept, a connect or a probe
+	requestAside                   // goes with that, and its result does not matter
 )
 
 // maxRefusal is how long the kernel may keep asking us to try again.
@@ -45,9 +45,8 @@ type uring struct {
 	reach     reach
 	cqes      [256]ring.CQE
 
-	fixedFlags   uint32 // 0 if the FIXED opcodes would wait
-	fixedStaging bool   // they are no slower for staging memory
-	zeroCopy     bool
+	fixed    fixedSupport
+	zeroCopy bool
 }
 
 // reach is what the prepared SQEs touch, which decides how they are submitted.
@@ -76,8 +75,8 @@ func NewURing(options Options) (Engine, error) {
 	if err := u.open(u, options); err != nil {
 		return nil, errors.Join(err, r.Close(), mem.Unmap(mapping))
 	}
-	u.fixedFlags, u.fixedStaging = probeFixedFlags(), !kernelCopiesSlowly()
 	u.pins.open(r, staging)
+	u.probeFixed()
 	u.files.open(r)
 	return u, nil
 }
@@ -105,7 +104,8 @@ func (u *uring) Close() error {
 func (u *uring) Features() []Feature {
 	return []Feature{
 		{Name: "registered buffers", Present: u.pins.err == nil, Remedy: fmt.Sprint(u.pins.err)},
-		{Name: "FIXED opcodes on sockets", Present: u.fixedFlags != 0, Remedy: "use Linux 6.4 or later"},
+		{Name: "FIXED opcodes on sockets", Present: u.fixed.flags != 0, Remedy: "use Linux 6.4 or later"},
+		{Name: fixedSendsFeature, Present: u.fixed.sends, Remedy: "use Linux 7.2 or later, with registered buffers"},
 		{Name: "zero-copy sends", Present: u.zeroCopy, Remedy: "use Linux 6.2 or later, and leave room under ulimit -l and net.core.optmem_max"},
 		u.napiFeature(),
 	}
@@ -137,7 +137,10 @@ func (u *uring) CanLend(p []byte) bool {
 }
 
 func (u *uring) Run(transfers []Transfer) []Event {
-	if len(transfers) > 0 {
+	switch {
+	case len(transfers) == 1 && u.mayGoAlone(&transfers[0]):
+		u.transferAlone(transfers)
+	case len(transfers) > 0:
 		u.transfer(transfers)
 	}
 	if len(u.loans.lenders) > 0 || u.loans.watched {
@@ -150,13 +153,43 @@ func (u *uring) Run(transfers []Transfer) []Event {
 func (u *uring) transfer(transfers []Transfer) {
 	u.batch = transfers
 	for i := range transfers {
-		if s := transfers[i].Socket; s.spins == hotAfter-1 && transfers[i].Speculative && !s.registered {
-			u.files.add(s)
+		if t := &transfers[i]; t.becomesHot() {
+			u.files.add(t.Socket)
 		}
 	}
 	for i := range transfers {
 		u.prepareTransfer(i)
 	}
+	u.settleBatch()
+}
+
+// mayGoAlone reports whether t is a brief transfer of one buffer, and no other CQE can come before its own.
+func (u *uring) mayGoAlone(t *Transfer) bool {
+	return len(t.Bufs) == 1 && mem.Within(t.Bufs[0], u.staging) && !t.becomesHot() && len(u.loans.lenders) == 0 && u.failure == nil
+}
+
+// transferAlone is transfer for a batch of one. A small request waits for each function
+// on its way, most of all for those that return from a system call. So this has few.
+func (u *uring) transferAlone(batch []Transfer) {
+	t, sqe := &batch[0], u.ring.NextSQE(0)
+	t.staged = true
+	if u.prepareSingle(sqe, t); t.Socket.registered {
+		sqe.FixedFile(t.Socket.file)
+	}
+	u.syscalls.Add(1)
+	if u.ring.Submit() != nil || u.ring.Reap(u.cqes[:1]) == 0 {
+		u.batch, u.attempted[0], u.unsettled = batch, len(t.Bufs[0]), 1
+		u.settleBatch()
+		return
+	}
+	if t.settle(int(u.cqes[0].Res), len(t.Bufs[0])); !t.Send {
+		u.noteRead(t)
+	}
+}
+
+// settleBatch gives each transfer that is prepared its result.
+func (u *uring) settleBatch() {
+	transfers := u.batch
 	u.exchange()
 	if u.failure != nil {
 		for i := range transfers {
@@ -174,7 +207,7 @@ func (u *uring) exchange() {
 		u.submit()
 		u.reap()
 		if u.trying && u.unsettled == 1 { // its cancel came too soon
-			u.nextSQE(requestCancel).AsyncCancel(requestTry)
+			u.nextSQE(requestAside).AsyncCancel(requestTry)
 		}
 	}
 	u.reach = stagingOnly
@@ -245,7 +278,7 @@ func (u *uring) connect(fd int, sockaddr []byte) unix.Errno {
 // on connecting all the same.
 func (u *uring) try(wouldWait unix.Errno) (int, unix.Errno) {
 	u.trying = true
-	u.nextSQE(requestCancel).AsyncCancel(requestTry)
+	u.nextSQE(requestAside).AsyncCancel(requestTry)
 	u.exchange()
 	switch errno := unix.Errno(-u.tried); {
 	case u.trying || errno == unix.ECANCELED:
@@ -294,20 +327,24 @@ func (u *uring) prepareSingle(sqe *ring.SQE, t *Transfer) {
 	fd, p := t.Socket.FD, t.Bufs[0]
 	var slot uint16
 	var pinned bool
-	if t.ZeroCopy || (len(p) >= fixedFrom && !t.Speculative && (!t.staged || u.fixedStaging)) {
+	if t.ZeroCopy || u.fixed.pays(t) {
 		slot, pinned = u.pins.find(p)
 	}
-	switch fixed := pinned && u.fixedFlags != 0; {
+	switch byFile := pinned && !u.fixed.sends; {
 	case t.ZeroCopy:
 		sqe.SendZC(fd, p, slot, unix.MSG_DONTWAIT)
-	case fixed && t.Send:
-		sqe.WriteFixed(fd, p, slot, u.fixedFlags)
-	case fixed:
+		return
+	case byFile && t.Send:
+		sqe.WriteFixed(fd, p, slot, u.fixed.flags)
+	case byFile:
 		sqe.ReadFixed(fd, p, slot, unix.RWF_NOWAIT)
 	case t.Send:
 		sqe.Send(fd, p, t.flags())
 	default:
 		sqe.Recv(fd, p, unix.MSG_DONTWAIT)
+	}
+	if pinned && u.fixed.sends {
+		sqe.FixedBuffer(slot)
 	}
 }
 
@@ -331,7 +368,7 @@ func (u *uring) complete(cqe ring.CQE) {
 	}
 	u.unsettled--
 	switch request := uint32(cqe.UserData); request {
-	case requestCancel:
+	case requestAside:
 	case requestTry:
 		u.tried, u.trying = cqe.Res, false
 	default:
