@@ -103,7 +103,7 @@ func (d *Domain) awaitDisk(done func() bool) {
 
 // beginWith is begin for a write or a read, whose local side may be a file.
 func (d *Domain) beginWith(role xfer.Role, r *mr.FileRange) (*xfer.Op, error) {
-	if r.File == nil && r.Offset|r.Len == 0 {
+	if !namesFile(r) {
 		return d.begin(role), nil
 	}
 	local := mr.FileRange{Offset: r.Offset, Len: r.Len}
@@ -118,6 +118,8 @@ func (d *Domain) beginWith(role xfer.Role, r *mr.FileRange) (*xfer.Op, error) {
 	o.Local, o.Len = &xfer.LocalFile{File: f, Offset: r.Offset}, int(r.Len)
 	return o, d.attachDisk()
 }
+
+func namesFile(r *mr.FileRange) bool { return r.File != nil || r.Offset|r.Len != 0 }
 
 // checkLocalFile follows the filling of such an operation, and takes the error of that.
 func checkLocalFile(o *xfer.Op, err error) error {

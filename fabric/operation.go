@@ -81,6 +81,16 @@ func maySendFast(m *msg.Send) bool {
 		(m.Tagged || m.Tag == 0) && (!m.Inject || len(m.Bufs[0]) <= msg.MaxInject)
 }
 
+// mayWriteFast is maySendFast for a write.
+func mayWriteFast(w *rma.Write) bool {
+	if w.Level != op.Local || len(w.Bufs) != 1 || len(w.Remotes) != 1 || namesFile(&w.File) {
+		return false
+	}
+	n := len(w.Bufs[0])
+	return n <= wire.CopyLimit && uint64(n) <= w.Remotes[0].Len && !w.Unordered && !w.Fence && !w.HasData && w.Data == 0 &&
+		(!w.Inject || n <= msg.MaxInject)
+}
+
 // mayRecvFast is maySendFast for a receive.
 func mayRecvFast(m *msg.Recv) bool {
 	return len(m.Bufs) == 1 && m.Ignore == 0 && m.Claim == 0 && !m.Multi && (m.Tagged || m.Tag == 0)

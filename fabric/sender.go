@@ -45,8 +45,23 @@ func (s *sender) postSendMsg(to op.Peer, m *msg.Send) error {
 }
 
 func (s *sender) postWrite(to op.Peer, w *rma.Write) error {
+	if mayWriteFast(w) && s.postWriteFast(to, w) {
+		return nil
+	}
 	o, err := s.domain.beginWrite(w)
 	return s.post(to, o, err)
+}
+
+// postWriteFast reports false if w must take the general path.
+func (s *sender) postWriteFast(to op.Peer, w *rma.Write) (posted bool) {
+	d, payload, remote := s.domain, w.Bufs[0], wire.IOV(w.Remotes[0])
+	remote.Len = uint64(len(payload))
+	d.driver.Lock()
+	if posted = s.base.PostWriteFast(to, payload, remote, w.ID, w.Silent); posted {
+		d.posted()
+	}
+	d.driver.Unlock()
+	return posted
 }
 
 func (s *sender) postRead(to op.Peer, r *rma.Read) error {

@@ -95,7 +95,9 @@ func (w *simWorld) describeWrite(o *simOp, remotes []mr.Remote) rma.Write {
 		Remotes: remotes, ID: o.id, Level: o.level,
 		Data: o.data(), HasData: o.hasData, Silent: o.silent, Inject: o.inject, Unordered: o.unordered, Fence: o.fence,
 	}
-	write.Bufs, write.File = w.localSide(o)
+	if write.Bufs, write.File = w.localSide(o); len(write.Bufs) == 1 && w.General {
+		write.Bufs = append(write.Bufs, nil)
+	}
 	return write
 }
 

@@ -35,6 +35,11 @@ type table struct {
 	bytes     int
 	primaries map[op.Peer]op.Peer // by alias
 	keys      *rand.ChaCha8
+
+	// recent is a copy of the last grant that was looked up, since accesses come in runs.
+	recent    grant
+	recentKey uint64
+	hasRecent bool
 }
 
 // NewTable is for package fabric. Programs register memory with its Domain.
@@ -79,6 +84,16 @@ func (t *table) add(g grant, chosen *uint64) (wire.IOV, error) {
 func (t *table) Remove(key uint64) {
 	t.bytes -= len(t.grants[key].bytes)
 	delete(t.grants, key)
+	t.recent, t.hasRecent = grant{}, false
+}
+
+// lookUp returns a grant that lasts until the next call. If there is none, it is a blank one.
+func (t *table) lookUp(key uint64) (g *grant, found bool) {
+	if !t.hasRecent || t.recentKey != key {
+		t.recent, t.hasRecent = t.grants[key]
+		t.recentKey = key
+	}
+	return &t.recent, t.hasRecent
 }
 
 func (t *table) Alias(alias, of op.Peer) {
@@ -89,10 +104,13 @@ func (t *table) Alias(alias, of op.Peer) {
 
 func (t *table) Size() (regions, bytes int) { return len(t.grants), t.bytes }
 
-func (t *table) IsFile(key uint64) bool { return t.grants[key].file != nil }
+func (t *table) IsFile(key uint64) bool {
+	g, _ := t.lookUp(key)
+	return g.file != nil
+}
 
-func (t *table) check(iov wire.IOV, rights uint8, from op.Peer) (g grant, offset uint64, _ wire.Status) {
-	g, found := t.grants[iov.Key]
+func (t *table) check(iov wire.IOV, rights uint8, from op.Peer) (g *grant, offset uint64, _ wire.Status) {
+	g, found := t.lookUp(iov.Key)
 	offset, size := iov.Addr-g.base, uint64(g.size()) // an address below base wraps out of bounds
 	switch {
 	case !found || (g.to != op.AnyPeer && g.to != from && t.primaries[g.to] != from):

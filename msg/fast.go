@@ -108,3 +108,44 @@ func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 	}
 	return true
 }
+
+// RecvRun is RecvFast for a stream of small messages, each of which meets a fast receive. They share
+// one guard against faults. The message at which it stops is untouched, but for its receive's buffer.
+func (c *channel) RecvRun(p []byte) (bytes, frames int) {
+	if !c.streak {
+		return 0, 0
+	}
+	mem.Guard(func() {
+		for size := c.recvPlain(p); size > 0; size = c.recvPlain(p[bytes:]) {
+			bytes += size
+			frames++
+		}
+	})
+	return bytes, frames
+}
+
+// recvPlain takes the frame at the start of p and returns its length, or else 0. Its copy may fault.
+func (c *channel) recvPlain(p []byte) int {
+	q := c.queue
+	s := &q.untagged
+	size, headerSize, tag := wire.DecodeFast(p)
+	if headerSize == wire.FastSize(true) {
+		if s = q.side(true); !c.takesTags() {
+			return 0
+		}
+	}
+	if size == 0 || size-headerSize > wire.CopyLimit || s.posted.count > 0 || s.fastRecvs.Len() == 0 {
+		return 0
+	}
+	r, payload := s.fastRecvs.Head(), p[headerSize:size]
+	if !r.accepts(tag, c.peer) || len(r.buf) < len(payload) {
+		return 0
+	}
+	copy(r.buf, payload)
+	xfer.Describe(q.quota.Commit(), op.Recv, r.id, c.peer, len(payload), tag)
+	s.fastRecvs.Pop()
+	c.stats.Succeed(op.Recv, len(payload))
+	c.owed += len(payload) + overhead
+	c.settle(true)
+	return size
+}

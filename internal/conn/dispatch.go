@@ -40,6 +40,8 @@ func (c *framer) RecvFast(h *wire.Header, payload []byte) bool {
 	return c.Link.Lane.RecvFast(h, payload)
 }
 
+func (c *framer) RecvRun(p []byte) int { return c.Link.Lane.RecvRun(p) }
+
 func (c *framer) BeginFrame(h *wire.Header) (wire.Verdict, error) { return c.Link.Lane.BeginFrame(h) }
 
 func (c *framer) EndFrame(h *wire.Header) error {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/ringfab/ringfab/internal/conn"
 	"github.com/ringfab/ringfab/internal/cq"
+	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
 	"github.com/ringfab/ringfab/op"
 )
@@ -107,6 +108,18 @@ func (b *Base) PostFast(to op.Peer, payload []byte, id, tag uint64, tagged, sile
 	}
 	if !silent {
 		xfer.Describe(tx.Quota.ReserveAndCommit(), op.Send, id, to, len(payload), tag)
+	}
+	return true
+}
+
+// PostWriteFast is PostFast for a small Local write.
+func (b *Base) PostWriteFast(to op.Peer, payload []byte, remote wire.IOV, id uint64, silent bool) bool {
+	tx := b.recentTx(to)
+	if link := tx.link; link == nil || !tx.Quota.Admits() || !link.MaySendFast() || !link.WriteFast(payload, remote) {
+		return false
+	}
+	if !silent {
+		xfer.Describe(tx.Quota.ReserveAndCommit(), op.Write, id, to, len(payload), 0)
 	}
 	return true
 }

@@ -35,10 +35,10 @@ func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
 		return nil, err
 	}
 	d := dial{p.Adopt(fd), addr, source}
-	if t.Control == nil {
-		err = p.startDial(d)
-	} else {
+	if d.socket.hooked = t.Control != nil; d.socket.hooked {
 		err = p.startHook(d, peer, t.Control)
+	} else {
+		err = p.startDial(d)
 	}
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(fd))

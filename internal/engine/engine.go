@@ -87,6 +87,8 @@ type Sockets interface {
 	// SetLowWater makes the socket Readable only from so many bytes. Up to that, as far as the system
 	// allows, the kernel also makes room for them, and acknowledges them without waiting for a read.
 	SetLowWater(s *Socket, bytes int)
+	// ExpectBulk readies a connected socket for large transfers.
+	ExpectBulk(s *Socket)
 	// LimitUnsent makes the socket full once so many bytes wait to leave it.
 	LimitUnsent(s *Socket, bytes int)
 	// Pace has TCP send at most so many bytes a second, and returns the limit that held before.
@@ -123,6 +125,7 @@ type Socket struct {
 	ready   kinds // as far as is known
 	watched bool  // it is in the epoll set
 	shared  bool  // File or ListenFile has made a copy of it
+	hooked  bool  // the program has set options of its own
 	room    uint8 // for clients, in a listener's next batch
 
 	lent     int // zero-copy sends not yet released

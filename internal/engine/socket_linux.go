@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -116,7 +117,21 @@ func tune(fd int, t Tuning) error {
 	return nil
 }
 
-func (kernelSockets) Tune(s *Socket, t Tuning) error { return tune(s.FD, t) }
+func (kernelSockets) Tune(s *Socket, t Tuning) error {
+	s.hooked = t.Control != nil
+	return tune(s.FD, t)
+}
+
+// ExpectBulk replaces BBR with Reno on a connection within this host. BBR paces packets for the
+// sake of a network that is not there, and its timers cost bulk a sixth of its rate.
+func (k kernelSockets) ExpectBulk(s *Socket) {
+	if name, _ := unix.GetsockoptString(s.FD, unix.IPPROTO_TCP, unix.TCP_CONGESTION); s.hooked || !strings.HasPrefix(name, "bbr") {
+		return
+	}
+	if local, peer := k.Addrs(s); peer.Addr().IsLoopback() || peer.Addr() == local.Addr() {
+		_ = unix.SetsockoptString(s.FD, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // it is only a saving
+	}
+}
 
 // ProbeEvery keeps retransmissions, and the probes of a full window, from backing off for
 // minutes. It would cut a connect's patience short too, so it waits for the first send.
@@ -183,7 +198,7 @@ func (kernelSockets) Addrs(s *Socket) (local, peer netip.AddrPort) {
 	return fromSockaddr(ours), fromSockaddr(theirs)
 }
 
-func (kernelSockets) Health(s *Socket) (h Health) {
+func (k kernelSockets) Health(s *Socket) (h Health) {
 	h.Unread, _ = unix.IoctlGetInt(s.FD, unix.SIOCINQ) // a failed socket has none
 	info, err := unix.GetsockoptTCPInfo(s.FD, unix.IPPROTO_TCP, unix.TCP_INFO)
 	if err != nil {
@@ -196,7 +211,7 @@ func (kernelSockets) Health(s *Socket) (h Health) {
 		h.Err = takeError(s)
 	}
 	if info.Unacked > 0 || info.Notsent_bytes > 0 {
-		h.Unacked, _ = unix.IoctlGetInt(s.FD, unix.SIOCOUTQ)
+		h.Unacked = k.Unacked(s)
 	}
 	// One probe may just be in flight; a second means that the first was lost.
 	if info.Retransmits > 0 || info.Probes > 1 {

@@ -15,15 +15,27 @@ func (d *Driver) Poll() {
 	if d.stopped {
 		return
 	}
+	if d.turn.owed {
+		if d.shareNow(); d.stopped {
+			return
+		}
+	}
 	d.polls++
 	busy := d.work.Pass()
 	d.rouse() // the pass may have left sockets that the sleeper does not watch
 	if !busy && d.work.Delegating() {
 		d.yieldCore()
 	}
-	if busy || d.polls%pollsPerClock == 0 {
-		d.notePass(d.share(clock(), false)) // never as idle: the caller may have work between its polls
+	// What the pass has found goes to the caller first, unless others wait for their part of it.
+	if d.turn.owed = busy; d.woken > 0 || (!busy && d.polls%pollsPerClock == 0) {
+		d.shareNow()
 	}
+}
+
+// shareNow is share for a caller that polls. That never counts as idle: it may have work between its polls.
+func (d *Driver) shareNow() {
+	d.turn.owed = false
+	d.notePass(d.share(clock(), false))
 }
 
 // drive makes passes until w is raised or someone else should take over. It

@@ -30,6 +30,7 @@ type turn struct {
 	// busyUntil gives passes that find work as long as the last yield has left them waiting.
 	// Otherwise a goroutine that computes would leave them one pass in each time slice.
 	busyUntil, lastPass time.Duration
+	owed                bool // the last Poll found work, and has left its share to the next
 	netpolling          bool // someone is in YieldToNetpoller
 }
 

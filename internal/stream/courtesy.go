@@ -73,6 +73,7 @@ func (s *Stream) noteSend(t *engine.Transfer) {
 	}
 	if bulk && s.load.pacer == nil {
 		s.load.pacer = &pacer{socket: s.socket}
+		s.mux.engine.ExpectBulk(s.socket)
 	}
 	switch p := s.load.pacer; {
 	case t.Socket != s.socket:

@@ -82,6 +82,7 @@ func (e *fakeEngine) Tune(*engine.Socket, engine.Tuning) error { return nil }
 func (e *fakeEngine) ProbeEvery(*engine.Socket, time.Duration) {}
 func (e *fakeEngine) Arm(s *engine.Socket, kind engine.Kind)   { e.sockets[s.FD].armed[kind] = true }
 func (e *fakeEngine) Unacked(s *engine.Socket) int             { return e.sockets[s.FD].health.Unacked }
+func (e *fakeEngine) ExpectBulk(*engine.Socket)                {}
 func (e *fakeEngine) SetLowWater(*engine.Socket, int)          {}
 func (e *fakeEngine) LimitUnsent(s *engine.Socket, bytes int)  { e.sockets[s.FD].unsentLimit = bytes }
 func (e *fakeEngine) Unpace(s *engine.Socket, before uint32)   { e.sockets[s.FD].pace = before }
@@ -194,6 +195,7 @@ func (f *fakeFramer) RecvFast(h *wire.Header, payload []byte) bool {
 }
 
 func (f *fakeFramer) Sent(position uint64) { f.sentUpTo = position }
+func (f *fakeFramer) RecvRun([]byte) int   { return 0 }
 func (f *fakeFramer) SendFaulted(uint64)   {}
 func (f *fakeFramer) Released()            {}
 func (f *fakeFramer) HangUp(int)           {}

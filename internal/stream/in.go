@@ -236,7 +236,9 @@ func (s *Stream) consume(p []byte) []byte {
 			case n == 0:
 				return p
 			case end <= len(p) && !s.isStriped() && s.framer.RecvFast(&s.header, p[n:end]):
-				p = p[end:]
+				if p = p[end:]; len(p) > 0 && s.state != ended && (s.header.Op == wire.Msg || s.header.Op == wire.Tag) {
+					p = p[s.framer.RecvRun(p):]
+				}
 				continue
 			}
 			p, s.phase = p[n:], awaitingVerdict

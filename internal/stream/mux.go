@@ -116,8 +116,8 @@ func (m *Mux) Close() {
 	m.sweepTimer.Stop()
 }
 
-// Posted follows each outgoing post, and reports whether Release must follow. A lone
-// post leaves at once; the posts of a burst gather.
+// Posted follows each outgoing post, and reports whether Release must follow. The first post
+// since a pass leaves at once, unless the last ones came in a burst. The others gather.
 func (m *Mux) Posted() bool {
 	m.posts++
 	return m.posts == 1 || m.gathered >= gatherLimit
@@ -175,6 +175,9 @@ func (m *Mux) Pass() bool {
 		m.dispatch()
 	}
 	if m.side == nil {
+		if read && m.mayReadAlone() {
+			return m.readAlone() || busy
+		}
 		return m.rounds(read) || busy
 	}
 	busy = m.side.Pass() || busy // only after the poll, which takes the event that would end a Sleep
@@ -187,12 +190,26 @@ func (m *Mux) rounds(read bool) bool {
 	if m.courteous {
 		return m.courteousRounds(read)
 	}
-	busy := m.round(read, roundBytes)
-	if len(m.dirty) > 0 || (read && m.newlyReadable) {
-		m.round(read && m.newlyReadable, roundBytes) // replies, and sockets just found ready
-		return true
+	return m.followUp(m.round(read, roundBytes), read)
+}
+
+// followUp sends the replies to what a round has read, and reads the sockets that it has found ready.
+func (m *Mux) followUp(busy, read bool) bool {
+	if read = read && m.newlyReadable; read {
+		m.round(true, roundBytes)
+	} else if len(m.dirty) > 0 {
+		m.send(roundBytes)
+	} else {
+		return busy
 	}
-	return busy
+	return true
+}
+
+// send is a round that reads nothing.
+func (m *Mux) send(budget int) {
+	if len(m.dirty) != 1 || budget != roundBytes || !m.sendAlone(m.dirty[0]) {
+		m.round(false, budget)
+	}
 }
 
 // Flush sends what has gathered.
@@ -201,7 +218,7 @@ func (m *Mux) Flush() {
 		s.flushedAfter = m.passes
 	}
 	if !m.courteous || !m.round(false, quietOnly) {
-		m.round(false, m.budget())
+		m.send(m.budget())
 	}
 }
 
@@ -368,24 +385,29 @@ func (m *Mux) afterSends() {
 
 func (m *Mux) afterReads(results []engine.Transfer) (busy bool) {
 	for i := range m.reads {
-		r, t := &m.reads[i], &results[i]
-		s := r.stream
-		r.stream = nil
-		if t.N > 0 || t.Err != nil {
-			busy, m.latest = true, s
-		}
-		s.afterRead(r.staged, t)
-		hot := m.options.Spinning && len(m.reading) < maxHot && (s == m.latest || m.passes-s.lastData < hotPasses)
-		switch {
-		case s.state == ended || s.phase == awaitingVerdict:
-			s.reading = false
-		case s.more || s.state == hungUp || hot:
-			m.reading = append(m.reading, s)
-		default:
-			s.cool()
-		}
+		busy = m.afterRead(&m.reads[i], &results[i]) || busy
 	}
 	m.reads = m.reads[:0]
+	return busy
+}
+
+// afterRead hands over what a receive has brought, and decides when its stream is read again.
+func (m *Mux) afterRead(r *read, t *engine.Transfer) (busy bool) {
+	s := r.stream
+	r.stream = nil
+	if busy = t.N > 0 || t.Err != nil; busy {
+		m.latest = s
+	}
+	s.afterRead(r.staged, t)
+	hot := m.options.Spinning && len(m.reading) < maxHot && (s == m.latest || m.passes-s.lastData < hotPasses)
+	switch {
+	case s.state == ended || s.phase == awaitingVerdict:
+		s.reading = false
+	case s.more || s.state == hungUp || hot:
+		m.reading = append(m.reading, s)
+	default:
+		s.cool()
+	}
 	return busy
 }
 

@@ -49,6 +49,7 @@ func (s *Stream) AddRail(number uint8, d Detached, t engine.Tuning) error {
 		return err
 	}
 	e.Attach(r.socket, d.channel)
+	e.ExpectBulk(r.socket)
 	if e.SetLowWater(r.socket, railBuffer); s.peerTimeout > 0 {
 		e.ProbeEvery(r.socket, s.peerTimeout/checksPerTimeout)
 	}

@@ -70,6 +70,8 @@ type Framer interface {
 	EndFrame(h *wire.Header) error
 	// RecvFast may take a frame that has arrived whole, in place of those two.
 	RecvFast(h *wire.Header, payload []byte) bool
+	// RecvRun may take the small messages at the start of p, and returns how many bytes they have.
+	RecvRun(p []byte) int
 	// Pump queues frames while there is room, and reports whether more wait.
 	Pump() bool
 	// Sent says that nothing before a position is needed any more.

@@ -40,6 +40,12 @@ func (h *Header) Encode(b []byte, id uint8, swap bool) {
 	}
 }
 
+// The first eight bytes of a Msg and of a Tag that have no flags and the id 0, as a little-endian number.
+const (
+	fastMsg = MinHeader<<48 | uint64(Msg)<<8 | version
+	fastTag = (MinHeader+wordSize)<<48 | uint64(Tag)<<8 | version
+)
+
 // FastSize returns the length of the header that EncodeFast writes.
 func FastSize(tagged bool) int {
 	if tagged {
@@ -51,13 +57,33 @@ func FastSize(tagged bool) int {
 // EncodeFast is Encode, without swapping, for a Msg or a Tag that has no flags.
 // The frame has room for its payload too.
 func EncodeFast(frame []byte, id uint8, tag uint64, tagged bool) {
-	first := uint64(id)<<56 | MinHeader<<48 | version
+	first := fastMsg
 	if tagged {
-		first += wordSize<<48 | uint64(Tag)<<8
+		first = fastTag
 		binary.NativeEndian.PutUint64(frame[MinHeader:], tag)
 	}
 	binary.NativeEndian.PutUint64(frame[8:], uint64(len(frame)))
-	binary.LittleEndian.PutUint64(frame, first)
+	binary.LittleEndian.PutUint64(frame, uint64(id)<<56|first)
+}
+
+// DecodeFast returns the lengths of the frame at the start of b and of its header, if EncodeFast
+// could have written that frame and it is whole. Otherwise both are 0.
+func DecodeFast(b []byte) (size, headerSize int, tag uint64) {
+	if len(b) < MinHeader+wordSize {
+		return 0, 0, 0
+	}
+	switch binary.LittleEndian.Uint64(b) &^ (0xff << 56) {
+	case fastMsg:
+		headerSize = MinHeader
+	case fastTag:
+		headerSize, tag = MinHeader+wordSize, binary.NativeEndian.Uint64(b[MinHeader:])
+	default:
+		return 0, 0, 0
+	}
+	if n := binary.NativeEndian.Uint64(b[8:]); n >= uint64(headerSize) && n <= uint64(len(b)) {
+		return int(n), headerSize, tag
+	}
+	return 0, 0, 0
 }
 
 func (h *Header) encodeWords(b []byte) {

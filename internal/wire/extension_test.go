@@ -261,3 +261,26 @@ func TestEncodeFastAgreesWithEncode(t *testing.T) {
 		}
 	}
 }
+
+func TestDecodeFastTakesOnlyWhatDecodeReadsAlike(t *testing.T) {
+	for _, tagged := range []bool{false, true} {
+		frame := make([]byte, wire.FastSize(tagged)+20)
+		wire.EncodeFast(frame, 9, 77, tagged)
+		if size, _, _ := wire.DecodeFast(frame); size != len(frame) {
+			t.Errorf("a frame of %d bytes is read as %d", len(frame), size)
+		}
+		for bit := range 8 * wire.FastSize(tagged) {
+			changed := bytes.Clone(frame)
+			changed[bit/8] ^= 1 << (bit % 8)
+			size, headerSize, tag := wire.DecodeFast(changed)
+			if size == 0 {
+				continue
+			}
+			var h wire.Header
+			if n, err := h.Decode(changed, false); err != nil || n != headerSize || n+h.Payload != size || size > len(frame) ||
+				h.Tag != tag || h.Flags != 0 || (h.Op == wire.Tag) != tagged {
+				t.Errorf("with bit %d changed, DecodeFast gives %d, %d and %d, but Decode %+v and %v", bit, size, headerSize, tag, h, err)
+			}
+		}
+	}
+}

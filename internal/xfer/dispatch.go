@@ -33,6 +33,16 @@ func (l *Lane) RecvFast(h *wire.Header, payload []byte) (taken bool) {
 	return taken
 }
 
+// RecvRun may take the small messages at the start of p, and returns how many bytes they have.
+func (l *Lane) RecvRun(p []byte) int {
+	if l.link.Swap || l.awaited != 0 || l.link.hasLandings() {
+		return 0
+	}
+	bytes, frames := l.messages.RecvRun(p)
+	l.arrived += uint64(frames)
+	return bytes
+}
+
 // BeginFrame says whether a frame's payload may come. An error is the peer's fault.
 func (l *Lane) BeginFrame(h *wire.Header) (wire.Verdict, error) {
 	protocol := l.protocolOf(h.Op)

@@ -101,26 +101,6 @@ func (l *Lane) awaitsTooMany() bool {
 	return n >= maxAwaited
 }
 
-// EmitFast queues a small message that has no flags, if there is room.
-func (l *Lane) EmitFast(payload []byte, tag uint64, tagged bool) bool {
-	size := wire.FastSize(tagged)
-	frame := l.Out.TryReserve(size + len(payload))
-	if frame == nil {
-		return false
-	}
-	if !mem.CopyFromUser(frame[size:], payload) {
-		l.Out.Unreserve(len(frame))
-		return false
-	}
-	wire.EncodeFast(frame, uint8(l.frames), tag, tagged)
-	if l.link.Swap {
-		bswap.Header(frame[:size])
-	}
-	l.frames++
-	l.lastLocal = l.frames
-	return true
-}
-
 // Reserve queues a header and n more bytes, and returns those.
 func (l *Lane) Reserve(h *wire.Header, n int) []byte {
 	size := h.Size()
@@ -130,12 +110,17 @@ func (l *Lane) Reserve(h *wire.Header, n int) []byte {
 	return frame[size:]
 }
 
+// unreserve takes back a Reserve of h with its payload.
+func (l *Lane) unreserve(h *wire.Header) {
+	l.Out.Unreserve(h.Size() + h.Payload)
+	l.frames--
+}
+
 // EmitCopy queues a frame with a copy of o's buffers, and reports false if they fault.
 func (l *Lane) EmitCopy(h *wire.Header, o *Op) bool {
 	payload := l.Reserve(h, h.Payload)
 	if h.Payload > 0 && !o.Bufs.CopyTo(payload) {
-		l.Out.Unreserve(h.Size() + h.Payload)
-		l.frames--
+		l.unreserve(h)
 		return false
 	}
 	if l.link.Swap && o.Element != 0 {

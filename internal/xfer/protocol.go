@@ -39,6 +39,8 @@ type Messenger interface {
 
 	// SendFast may queue a Local send of a small payload, in place of a Post, if the link MaySendFast.
 	SendFast(payload []byte, tag uint64, tagged bool) bool
+	// RecvRun is RecvFast for as many frames at the start of p as it can take. They need no swapping.
+	RecvRun(p []byte) (bytes, frames int)
 
 	// Credit returns how much of the peer's window we have spent, and how much of ours
 	// it has. With no frame under way, its own answer is the same two, swapped.
