@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
+	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
 	"github.com/ringfab/ringfab/msg"
@@ -121,4 +122,24 @@ func idleBytes(t *testing.T, options cm.Options, message []byte) int {
 		connect()
 	}
 	return (liveBytes() - before) / (2 * count)
+}
+
+// Moving a stack takes a tenth of a small call's time.
+func TestNoAllocationOfAStackForAReply(t *testing.T) {
+	client, server := newPair(t, fabric.Config{ManualProgress: true})
+	ctx, reply, moved := bounded(t), make([]byte, 64), make(chan bool)
+	for range 20 { // the first sends have more to do
+		go func() {
+			var local [1]byte
+			before := mem.Address(local[:])
+			err := server.Send(ctx, reply)
+			moved <- err != nil || mem.Address(local[:]) != before
+		}()
+		if !<-moved {
+			return
+		}
+		must(client.Recv(ctx, reply))
+		server.domain.Progress()
+	}
+	t.Error("each new goroutine has outgrown its stack in Send")
 }

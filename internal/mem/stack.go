@@ -1,13 +1,13 @@
 package mem
 
-// frameBytes is more than a new goroutine has left, and about what a send needs.
-const frameBytes = 1536
+// frameBytes is about what a lone send needs.
+const frameBytes = 576
 
 // neverTrue keeps the compiler from dropping GrowStack's frame.
 var neverTrue bool
 
 // GrowStack makes room for a deep call. A goroutine that was started for one reply
-// outgrows its first stack on the way to the kernel, and moving the stack costs
+// may outgrow its first stack on the way to the kernel, and moving the stack costs
 // more for each frame that is on it by then.
 //
 //go:noinline

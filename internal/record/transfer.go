@@ -46,6 +46,11 @@ func (l *Layer) Run(transfers []engine.Transfer) []engine.Event {
 	if l.idle() {
 		return l.Engine.Run(transfers)
 	}
+	return l.runSecured(transfers)
+}
+
+// runSecured stands apart to keep its frame off the stack of a new goroutine that only replies.
+func (l *Layer) runSecured(transfers []engine.Transfer) []engine.Event {
 	for i := range transfers {
 		t := &transfers[i]
 		switch c := l.channelOf(t.Socket); {

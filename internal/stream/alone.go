@@ -1,5 +1,7 @@
 package stream
 
+import "github.com/ringfab/ringfab/internal/engine"
+
 // A request and its reply are rounds of one small transfer, and so is most of the spinning between them.
 // Each step of a round adds to their latency. These are the same rounds without the steps that share
 // memory and time among many streams.
@@ -17,14 +19,13 @@ func (m *Mux) mayReadAlone() bool {
 func (m *Mux) readAlone() bool {
 	s, area := m.reading[0], m.in[:maxRead]
 	m.pool.Evacuate()
-	m.newlyReadable, m.batch = false, m.batch[:0]
-	t := m.nextTransfer()
-	t.Socket, t.Bufs, t.Speculative = s.socket, append(t.Bufs, area), true
+	t := m.onlyTransfer(s.socket, area)
+	t.Speculative, m.newlyReadable = true, false
 	events := m.engine.Run(m.batch)
 	if t.N == 0 && t.Err == nil && !t.Full && len(events) == 0 {
 		return false
 	}
-	m.events = append(m.events, events...)
+	m.note(events)
 	m.reading[0], m.reading, s.more = nil, m.reading[:0], t.Full
 	m.afterRead(&read{stream: s, staged: area[:t.N]}, t)
 	if len(m.events) > 0 {
@@ -36,18 +37,54 @@ func (m *Mux) readAlone() bool {
 // sendAlone is a round for the only dirty stream. It reports false, and has sent nothing,
 // unless all that the stream has to send is its tail.
 func (m *Mux) sendAlone(s *Stream) bool {
-	if s.state != open || s.blocked || s.framer == nil || s.framer.Pump() || len(m.dirty) > 1 || len(s.segments) > 0 || len(s.tail) == 0 {
+	if !s.hasOnlyTail() || len(m.dirty) > 1 {
 		return false
 	}
-	m.dirty[0], m.dirty, m.batch, s.dirty = nil, m.dirty[:0], m.batch[:0], false
-	t := m.nextTransfer()
-	t.Socket, t.Bufs, t.Send = s.socket, append(t.Bufs, s.tail), true
-	m.events = append(m.events, m.engine.Run(m.batch)...)
+	m.dirty[0], m.dirty, s.dirty = nil, m.dirty[:0], false
+	m.staged, m.gathered, m.lastToStage = 0, 0, nil
+	s.sendTail(false)
+	return true
+}
+
+// SendCorked gives the kernel what the stream has gathered, to keep until the next round: more is
+// likely to follow, and one packet costs far less than several. If the process ends meanwhile,
+// the kernel sends it. SendCorked reports false, and has sent nothing, unless that is little.
+func (s *Stream) SendCorked() bool {
+	if s.socket.Secured || !s.dirty || !s.hasOnlyTail() {
+		return false
+	}
+	s.sendTail(true)
+	return true
+}
+
+// hasOnlyTail pumps the stream, which may wake another or begin this one's end.
+func (s *Stream) hasOnlyTail() bool {
+	return s.framer != nil && s.writable() && !s.framer.Pump() && s.state == open && len(s.segments) == 0 && len(s.tail) > 0
+}
+
+// sendTail has a small frame, so that a goroutine which was started for one reply need not grow its
+// stack. That is why the three functions with which it appends are not inlined.
+func (s *Stream) sendTail(cork bool) {
+	m := s.mux
+	t := m.onlyTransfer(s.socket, s.tail)
+	t.Send, t.More, s.corked = true, cork, cork
+	m.note(m.engine.Run(m.batch))
 	s.closeTail()
 	s.settleSend(t)
-	m.staged, m.gathered, m.lastToStage = 0, 0, nil
 	if s.afterSend(t.Err); len(m.events) > 0 {
 		m.dispatch()
 	}
-	return true
 }
+
+// onlyTransfer makes the batch one transfer of p.
+//
+//go:noinline
+func (m *Mux) onlyTransfer(socket *engine.Socket, p []byte) *engine.Transfer {
+	m.batch = m.batch[:0]
+	t := m.nextTransfer()
+	t.Socket, t.Bufs = socket, append(t.Bufs, p)
+	return t
+}
+
+//go:noinline
+func (m *Mux) note(events []engine.Event) { m.events = append(m.events, events...) }

@@ -1,6 +1,6 @@
 // Package stream carries frames over TCP connections. A Stream gathers frames
 // out and splits frames in; a Mux serves all of a domain's streams with one
-// engine call per pass. The domain's lock guards both.
+// engine call per round. The domain's lock guards both.
 package stream
 
 import (
