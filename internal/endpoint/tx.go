@@ -81,16 +81,18 @@ func (b *Base) Submit(to op.Peer, o *xfer.Op) (tx *TxQueue, err error) {
 
 // recentTx is a quicker Tx. Instead of an error, it returns a queue with no open link.
 func (b *Base) recentTx(to op.Peer) *TxQueue {
-	if b.lastTx.Peer != to {
-		b.lookUpTx(to)
+	if b.lastTx.Peer == to {
+		return b.lastTx
 	}
-	return b.lastTx
+	return b.lookUpTx(to)
 }
 
-func (b *Base) lookUpTx(to op.Peer) {
+//go:noinline // so that recentTx is inlined
+func (b *Base) lookUpTx(to op.Peer) *TxQueue {
 	if _, err := b.Tx(to); err != nil {
 		b.lastTx = &noTx
 	}
+	return b.lastTx
 }
 
 // SendFast queues a small Local send on the spot, if nothing is in its way. It
