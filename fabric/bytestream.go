@@ -42,7 +42,7 @@ func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
 	var ahead [sendAhead]*xfer.Op
 	for {
 		ops, submitErr := s.submitSome(ahead[:0], p[sent:])
-		if d.ended() == nil && d.env.Mux.Gathering() && !s.sendCorked() {
+		if d.ended() == nil && d.env.Mux.Gathering() {
 			d.env.Mux.Flush()
 		}
 		n, failure := s.awaitAll(wait, ops)
@@ -51,11 +51,6 @@ func (s *byteStream) Send(ctx context.Context, p []byte) (sent int, err error) {
 			return sent, progress.Cause(err)
 		}
 	}
-}
-
-// sendCorked lets the small writes of a burst share packets, if someone is about to make the pass that sends those.
-func (s *byteStream) sendCorked() bool {
-	return s.domain.driver.Attended() && s.core.Cause() == nil && s.core.Conn.SendCorked()
 }
 
 // submitSome sends the start of p, in as many messages as ops has room for.

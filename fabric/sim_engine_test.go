@@ -210,7 +210,6 @@ func (*simEngine) File(*engine.Socket) (*os.File, error)       { return nil, op.
 func (*simEngine) Tune(*engine.Socket, engine.Tuning) error    { return nil }
 func (*simEngine) ProbeEvery(*engine.Socket, time.Duration)    {}
 func (*simEngine) ExpectBulk(*engine.Socket)                   {}
-func (*simEngine) Uncork(*engine.Socket)                       {}
 func (*simEngine) LimitUnsent(*engine.Socket, int)             {}
 func (*simEngine) Pace(*engine.Socket, uint32) uint32          { return 0 }
 func (*simEngine) Unpace(*engine.Socket, uint32)               {}

@@ -63,8 +63,6 @@ type conn struct {
 // exactly the bytes that will arrive, but the last of those need the domain to stay
 // open until the peer takes them.
 //
-// Small writes that follow each other closely share packets, as the sends of an endpoint do.
-//
 // Close returns at once, and the connection shuts down in the background, within
 // the endpoint's ShutdownTimeout. An error from Close means that the connection had
 // broken, and bytes may be lost.

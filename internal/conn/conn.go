@@ -136,9 +136,6 @@ func (c *Conn) SetConnectDeadline(t time.Time) {
 	(*host)(c).SetTimer(max(t.Sub(c.setup.Clock.Now()), time.Millisecond))
 }
 
-// SendCorked is that of the first lane's stream.
-func (c *Conn) SendCorked() bool { return c.stream.SendCorked() }
-
 // Undelivered counts the bytes that have not reached the peer's host.
 func (c *Conn) Undelivered() int {
 	_, unsent, _ := c.Health()

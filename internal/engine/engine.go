@@ -87,8 +87,6 @@ type Sockets interface {
 	// SetLowWater makes the socket Readable only from so many bytes. Up to that, as far as the system
 	// allows, the kernel also makes room for them, and acknowledges them without waiting for a read.
 	SetLowWater(s *Socket, bytes int)
-	// Uncork sends what a transfer with More has left in the socket.
-	Uncork(s *Socket)
 	// ExpectBulk readies a connected socket for large transfers.
 	ExpectBulk(s *Socket)
 	// LimitUnsent makes the socket full once so many bytes wait to leave it.
@@ -179,7 +177,7 @@ type Transfer struct {
 	Send        bool
 	Speculative bool // a receive for which there may well be nothing
 	ZeroCopy    bool // of the one buffer, which CanLend allows
-	More        bool // another send or an Uncork follows soon, so this one may wait to share its packet
+	More        bool // the next send follows at once, and may share a packet with this one
 	Pipe        int32
 	Piped       int // bytes to send from that pipe, in place of Bufs
 

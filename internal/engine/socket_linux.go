@@ -145,12 +145,6 @@ func (kernelSockets) SetLowWater(s *Socket, bytes int) {
 	_ = unix.SetsockoptInt(s.FD, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes)
 }
 
-// Uncork sets an option that is set already, which makes TCP send. If it fails, TCP's timer does that.
-func (p *poller) Uncork(s *Socket) {
-	p.syscalls.Add(1)
-	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-}
-
 // LimitUnsent and Pace are only a help.
 func (kernelSockets) LimitUnsent(s *Socket, bytes int) {
 	_ = unix.SetsockoptInt(s.FD, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes)

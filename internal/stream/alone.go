@@ -36,44 +36,29 @@ func (m *Mux) readAlone() bool {
 
 // sendAlone is a round for the only dirty stream. It reports false, and has sent nothing,
 // unless all that the stream has to send is its tail.
+//
+// Its frame is small, so that a goroutine which was started for one reply need not grow its
+// stack. That is why the three functions with which it appends are not inlined.
 func (m *Mux) sendAlone(s *Stream) bool {
 	if !s.hasOnlyTail() || len(m.dirty) > 1 {
 		return false
 	}
 	m.dirty[0], m.dirty, s.dirty = nil, m.dirty[:0], false
+	t := m.onlyTransfer(s.socket, s.tail)
+	t.Send = true
+	m.note(m.engine.Run(m.batch))
+	s.closeTail()
+	s.settleSend(t)
 	m.staged, m.gathered, m.lastToStage = 0, 0, nil
-	s.sendTail(false)
-	return true
-}
-
-// SendCorked gives the kernel what the stream has gathered, to keep until the next round: more is
-// likely to follow, and one packet costs far less than several. If the process ends meanwhile,
-// the kernel sends it. SendCorked reports false, and has sent nothing, unless that is little.
-func (s *Stream) SendCorked() bool {
-	if s.socket.Secured || !s.dirty || !s.hasOnlyTail() {
-		return false
+	if s.afterSend(t.Err); len(m.events) > 0 {
+		m.dispatch()
 	}
-	s.sendTail(true)
 	return true
 }
 
 // hasOnlyTail pumps the stream, which may wake another or begin this one's end.
 func (s *Stream) hasOnlyTail() bool {
 	return s.framer != nil && s.writable() && !s.framer.Pump() && s.state == open && len(s.segments) == 0 && len(s.tail) > 0
-}
-
-// sendTail has a small frame, so that a goroutine which was started for one reply need not grow its
-// stack. That is why the three functions with which it appends are not inlined.
-func (s *Stream) sendTail(cork bool) {
-	m := s.mux
-	t := m.onlyTransfer(s.socket, s.tail)
-	t.Send, t.More, s.corked = true, cork, cork
-	m.note(m.engine.Run(m.batch))
-	s.closeTail()
-	s.settleSend(t)
-	if s.afterSend(t.Err); len(m.events) > 0 {
-		m.dispatch()
-	}
 }
 
 // onlyTransfer makes the batch one transfer of p.

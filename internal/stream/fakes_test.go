@@ -83,7 +83,6 @@ func (e *fakeEngine) ProbeEvery(*engine.Socket, time.Duration) {}
 func (e *fakeEngine) Arm(s *engine.Socket, kind engine.Kind)   { e.sockets[s.FD].armed[kind] = true }
 func (e *fakeEngine) Unacked(s *engine.Socket) int             { return e.sockets[s.FD].health.Unacked }
 func (e *fakeEngine) ExpectBulk(*engine.Socket)                {}
-func (e *fakeEngine) Uncork(s *engine.Socket)                  { e.sockets[s.FD].holdsBack = false }
 func (e *fakeEngine) SetLowWater(*engine.Socket, int)          {}
 func (e *fakeEngine) LimitUnsent(s *engine.Socket, bytes int)  { e.sockets[s.FD].unsentLimit = bytes }
 func (e *fakeEngine) Unpace(s *engine.Socket, before uint32)   { e.sockets[s.FD].pace = before }

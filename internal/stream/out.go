@@ -50,7 +50,6 @@ type outbound struct {
 	sending  bool // it is in this round's batch
 	staged   bool // some of its bytes are in staging memory
 	singly   bool // a segment has faulted, and they go one by one to find it
-	corked   bool // the kernel keeps its last bytes until the next round; it is dirty too
 	blocked  bool // the socket is full
 	zeroCopy bool
 }
@@ -246,10 +245,7 @@ func (s *Stream) copyOut(g *segment) bool {
 func (s *Stream) pump() bool {
 	more := s.framer != nil && s.writable() && s.framer.Pump()
 	s.closeTail()
-	if s.corked && s.state != ended && (len(s.segments) == 0 || s.rails != nil) { // or else the next send does it
-		s.mux.engine.Uncork(s.socket)
-	}
-	s.dirty, s.corked = false, false
+	s.dirty = false
 	if s.rails != nil && s.writable() && len(s.segments) > 0 && s.segments[0].striped {
 		s.blocked = s.mux.engine.Unwritten(s.socket) > 0 || !s.chooseRail() // no stripe may pass records that wait
 	}
