@@ -117,6 +117,8 @@ type Options struct {
 	//   - for an accepted socket, with the client's address, only if it is in the
 	//     configuration that Accept was given.
 	//
+	// Without it, bulk within a host changes from BBR to Reno.
+	//
 	// It may block and call the library. It must not use c after it returns, or change
 	// TCP_NODELAY and keepalive. Its error fails the attempt, which is not repeated,
 	// and comes back wrapped together with [op.ErrInvalid].

@@ -51,7 +51,7 @@ type roster struct {
 
 var rosters atomic.Uint32
 
-// NewRoster is for package fabric. Programs insert addresses in its RDM.
+// NewRoster is for the library. Programs insert addresses in a fabric.RDM.
 func NewRoster(config life.RosterConfig) life.Roster {
 	r := &roster{
 		RosterConfig: config,

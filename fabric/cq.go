@@ -22,9 +22,10 @@ type CQConfig struct {
 	_ [0]func()
 
 	// Size is how many posts may be pending or unread: 4,096 by default. As many
-	// entries again may come from peers, who are paused beyond that. Three kinds come
+	// entries again may come from peers, who are paused beyond that. Four kinds come
 	// on top: one for the frame that each connection has begun; one for each held
-	// message that a multi-receive takes; and up to 65,536 from peers that have hung up.
+	// message that a multi-receive takes; one for each write on its way to a file;
+	// and up to 65,536 from peers that have hung up.
 	Size int
 }
 

@@ -172,7 +172,8 @@ func (d *Domain) ended() error {
 }
 
 // Progress does whatever work is ready, without blocking. Like [CQ.Poll], it may
-// then let other goroutines run. Only a domain with [Config.ManualProgress] needs it.
+// then let other goroutines run. A domain with [Config.ManualProgress] needs it. On any
+// other, it sends the posts that have gathered a little sooner.
 func (d *Domain) Progress() {
 	d.driver.LockLast()
 	d.driver.Poll()

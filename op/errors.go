@@ -42,7 +42,7 @@ var (
 	ErrDenied = fmt.Errorf("%w: permission denied", ErrAccess)
 	// ErrMisaligned means that an atomic's word is not aligned to its size, or a
 	// write to a file with O_DIRECT not to the multiple that the error names.
-	ErrMisaligned = fmt.Errorf("%w: misaligned word", ErrAccess)
+	ErrMisaligned = fmt.Errorf("%w: misaligned", ErrAccess)
 	// ErrFile means that the file behind the peer's region has failed. The error also wraps
 	// the cause, such as syscall.ENOSPC or syscall.EIO. That is io.ErrUnexpectedEOF
 	// if the file has shrunk, and os.ErrClosed if the peer's program has closed it.

@@ -84,7 +84,7 @@ const (
 	SignedMax
 	Swap
 	CompareAndSwap // stores Operand if the word equals Compare; not for vectors
-	Multiply
+	Multiply       // release 9e01acb refuses it
 )
 
 // MaxVector is the most bytes that [Atomic.Operands] can have: 8 KiB.

@@ -15,7 +15,7 @@ func TestAllocsOfASmallCall(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
 	request, reply := make([]byte, 64), make([]byte, 4096)
-	if allocs := testing.AllocsPerRun(2000, func() { must(c.Call(ctx, "get", request, reply)) }); allocs > 2 {
+	if allocs := testing.AllocsPerRun(2000, func() { must(c.Call(ctx, "get", request, reply)) }); allocs > 1 {
 		t.Errorf("both sides together allocate %v times", allocs)
 	}
 }

@@ -12,7 +12,7 @@ const (
 	rxmRequestSize = 24
 	rxmNackSize    = 2
 	rxmVersion     = 1
-	rxmName        = "libfabric's tcp;ofi_rxm provider, which is a protocol of its own: use the tcp provider of 1.18 or later"
+	rxmName        = "libfabric's tcp;ofi_rxm provider, which is a protocol of its own: use the tcp provider of 1.18 or later, or the net provider of 1.17"
 )
 
 // The types of the records that TLS can begin with.
