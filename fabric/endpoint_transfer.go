@@ -91,11 +91,7 @@ func (e *Endpoint) Flush(ctx context.Context) error { return e.out().flush(ctx, 
 // copy, and succeeds. If more than 64 MiB of a frame are unsent, or the kernel
 // holds it for a zero-copy send, the connection is aborted as by [Endpoint.Close].
 // A message has begun, for this, once it has been announced to libfabric.
-func (e *Endpoint) Cancel(id uint64) bool {
-	e.domain.driver.Lock()
-	defer e.domain.driver.Unlock()
-	return e.out().cancel(id)
-}
+func (e *Endpoint) Cancel(id uint64) bool { return e.Link().Cancel(id) }
 
 // SendSpace returns how many more outgoing operations can be posted now.
 func (e *Endpoint) SendSpace() int { return e.out().space(e.Peer()) }

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ringfab/ringfab/cm"
 	"github.com/ringfab/ringfab/fabric"
 	"github.com/ringfab/ringfab/internal/testenv"
 	"github.com/ringfab/ringfab/mr"
@@ -77,22 +80,52 @@ func TestBulkWithinAHostLeavesBBRUnlessTheProgramHasAControl(t *testing.T) {
 	if err := os.WriteFile("/proc/sys/net/ipv4/tcp_congestion_control", []byte("bbr"), 0); err != nil {
 		t.Skip("BBR cannot be made the default:", err)
 	}
-	for want, control := range map[string]func(string, string, syscall.RawConn) error{
-		"reno": nil, "bbr": func(string, string, syscall.RawConn) error { return nil },
+	hooked := cm.Options{Control: func(string, string, syscall.RawConn) error { return nil }}
+	for name, c := range map[string]struct {
+		host, want           string
+		dial, listen, accept cm.Options
+	}{
+		"no Control":                 {host: "127.0.0.1", want: "reno"},
+		"a Control at both ends":     {"127.0.0.1", "bbr", hooked, hooked, cm.Options{}},
+		"a race of addresses":        {"", "bbr", hooked, cm.Options{}, hooked},
+		"an Accept with own options": {"127.0.0.1", "bbr", hooked, hooked, cm.Options{PeerTimeout: time.Minute}},
 	} {
-		client, server := newPair(t, fabric.Config{}, func(c *fabric.EndpointConfig) { c.Conn.Control = control })
-		congestion := func(e *end) string {
-			return strings.TrimRight(must(unix.GetsockoptString(socketTo(t, e.PeerAddr().String()), unix.IPPROTO_TCP, unix.TCP_CONGESTION)), "\x00")
+		ctx, near, far := bounded(t), openDomain(t, fabric.Config{}), openDomain(t, fabric.Config{})
+		ln := must(far.Listen("127.0.0.1:0", fabric.ListenConfig{Conn: c.listen}))
+		var server *fabric.Endpoint
+		accepted := background(func() (err error) { server, err = ln.Accept(ctx, fabric.EndpointConfig{Conn: c.accept}); return err })
+		client := must(near.Dial(ctx, fmt.Sprint(c.host, ":", ln.Addr().Port()), fabric.EndpointConfig{Conn: c.dial}))
+		check(t, accepted())
+		if mustCarry(t, client, server); congestionOf(t, client) != "bbr" {
+			t.Errorf("%s: a small message has brought %s", name, congestionOf(t, client))
 		}
-		if mustCarry(t, client.Endpoint, server.Endpoint); congestion(client) != "bbr" {
-			t.Errorf("a small message has brought %s", congestion(client))
-		}
-		for _, ends := range [][2]*end{{client, server}, {server, client}} {
+		for _, ends := range [][2]*fabric.Endpoint{{client, server}, {server, client}} {
 			bulk := make([]byte, 100<<10)
-			check(t, ends[0].Write(bounded(t), bulk, must(ends[1].Register(make([]byte, len(bulk)), anyAccess)).Remote()))
-			if got := congestion(ends[0]); got != want {
-				t.Errorf("bulk runs under %s, want %s", got, want)
+			check(t, ends[0].Write(ctx, bulk, must(ends[1].Register(make([]byte, len(bulk)), anyAccess)).Remote()))
+			if got := congestionOf(t, ends[0]); got != c.want {
+				t.Errorf("%s: bulk runs under %s, want %s", name, got, c.want)
 			}
 		}
 	}
+}
+
+// congestionOf tells the connection's first socket from a lane's, which has the same peer, by its own address.
+func congestionOf(t *testing.T, e *fabric.Endpoint) string {
+	for _, description := range testenv.Descriptors(t) {
+		number, _, _ := strings.Cut(description, " ")
+		fd := must(strconv.Atoi(number))
+		ours, _ := unix.Getsockname(fd)
+		theirs, _ := unix.Getpeername(fd)
+		if portOf(ours) == e.LocalAddr().Port() && portOf(theirs) == e.PeerAddr().Port() {
+			return must(unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION))
+		}
+	}
+	return "no socket"
+}
+
+func portOf(addr unix.Sockaddr) uint16 {
+	if a, is4 := addr.(*unix.SockaddrInet4); is4 {
+		return uint16(a.Port)
+	}
+	return 0
 }

@@ -25,11 +25,6 @@ func (e *Endpoint) RegisterFile(file mr.FileRange, access mr.Access, options mr.
 	return e.domain.registerFile(e.Peer(), file, access, options)
 }
 
-// RegisterFile is [Domain.RegisterFile] for one peer alone.
-func (r *RDM) RegisterFile(to op.Peer, file mr.FileRange, access mr.Access, options mr.Options) (*Region, error) {
-	return r.Link(to).RegisterFile(file, access, options)
-}
-
 func (d *Domain) registerFile(to op.Peer, file mr.FileRange, access mr.Access, options mr.Options) (*Region, error) {
 	key, err := chosenKey(options)
 	if err != nil {

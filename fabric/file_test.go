@@ -154,8 +154,8 @@ func TestFilesOnAnRDM(t *testing.T) {
 	to, from := must(client.Insert(server.Addr())), must(server.Insert(client.Addr()))
 	data := fileNoise(0, 1<<20)
 	target := newFile(t, make([]byte, len(data)))
-	wantErr(t, errOf(server.RegisterFile(from+1, target, readWrite, mr.Options{})), op.ErrUnknownPeer)
-	remotes := []mr.Remote{must(server.RegisterFile(from, target, readWrite, mr.Options{})).Remote()}
+	wantErr(t, errOf(server.Link(from+1).RegisterFile(target, readWrite, mr.Options{})), op.ErrUnknownPeer)
+	remotes := []mr.Remote{must(server.Link(from).RegisterFile(target, readWrite, mr.Options{})).Remote()}
 	check(t, client.WriteMsg(bounded(t), to, rma.Write{File: newFile(t, data), Remotes: remotes, Level: op.Durable})) // before there is a connection
 	wantContents(t, target, data)
 }

@@ -12,7 +12,8 @@ import (
 
 // Link is the way to one peer: that of an [Endpoint], or one of an [RDM]'s. Its methods are
 // an Endpoint's, so code that takes a Link works on both. Its receives take only that
-// peer's messages, whatever [msg.Recv.From] says.
+// peer's messages, whatever [msg.Recv.From] says, unless they name a claim. On an RDM, an operation
+// for a peer that is not connected dials it, a receive too, until the ConnectTimeout.
 //
 // A Link is a small value that can be copied and compared. It owns nothing, and needs no Close.
 // Get one from [Endpoint.Link] or [RDM.Link]: the zero value is as useless as a nil Endpoint.
@@ -186,3 +187,13 @@ func (l Link) SendSpace() int { return l.out.space(l.peer) }
 
 // WaitSendSpace is [Endpoint.WaitSendSpace].
 func (l Link) WaitSendSpace(ctx context.Context) error { return l.out.waitSpace(ctx, l.peer) }
+
+// RecvSpace is [Endpoint.RecvSpace]. The links of an RDM share that space.
+func (l Link) RecvSpace() int { return l.out.in().RecvSpace() }
+
+// Cancel is [Endpoint.Cancel]. The links of an RDM share their ids, so it looks at the posts of all.
+func (l Link) Cancel(id uint64) bool {
+	l.out.domain.driver.Lock()
+	defer l.out.domain.driver.Unlock()
+	return l.out.cancel(id)
+}

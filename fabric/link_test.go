@@ -64,6 +64,12 @@ func TestALinkMovesMessages(t *testing.T) {
 		if c := must(far.RecvMsg(ctx, msg.Recv{Bufs: [][]byte{got}, Claim: claim})); string(got[:c.Len]) != "five" {
 			t.Errorf("the claim gave %q", got[:c.Len])
 		}
+		space := far.RecvSpace()
+		check(t, far.PostRecv(got, 6))
+		if far.RecvSpace() != space-1 || !far.Cancel(6) {
+			t.Error("a posted receive takes no space, or cannot be cancelled")
+		}
+		wantErr(t, nextCompletion(t, far.cq).Err, op.ErrCanceled)
 		check(t, near.WaitSendSpace(ctx))
 		if !near.Health().Connected || near.SendSpace() != 1024 || near.Context().Err() != nil || near.TLS() != nil {
 			t.Errorf("an idle link has %+v and room for %d", near.Health(), near.SendSpace())

@@ -84,11 +84,7 @@ func (r *RDM) Atomic(ctx context.Context, at op.Peer, a rma.Atomic) (old uint64,
 func (r *RDM) Flush(ctx context.Context, to op.Peer) error { return r.out().flush(ctx, to) }
 
 // Cancel is [Endpoint.Cancel], over all peers.
-func (r *RDM) Cancel(id uint64) bool {
-	r.domain.driver.Lock()
-	defer r.domain.driver.Unlock()
-	return r.out().cancel(id)
-}
+func (r *RDM) Cancel(id uint64) bool { return r.Link(op.AnyPeer).Cancel(id) }
 
 // SendSpace is [Endpoint.SendSpace] for one peer.
 func (r *RDM) SendSpace(to op.Peer) int { return r.out().space(to) }

@@ -37,7 +37,8 @@ type ClientConfig struct {
 	Middleware []func(next Caller) Caller
 }
 
-// Call is what was given to [Client.Call], as middleware sees it.
+// Call is what was given to [Client.Call], as middleware sees it. Its slices are the caller's:
+// middleware may put others in their place, but must not change their bytes or keep them after it returns.
 type Call struct {
 	_ [0]func()
 

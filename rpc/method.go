@@ -8,7 +8,8 @@ import (
 	"github.com/ringfab/ringfab/op"
 )
 
-// Codec turns values into bytes and back. It is given pointers, and Unmarshal must not keep data.
+// Codec turns values into bytes and back. It is given pointers. What Marshal returns is the
+// library's from then on, and Unmarshal must not keep data.
 type Codec interface {
 	Marshal(v any) ([]byte, error)
 	Unmarshal(data []byte, v any) error

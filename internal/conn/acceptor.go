@@ -111,7 +111,7 @@ func (a *Acceptor) Handle(e engine.Event) {
 	case e.Err == nil:
 		a.backoff = 0
 		r := &Request{acceptor: a}
-		r.stream = a.env.Mux.Greet(e.FD, (*handshaker)(r))
+		r.stream = a.env.Mux.Greet(e, (*handshaker)(r))
 		r.Local, r.Remote = r.stream.Addrs()
 		if a.tls != nil {
 			r.stream.Secure(a.tls.Server(r.Local, r.Remote))

@@ -35,7 +35,7 @@ func (p *poller) Dial(peer, source netip.AddrPort, t Tuning) (*Socket, error) {
 		return nil, err
 	}
 	d := dial{p.Adopt(fd), addr, source}
-	if d.socket.hooked = t.Control != nil; d.socket.hooked {
+	if d.socket.Custom = t.Control != nil; d.socket.Custom {
 		err = p.startHook(d, peer, t.Control)
 	} else {
 		err = p.startDial(d)

@@ -120,12 +120,13 @@ type Socket struct {
 	Owner Owner // nil once the socket is closed or detached
 	// Secured is for the layer above, which has TLS on the socket.
 	Secured bool
+	// Custom says that the program may have set options on it, or on its listener. It must follow the descriptor.
+	Custom bool
 
 	armed   kinds // that its owner has asked for
 	ready   kinds // as far as is known
 	watched bool  // it is in the epoll set
 	shared  bool  // File or ListenFile has made a copy of it
-	hooked  bool  // the program has set options of its own
 	room    uint8 // for clients, in a listener's next batch
 
 	lent     int // zero-copy sends not yet released

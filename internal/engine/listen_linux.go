@@ -22,7 +22,7 @@ func (p *poller) Listen(addr netip.AddrPort, t Tuning) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.Adopt(fd), nil
+	return &Socket{FD: fd, Custom: t.Control != nil}, nil
 }
 
 func (p *poller) ListenFile(f *os.File) (*Socket, error) {
@@ -30,7 +30,7 @@ func (p *poller) ListenFile(f *os.File) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Socket{FD: fd, shared: true}
+	s := &Socket{FD: fd, shared: true, Custom: true}
 	if err = p.watch(s); errors.Is(err, unix.EINVAL) {
 		err = fmt.Errorf("%w: the kernel lets at most 100 domains share a listening socket: %w", op.ErrUnsupported, err)
 	}

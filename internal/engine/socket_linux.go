@@ -118,14 +118,14 @@ func tune(fd int, t Tuning) error {
 }
 
 func (kernelSockets) Tune(s *Socket, t Tuning) error {
-	s.hooked = t.Control != nil
+	s.Custom = s.Custom || t.Control != nil
 	return tune(s.FD, t)
 }
 
 // ExpectBulk replaces BBR with Reno on a connection within this host. BBR paces packets for the
 // sake of a network that is not there, and its timers cost bulk a sixth of its rate.
 func (k kernelSockets) ExpectBulk(s *Socket) {
-	if name, _ := unix.GetsockoptString(s.FD, unix.IPPROTO_TCP, unix.TCP_CONGESTION); s.hooked || !strings.HasPrefix(name, "bbr") {
+	if name, _ := unix.GetsockoptString(s.FD, unix.IPPROTO_TCP, unix.TCP_CONGESTION); s.Custom || !strings.HasPrefix(name, "bbr") {
 		return
 	}
 	if local, peer := k.Addrs(s); peer.Addr().IsLoopback() || peer.Addr() == local.Addr() {

@@ -99,7 +99,7 @@ func (e *entrant) Handle(event engine.Event) {
 		r.advance()
 		return
 	}
-	r.Winner, r.Conn, r.Err = e.peer, Detached{fd: r.mux.engine.Detach(e.socket)}, nil
+	r.Winner, r.Conn, r.Err = e.peer, Detached{fd: r.mux.engine.Detach(e.socket), custom: e.socket.Custom}, nil
 	if r.finish(); r.Won != nil {
 		r.Won()
 	}

@@ -43,7 +43,7 @@ type rail struct {
 // AddRail takes a connection to the stream's peer, which may send on it from now on.
 func (s *Stream) AddRail(number uint8, d Detached, t engine.Tuning) error {
 	e := s.mux.engine
-	r := &rail{stream: s, socket: e.Adopt(d.fd), number: number}
+	r := &rail{stream: s, socket: s.mux.adopt(d), number: number}
 	if err := e.Tune(r.socket, t); err != nil {
 		e.CloseSocket(r.socket)
 		return err

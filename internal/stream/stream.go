@@ -50,6 +50,7 @@ type End struct {
 type Detached struct {
 	fd      int
 	channel *record.Channel // nil without TLS
+	custom  bool
 }
 
 // state is how far a stream is towards its end. It only moves forward.
@@ -116,21 +117,21 @@ func (m *Mux) Dial(peer, source netip.AddrPort, t engine.Tuning, h Handler) (*St
 
 // DialOver is Dial for the connection that has won a Race.
 func (m *Mux) DialOver(won Detached, t engine.Tuning, h Handler) *Stream {
-	s := m.newStream(m.engine.Adopt(won.fd), t, h)
+	s := m.newStream(m.adopt(won), t, h)
 	m.engine.Arm(s.socket, engine.Connected)
 	return s
 }
 
-// Greet starts a stream, on an accepted descriptor, that reports the peer's Handshake.
-func (m *Mux) Greet(fd int, h Handler) *Stream {
-	s := m.newStream(m.engine.Adopt(fd), engine.Tuning{}, h)
+// Greet starts a stream, on the descriptor of an Accepted event, that reports the peer's Handshake.
+func (m *Mux) Greet(accepted engine.Event, h Handler) *Stream {
+	s := m.newStream(m.adopt(Detached{fd: accepted.FD, custom: accepted.Socket.Custom}), engine.Tuning{}, h)
 	s.wantRead()
 	return s
 }
 
 // Adopt starts a stream on a connection from Detach.
 func (m *Mux) Adopt(d Detached, t engine.Tuning, h Handler) (*Stream, error) {
-	s := m.newStream(m.engine.Adopt(d.fd), t, h)
+	s := m.newStream(m.adopt(d), t, h)
 	if err := m.engine.Tune(s.socket, t); err != nil {
 		m.engine.CloseSocket(s.socket)
 		return nil, err
@@ -142,6 +143,12 @@ func (m *Mux) Adopt(d Detached, t engine.Tuning, h Handler) (*Stream, error) {
 
 // Discard closes such a connection instead. It works after Close too.
 func (m *Mux) Discard(d Detached) { m.engine.Discard(d.fd) }
+
+func (m *Mux) adopt(d Detached) *engine.Socket {
+	socket := m.engine.Adopt(d.fd)
+	socket.Custom = d.custom
+	return socket
+}
 
 func (m *Mux) newStream(socket *engine.Socket, t engine.Tuning, h Handler) *Stream {
 	s := &Stream{mux: m, socket: socket, handler: h}
@@ -292,7 +299,7 @@ func (s *Stream) close(end End) {
 func (s *Stream) Detach() Detached {
 	s.forget()
 	channel := s.mux.engine.Release(s.socket)
-	return Detached{s.mux.engine.Detach(s.socket), channel}
+	return Detached{fd: s.mux.engine.Detach(s.socket), channel: channel, custom: s.socket.Custom}
 }
 
 // forget lets go of all that the stream refers to, since the mux may list it for another pass.
