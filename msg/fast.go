@@ -112,7 +112,7 @@ func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 // RecvRun is RecvFast for a stream of small messages, each of which meets a fast receive. They share
 // one guard against faults. The message at which it stops is untouched, but for its receive's buffer.
 func (c *channel) RecvRun(p []byte) (bytes, frames int) {
-	if !c.streak {
+	if q := c.queue; !c.streak || (q.untagged.fastRecvs.Len() == 0 && (q.rare == nil || q.rare.tagged.fastRecvs.Len() == 0)) {
 		return 0, 0
 	}
 	mem.Guard(func() {
@@ -134,7 +134,7 @@ func (c *channel) recvPlain(p []byte) int {
 			return 0
 		}
 	}
-	if size == 0 || size-headerSize > wire.CopyLimit || s.posted.count > 0 || s.fastRecvs.Len() == 0 {
+	if size == 0 || size-headerSize > wire.CopyLimit || s.fastRecvs.Len() == 0 || (s.posted.count > 0 && s.posted.match(tag, c.peer) != nil) {
 		return 0
 	}
 	r, payload := s.fastRecvs.Head(), p[headerSize:size]

@@ -32,8 +32,9 @@ type sender struct {
 	credit     int
 	maxFast    int // the largest payload for SendFast
 	flow       flow
-	patience   progress.Timer
-	announcing int // indexes in use, on all lanes
+	stalledAt  time.Time
+	patience   progress.Timer // outlasts a stall, since setting it for each would allocate
+	announcing int            // indexes in use, on all lanes
 }
 
 // cost returns the credit that a payload takes, and whether it is too large to be sent on credit.
@@ -98,15 +99,22 @@ func (c *channel) mayHearBack(cost int) bool {
 // stall notes that a send lacks credit.
 func (c *channel) stall() {
 	if c.flow == flowing {
-		c.flow = stalled
+		c.flow, c.stalledAt = stalled, c.link.Clock.Now()
 		c.stats.Count(cq.CreditStall)
 	}
 	if c.flow == stalled && c.link.Theirs.Announcements > 0 && !c.patience.Running() {
-		c.patience.Set(c.link.Clock, starvedAfter, c.starve)
+		c.patience.Set(c.link.Clock, starvedAfter, c.checkPatience)
 	}
 }
 
-func (c *channel) starve() {
+func (c *channel) checkPatience() {
+	if c.flow != stalled {
+		return
+	}
+	if left := starvedAfter - c.link.Clock.Now().Sub(c.stalledAt); left > 0 {
+		c.patience.Set(c.link.Clock, left, c.checkPatience)
+		return
+	}
 	c.flow = starved
 	c.link.Wake()
 }
@@ -120,7 +128,6 @@ func (c *channel) earn(credit uint64) error {
 	// Beside a backlog that stays, a trickle must not make each larger send wait anew.
 	if c.flow != starved || c.credit >= repayFrom(window) {
 		c.flow = flowing
-		c.patience.Stop()
 	}
 	c.link.Wake()
 	return nil
