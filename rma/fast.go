@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"github.com/ringfab/ringfab/internal/cq"
 	"github.com/ringfab/ringfab/internal/mem"
 	"github.com/ringfab/ringfab/internal/wire"
 	"github.com/ringfab/ringfab/internal/xfer"
@@ -19,7 +20,21 @@ func (c *channel) RecvFast(h *wire.Header, payload []byte) bool {
 	case h.Op == wire.Write:
 		return c.takeWrite(h, payload)
 	}
-	c.queueResponse(h)
+	if !c.respondFast(h) {
+		c.queueResponse(h)
+	}
+	return true
+}
+
+func (c *channel) respondFast(request *wire.Header) bool {
+	if len(request.IOVs) != 1 || request.IOVs[0].Len == 0 || request.IOVs[0].Len > wire.CopyLimit {
+		return false
+	}
+	p, status := c.memory.regions.Resolve(request.IOVs[0], uint8(mr.RemoteRead), c.link.Peer)
+	if status != wire.OK || !c.lane.RespondFast(p) {
+		return false
+	}
+	c.link.Stats.Succeed(cq.RemoteRead, len(p))
 	return true
 }
 

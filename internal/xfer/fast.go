@@ -8,6 +8,7 @@ import (
 )
 
 // A small Local send or write is over once its payload is copied. If the link MaySendFast, it needs no Op.
+// Nor does the response to a small read.
 
 // EmitFast queues a small message that has no flags, if there is room.
 func (l *Lane) EmitFast(payload []byte, tag uint64, tagged bool) bool {
@@ -31,16 +32,29 @@ func (l *Lane) EmitFast(payload []byte, tag uint64, tagged bool) bool {
 
 // WriteFast queues a small write to one range that has no flags, if there is room.
 func (l *Link) WriteFast(payload []byte, to wire.IOV) bool {
-	lane, h := &l.Lane, wire.Header{Op: wire.Write, IOVs: []wire.IOV{to}, Payload: len(payload)}
-	if !lane.Out.Room() {
-		return false
-	}
-	if !mem.CopyFromUser(lane.Reserve(&h, len(payload)), payload) {
-		lane.unreserve(&h)
+	lane := &l.Lane
+	if !lane.tryEmit(&wire.Header{Op: wire.Write, IOVs: []wire.IOV{to}, Payload: len(payload)}, payload) {
 		return false
 	}
 	lane.lastLocal = lane.frames
 	l.Refusable++
 	l.Stats.Succeed(op.Write, len(payload))
 	return true
+}
+
+// RespondFast queues the response to a small read, if nothing is in its way.
+func (l *Lane) RespondFast(payload []byte) bool {
+	return !l.HungUp && l.late == nil && l.idle() && l.tryEmit(&wire.Header{Op: wire.ReadResponse, Payload: len(payload)}, payload)
+}
+
+// tryEmit queues a frame with a copy of its payload, unless there is no room or that faults.
+func (l *Lane) tryEmit(h *wire.Header, payload []byte) bool {
+	if !l.Out.Room() {
+		return false
+	}
+	copied := mem.CopyFromUser(l.Reserve(h, len(payload)), payload)
+	if !copied {
+		l.unreserve(h)
+	}
+	return copied
 }
