@@ -68,7 +68,7 @@ linters:
     # Imports run downwards. A file must satisfy every rule that names it; tests may reach anywhere.
     depguard:
       rules:
-        floor-1:
+        layer-1:
           list-mode: strict
           files:
             - "${config-path}/ring/**"
@@ -83,7 +83,7 @@ linters:
             - golang.org/x/sys
             - github.com/ringfab/ringfab/op$
             - github.com/ringfab/ringfab/internal/mem$
-        floor-2:
+        layer-2:
           list-mode: strict
           files:
             - "${config-path}/internal/wire/**"
@@ -113,7 +113,7 @@ linters:
             - github.com/ringfab/ringfab/internal/xfer$
             - github.com/ringfab/ringfab/internal/life$
             - github.com/ringfab/ringfab/internal/progress$
-        floors-3-and-4:
+        layers-3-and-4:
           list-mode: strict
           files:
             - "${config-path}/cm/**"

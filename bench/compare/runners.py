@@ -13,6 +13,8 @@ Result = dict[str, Any]
 OLD_LIBFABRIC, NEW_LIBFABRIC, UCX = "libfabric 1.17", "libfabric 2.6", "UCX 1.22"
 BARE, RINGFAB = "bare socket", "ringfab"
 UCX_PORT = 13337
+# The other programs' results lack these, so a plot would put them in every label.
+OURS_ALONE = {"server_engine", "client_host", "server_host", "client_address", "server_address"}
 
 
 class Row(NamedTuple):
@@ -22,7 +24,7 @@ class Row(NamedTuple):
     iters: int  # for the peers; about a quarter of a second
     fast_iters: int  # for the bare socket and ringbench
     ucx_test: str  # the nearest in ucx_perftest
-    target: float | None  # ringfab's lead over the best peer, spinning on loopback
+    floor: float | None  # ringfab's lead over the best peer, spinning on loopback
 
     @property
     def name(self) -> str:
@@ -90,7 +92,8 @@ class Bench(NamedTuple):
 
     def ringfab(self, arguments: Sequence[object]) -> Result:
         # Naming the engine forbids the fallback, so the label hides nothing.
-        return {**self.ringbench([*arguments, "--engine", "io_uring"]), "engine": RINGFAB}
+        result = self.ringbench([*arguments, "--engine", "io_uring"])
+        return {**{key: value for key, value in result.items() if key not in OURS_ALONE}, "engine": RINGFAB}
 
     def ringbench(self, arguments: Sequence[object], file: Path | None = None) -> Result:
         network = self.network
