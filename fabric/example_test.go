@@ -158,7 +158,7 @@ func ExampleDomain_RegisterFile() {
 	client, _ := connectPair(dom, fabric.EndpointConfig{})
 
 	file := must(os.CreateTemp("", "blocks"))
-	defer os.Remove(file.Name())
+	defer func() { fatalIf(os.Remove(file.Name())) }()
 	defer file.Close()
 	region := must(dom.RegisterFile(mr.FileRange{File: file, Len: 1 << 20}, mr.RemoteWrite, mr.Options{}))
 	defer region.Close()
