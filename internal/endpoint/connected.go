@@ -77,8 +77,7 @@ func (e *Connected) Close() {
 func (e *Connected) txQueue(op.Peer) *TxQueue     { return &e.tx }
 func (e *Connected) hold(tx *TxQueue, o *xfer.Op) { tx.link.Post(o) }
 func (*Connected) aim(*xfer.Op)                   {}
-
-func (e *Connected) hears(op.Peer) bool { return false }
+func (*Connected) hears(op.Peer) bool             { return false }
 
 func (e *Connected) checkSource(o *xfer.Op) (gone, err error) {
 	if o.Peer != op.AnyPeer && o.Peer != e.tx.Peer {

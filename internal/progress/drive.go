@@ -15,7 +15,7 @@ func (d *Driver) Poll() {
 	if d.stopped {
 		return
 	}
-	if d.turn.owed {
+	if d.turn.owed && !d.work.Gathering() { // posts must not wait for other goroutines
 		if d.shareNow(); d.stopped {
 			return
 		}
@@ -27,8 +27,10 @@ func (d *Driver) Poll() {
 		d.yieldCore()
 	}
 	// What the pass has found goes to the caller first, unless others wait for their part of it.
-	if d.turn.owed = busy; d.woken > 0 || (!busy && d.polls%pollsPerClock == 0) {
+	if d.turn.owed || d.woken > 0 || (!busy && d.polls%pollsPerClock == 0) {
 		d.shareNow()
+	} else {
+		d.turn.owed = busy
 	}
 }
 

@@ -17,6 +17,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type fakeWork struct {
 	pass           func() bool
 	delegating     bool
+	gathering      bool
 	passes, sleeps atomic.Int64
 	yields         atomic.Int64
 	asleep, woken  chan struct{}
@@ -41,7 +42,7 @@ func (w *fakeWork) Delegating() bool { return w.delegating }
 func (w *fakeWork) YieldCore()       { w.yields.Add(1) }
 func (*fakeWork) PrepareSleep() bool { return true }
 func (*fakeWork) Pending() bool      { return false }
-func (*fakeWork) Gathering() bool    { return false }
+func (w *fakeWork) Gathering() bool  { return w.gathering }
 func (*fakeWork) FlushLone()         {}
 func (*fakeWork) YieldToNetpoller()  { runtime.Gosched() }
 
@@ -235,5 +236,22 @@ func TestLateNudgeDoesNotDriveAManualDomain(t *testing.T) {
 	d.Unlock()
 	if <-attended {
 		t.Error("a caller was told that someone is about to make a pass")
+	}
+}
+
+func TestAPollGivesWayAfterItsCallerHasItsResultsAndItsPostsHaveLeft(t *testing.T) {
+	for _, gathering := range []bool{false, true} {
+		d, w := startManual(t, 0)
+		gaveWay := func() bool { return d.turn.lastPass != 0 }
+		var beforePass bool
+		w.gathering, w.pass = gathering, func() bool { beforePass = gaveWay(); return true }
+		d.Lock()
+		if d.Poll(); gaveWay() {
+			t.Error("the first poll has kept its results from the caller")
+		}
+		if d.Poll(); !gaveWay() || beforePass == gathering {
+			t.Errorf("with gathered posts: %v, the second poll gave way: %v, and before its pass: %v", gathering, gaveWay(), beforePass)
+		}
+		d.Unlock()
 	}
 }

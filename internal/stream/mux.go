@@ -195,11 +195,12 @@ func (m *Mux) rounds(read bool) bool {
 
 // followUp sends the replies to what a round has read, and reads the sockets that it has found ready.
 func (m *Mux) followUp(busy, read bool) bool {
-	if read = read && m.newlyReadable; read {
+	switch {
+	case read && m.newlyReadable:
 		m.round(true, roundBytes)
-	} else if len(m.dirty) > 0 {
+	case len(m.dirty) > 0:
 		m.send(roundBytes)
-	} else {
+	default:
 		return busy
 	}
 	return true
