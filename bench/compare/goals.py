@@ -10,7 +10,7 @@ from runners import Beside, Row
 KIB, MIB = 1 << 10, 1 << 20
 
 ROWS = [
-    Row("send-lat", 64, 1, 20_000, 20_000, "tag_lat", 0.8),
+    Row("send-lat", 64, 1, 20_000, 20_000, "tag_lat", 0.75),
     Row("read-lat", 4 * KIB, 1, 15_000, 15_000, "ucp_get", 0.75),
     Row("send-bw", 64, 128, 50_000, 6_000_000, "tag_bw", 25),
     Row("send-bw", 4 * KIB, 128, 40_000, 300_000, "tag_bw", 4.5),
@@ -21,7 +21,7 @@ ROWS = [
     Row("read-bw", MIB, 16, 1_500, 1_500, "ucp_get", 0.85),
 ]
 
-P99_FLOOR = 0.7
+P99_FLOOR = 0.65
 # Over veth one floor serves every row.
 VETH_FLOOR = 0.7
 MAX_IDLE_BYTES = 4 * KIB

@@ -192,3 +192,12 @@ func TestSmallSendCompletesAfterALargeOneBeforeIt(t *testing.T) {
 		t.Error("an idle link allows no fast send")
 	}
 }
+
+// It would be for a cancelled read, and under TLS the peer's close could cut it in the middle of a record.
+func TestNoResponseFollowsAFarewell(t *testing.T) {
+	r := newRig(t)
+	r.respond("owed", small)
+	r.Lane.QueueControl(&wire.Header{Op: wire.Farewell})
+	r.respond("late", small)
+	r.wantFrames("owed Farewell")
+}

@@ -30,6 +30,7 @@ type scheduler struct {
 	responseLead lead
 	results      int32 // how many of the responses hold the old values of a vector
 	farewell     bool  // is due
+	peerIsDone   bool  // a Farewell is due or has left, so the peer awaits no further response
 }
 
 // loose holds a lane's loose operations. Sends are apart, since they may lack credit.
@@ -76,6 +77,7 @@ func (l *Link) AwaitingMatch() (n int) {
 
 // QueueControl sends a frame that has no payload.
 func (l *Lane) QueueControl(h *wire.Header) {
+	l.peerIsDone = l.peerIsDone || h.Op == wire.Farewell
 	switch {
 	case l.HungUp || l.link.state == Ended:
 	case h.Op == wire.Farewell && l.responses.Len() > 0:
@@ -93,7 +95,7 @@ func (l *Lane) QueueControl(h *wire.Header) {
 // QueueResponse takes a reply to a read or an atomic.
 func (l *Lane) QueueResponse(o *Op) {
 	switch {
-	case l.HungUp:
+	case l.HungUp || l.peerIsDone: // bytes behind the Farewell could still be on their way when the peer closes
 		l.link.Pool.Put(o)
 	case l.idle() && l.Out.Room() && l.respond(o):
 	default:
