@@ -18,7 +18,7 @@ func (e *Endpoint) PostSendMsg(m msg.Send) error { return e.out().postSendMsg(e.
 // PostWrite posts a write of p to the start of a remote range, at the Delivered
 // level. The library owns p until the completion with id is read.
 func (e *Endpoint) PostWrite(p []byte, remote mr.Remote, id uint64) error {
-	return e.out().postWrite(e.Peer(), &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+	return e.Link().PostWrite(p, remote, id)
 }
 
 // PostWriteMsg is the general form of PostWrite.
@@ -27,7 +27,7 @@ func (e *Endpoint) PostWriteMsg(w rma.Write) error { return e.out().postWrite(e.
 // PostRead posts a read that fills p from the start of a remote range. The
 // library owns p until the completion with id is read.
 func (e *Endpoint) PostRead(p []byte, remote mr.Remote, id uint64) error {
-	return e.out().postRead(e.Peer(), &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+	return e.Link().PostRead(p, remote, id)
 }
 
 // PostReadMsg is the general form of PostRead.
@@ -56,7 +56,7 @@ func (e *Endpoint) SendMsg(ctx context.Context, m msg.Send) error {
 // Write writes p to the start of a remote range, and waits until it is in place.
 // The library owns p until Write returns.
 func (e *Endpoint) Write(ctx context.Context, p []byte, remote mr.Remote) error {
-	return e.out().write(ctx, e.Peer(), &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+	return e.Link().Write(ctx, p, remote)
 }
 
 // WriteMsg is the general form of Write.
@@ -67,7 +67,7 @@ func (e *Endpoint) WriteMsg(ctx context.Context, w rma.Write) error {
 // Read fills p from the start of a remote range. The library owns p until Read
 // returns. After an error p may hold anything.
 func (e *Endpoint) Read(ctx context.Context, p []byte, remote mr.Remote) error {
-	return e.out().read(ctx, e.Peer(), &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+	return e.Link().Read(ctx, p, remote)
 }
 
 // ReadMsg is the general form of Read.

@@ -22,7 +22,7 @@ func (d *Domain) RegisterFile(file mr.FileRange, access mr.Access, options mr.Op
 
 // RegisterFile is [Domain.RegisterFile] for this endpoint's peer alone.
 func (e *Endpoint) RegisterFile(file mr.FileRange, access mr.Access, options mr.Options) (*Region, error) {
-	return e.domain.registerFile(e.Peer(), file, access, options)
+	return e.Link().RegisterFile(file, access, options)
 }
 
 func (d *Domain) registerFile(to op.Peer, file mr.FileRange, access mr.Access, options mr.Options) (*Region, error) {

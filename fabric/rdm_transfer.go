@@ -19,7 +19,7 @@ func (r *RDM) PostSendMsg(to op.Peer, m msg.Send) error { return r.out().postSen
 // PostWrite is [Endpoint.PostWrite] to a peer. The library owns p until the
 // completion with id is read.
 func (r *RDM) PostWrite(to op.Peer, p []byte, remote mr.Remote, id uint64) error {
-	return r.out().postWrite(to, &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+	return r.Link(to).PostWrite(p, remote, id)
 }
 
 // PostWriteMsg is the general form of PostWrite.
@@ -28,7 +28,7 @@ func (r *RDM) PostWriteMsg(to op.Peer, w rma.Write) error { return r.out().postW
 // PostRead is [Endpoint.PostRead] from a peer. The library owns p until the
 // completion with id is read.
 func (r *RDM) PostRead(from op.Peer, p []byte, remote mr.Remote, id uint64) error {
-	return r.out().postRead(from, &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}, ID: id})
+	return r.Link(from).PostRead(p, remote, id)
 }
 
 // PostReadMsg is the general form of PostRead.
@@ -56,7 +56,7 @@ func (r *RDM) Recv(ctx context.Context, p []byte) (int, op.Peer, error) {
 
 // Write is [Endpoint.Write] to a peer. The library owns p until Write returns.
 func (r *RDM) Write(ctx context.Context, to op.Peer, p []byte, remote mr.Remote) error {
-	return r.out().write(ctx, to, &rma.Write{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+	return r.Link(to).Write(ctx, p, remote)
 }
 
 // WriteMsg is the general form of Write.
@@ -66,7 +66,7 @@ func (r *RDM) WriteMsg(ctx context.Context, to op.Peer, w rma.Write) error {
 
 // Read is [Endpoint.Read] from a peer. The library owns p until Read returns.
 func (r *RDM) Read(ctx context.Context, from op.Peer, p []byte, remote mr.Remote) error {
-	return r.out().read(ctx, from, &rma.Read{Bufs: [][]byte{p}, Remotes: []mr.Remote{remote}})
+	return r.Link(from).Read(ctx, p, remote)
 }
 
 // ReadMsg is the general form of Read.

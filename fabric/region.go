@@ -37,7 +37,7 @@ func (e *Endpoint) Register(p []byte, access mr.Access) (*Region, error) {
 
 // RegisterWith is [Endpoint.Register] with options.
 func (e *Endpoint) RegisterWith(p []byte, access mr.Access, options mr.Options) (*Region, error) {
-	return e.domain.register(e.Peer(), p, access, options)
+	return e.Link().RegisterWith(p, access, options)
 }
 
 // Register is [Domain.Register] for one peer alone.
