@@ -44,7 +44,7 @@ func (l *Link) WriteFast(payload []byte, to wire.IOV) bool {
 
 // RespondFast queues the response to a small read, if nothing is in its way.
 func (l *Lane) RespondFast(payload []byte) bool {
-	return !l.HungUp && l.late == nil && l.idle() && l.tryEmit(&wire.Header{Op: wire.ReadResponse, Payload: len(payload)}, payload)
+	return l.responds() && l.late == nil && l.idle() && l.tryEmit(&wire.Header{Op: wire.ReadResponse, Payload: len(payload)}, payload)
 }
 
 // tryEmit queues a frame with a copy of its payload, unless there is no room or that faults.

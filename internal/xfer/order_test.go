@@ -199,5 +199,8 @@ func TestNoResponseFollowsAFarewell(t *testing.T) {
 	r.respond("owed", small)
 	r.Lane.QueueControl(&wire.Header{Op: wire.Farewell})
 	r.respond("late", small)
+	if r.Lane.RespondFast([]byte("late too")) {
+		t.Error("the fast path has responded")
+	}
 	r.wantFrames("owed Farewell")
 }

@@ -92,10 +92,13 @@ func (l *Lane) QueueControl(h *wire.Header) {
 	}
 }
 
+// responds is false after a Farewell too: bytes behind that could still be on their way when the peer closes.
+func (l *Lane) responds() bool { return !l.HungUp && !l.peerIsDone }
+
 // QueueResponse takes a reply to a read or an atomic.
 func (l *Lane) QueueResponse(o *Op) {
 	switch {
-	case l.HungUp || l.peerIsDone: // bytes behind the Farewell could still be on their way when the peer closes
+	case !l.responds():
 		l.link.Pool.Put(o)
 	case l.idle() && l.Out.Room() && l.respond(o):
 	default:
