@@ -117,3 +117,25 @@ func TestLastingSendAwaitsItsAckIfAHeartbeatMayCome(t *testing.T) {
 		tx.wantFrames(wire.Ack, acks)
 	}
 }
+
+// A timer for each stall would allocate several times for each batch of credit.
+func TestStallsShareATimerAndEachWaitsItsWholeTime(t *testing.T) {
+	tx, rx := shortPair(t)
+	payload := pattern(0, 4000)
+	tx.send(1, payload)
+	tx.Settle()
+	tx.Clock.Advance(msg.StarvedAfter / 2)
+	rx.expect(untagged, pattern(0, 4000))
+	tx.Settle()
+	if tx.wantFrames(wire.Credit, 1); tx.Clock.Pending() != 1 {
+		t.Fatalf("%d timers outlast the first stall", tx.Clock.Pending())
+	}
+
+	tx.send(2, payload)
+	tx.Clock.Advance(msg.StarvedAfter - 1)
+	tx.Settle()
+	rx.wantFrames(wire.Announce, 0)
+	tx.Clock.Advance(1)
+	tx.Settle()
+	rx.wantFrames(wire.Announce, 1)
+}
